@@ -1,0 +1,3 @@
+"""Loaded by Bazel's built-in WORKSPACE suffix."""
+
+JDK_BUILD_TEMPLATE = ""

@@ -1,0 +1,117 @@
+# shellcheck shell=bash
+# Installs what the developer commands need. Each of them sources this file.
+
+root=$(realpath "$(dirname "${BASH_SOURCE[0]}")/../..")
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/weft
+
+say() { echo "dev: $*" >&2; }
+
+die() {
+  say "$@"
+  exit 1
+}
+
+# Installs those of the named Debian packages that are missing. Where it cannot,
+# it names them and carries on: the user may have them from somewhere else.
+need_packages() {
+  command -v dpkg-query >/dev/null || return 0
+  local installed package missing=() as_root=()
+  installed=$(dpkg-query --show --showformat='${Package} ${db:Status-Status}\n' "$@" 2>/dev/null || true)
+  for package; do
+    grep -qxF "$package installed" <<<"$installed" || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+
+  if ((EUID != 0)); then
+    as_root=(sudo)
+    [[ -t 0 ]] || as_root+=(--non-interactive)
+    say "these packages are missing: ${missing[*]}"
+    if ! "${as_root[@]}" true 2>/dev/null; then
+      say "to install them, run as root: apt-get install ${missing[*]}"
+      return 0
+    fi
+  fi
+  say "installing ${missing[*]}"
+  local apt=("${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+  "${apt[@]}" update >&2 || say "could not refresh the package lists; trying the old ones"
+  "${apt[@]}" install --no-install-recommends "${missing[@]}" </dev/null >/dev/null ||
+    die "could not install ${missing[*]}"
+}
+
+need_build_packages() {
+  need_packages g++ pkgconf libabsl-dev libgmock-dev libgtest-dev libucx-dev \
+    libibverbs-dev librdmacm-dev ibverbs-providers iproute2
+}
+
+need_guest_packages() {
+  need_packages qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 \
+    ibverbs-providers ibverbs-utils
+}
+
+# Prints the name of a program that can install from conda-forge, if there is one.
+conda_client() { command -v micromamba || command -v mamba || command -v conda; }
+
+# need_conda_package NAME VERSION [FINISH]: installs it in $cache/NAME-VERSION,
+# and then calls the function FINISH with that prefix.
+need_conda_package() {
+  local prefix=$cache/$1-$2 client
+  [[ -e $prefix/.complete ]] && return
+  client=$(conda_client) || die "$1 is missing: put version $2 on PATH, or install micromamba"
+  mkdir -p "$cache"
+  (
+    flock 9
+    [[ -e $prefix/.complete ]] && exit
+    say "installing $1 $2 from conda-forge in $prefix"
+    rm -rf "$prefix"
+    "$client" create --quiet --yes --prefix "$prefix" --override-channels \
+      --channel conda-forge "$1=$2" </dev/null >&2 || die "could not install $1 $2"
+    "${3:-true}" "$prefix"
+    touch "$prefix/.complete"
+  ) 9>"$prefix.lock"
+}
+
+# Bazel calls its installation corrupt unless the files are dated in the future,
+# and the date that conda-forge gives them expires.
+postdate_bazel() { find "$1/share/bazel/install" -type f -exec touch -d '+10 years' {} +; }
+
+# Sets the array `bazel` to a command that runs Bazel offline.
+need_bazel() {
+  local version rc
+  version=$(<"$root/.bazelversion")
+  local prefix=$cache/bazel-$version
+
+  need_build_packages
+  if [[ $(cd "$root" && bazel --version 2>/dev/null) == "bazel ${version%%.*}."* ]]; then
+    bazel=(bazel)
+  elif [[ -e $prefix/.complete ]] || conda_client >/dev/null; then
+    need_conda_package bazel "$version" postdate_bazel
+    # The package's `bazel` wrapper breaks quoting, and its helper programs work
+    # only in the install base that it ships.
+    local install_base=("$prefix"/share/bazel/install/*/)
+    bazel=(env "JAVA_HOME=$prefix/lib/jvm" "$prefix/bin/bazel-real" "--install_base=${install_base[0]%/}")
+  elif command -v bazelisk >/dev/null; then
+    bazel=(env "USE_BAZEL_VERSION=$version" bazelisk)
+  else
+    die "Bazel is missing: put Bazel $version, micromamba or Bazelisk on PATH"
+  fi
+
+  # The flags go in a file, where `common` gives each to the commands that take it.
+  mkdir -p "$cache"
+  rc=$cache/offline-$(cksum <<<"$root ${WEFT_DISK_CACHE:-}" | cut -d' ' -f1).bazelrc
+  offline_flags >"$rc.$$"
+  mv "$rc.$$" "$rc"
+  # Under this root, Bazel gives each workspace directory its own output base.
+  bazel+=("--output_user_root=$cache/output" "--bazelrc=$rc")
+}
+
+# These repeat .bazelrc, so that they also reach workspaces other than Weft's.
+offline_flags() {
+  local name
+  echo "common --noenable_bzlmod"
+  for name in rules_cc rules_java_builtin; do
+    echo "common '--override_repository=$name=$root/bazel/offline/$name'"
+  done
+  if [[ -n ${WEFT_DISK_CACHE:-} ]]; then
+    echo "common '--disk_cache=$(realpath -m "$WEFT_DISK_CACHE")'"
+  fi
+}
