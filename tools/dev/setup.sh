@@ -40,12 +40,13 @@ need_packages() {
 
 need_build_packages() {
   need_packages g++ pkgconf libabsl-dev libgmock-dev libgtest-dev libucx-dev \
-    libibverbs-dev librdmacm-dev ibverbs-providers iproute2
+    libibverbs-dev librdmacm-dev ibverbs-providers iproute2 \
+    libasio-dev libtensorpipe-dev openmpi-bin python3
 }
 
 need_guest_packages() {
-  need_packages qemu-system-x86 busybox-static cpio kmod xz-utils iproute2 \
-    ibverbs-providers ibverbs-utils
+  need_packages qemu-system-x86 busybox-static kmod binutils xz-utils zstd iproute2 \
+    ibverbs-providers ibverbs-utils rdmacm-utils
 }
 
 # Prints the name of a program that can install from conda-forge, if there is one.

@@ -1,0 +1,89 @@
+#!/bin/busybox sh
+# shellcheck shell=dash
+# The guest's first process: sets the machine up, runs the job that run.sh wrote
+# and powers off. A failure here ends in a panic, whose console run.sh shows.
+set -eu
+/bin/busybox --install -s /bin
+export PATH=/bin
+
+# mount_share TAG DIRECTORY OPTIONS
+mount_share() {
+  mkdir -p "$2"
+  mount -t 9p -o "trans=virtio,version=9p2000.L,msize=512000,$3" "$1" "$2"
+}
+
+load_modules() {
+  while read -r module; do
+    insmod "/modules/$module"
+  done </modules/order
+}
+
+mount_files() {
+  mount_share job /job cache=none
+  mount_share host /host ro,cache=loose
+  mount -t sysfs sysfs /host/sys
+  mount -t devtmpfs devtmpfs /host/dev
+  mkdir /host/dev/shm /host/dev/pts
+  mount -t tmpfs tmpfs /host/dev/shm
+  mount -t devpts devpts /host/dev/pts
+  ln -s /proc/self/fd /host/dev/fd
+  ln -s fd/0 /host/dev/stdin
+  ln -s fd/1 /host/dev/stdout
+  ln -s fd/2 /host/dev/stderr
+
+  # An overlay, because a checkout or Bazel's output may be in the host's /tmp.
+  mkdir /scratch
+  mount -t tmpfs tmpfs /scratch
+  mkdir -m 1777 /scratch/upper /scratch/work
+  mount -t overlay -o lowerdir=/host/tmp,upperdir=/scratch/upper,workdir=/scratch/work overlay /host/tmp
+
+  for share in /job/writable/*; do
+    [ -e "$share" ] || continue
+    mount_share "${share##*/}" "/host$(cat "$share")" cache=mmap
+  done
+}
+
+# Makes an interface that leads nowhere.
+add_interface() {
+  ip link add "$1" type dummy
+}
+
+# start_rdma INTERFACE ADDRESS
+start_rdma() {
+  ip link set lo up
+  ip address add "$2/24" dev "$1"
+  # Large enough for RoCE's largest MTU, 4096.
+  ip link set "$1" mtu 9000 up
+  PATH=/usr/sbin:/usr/bin:/sbin:/bin /bin/chroot /host rdma link add rxe0 type rxe netdev "$1"
+  export WEFT_GUEST_INTERFACE="$1" WEFT_GUEST_ADDRESS="$2"
+  export WEFT_RDMA_INTERFACE="$1" WEFT_RDMA_ADDRESS="$2"
+}
+
+run_job() {
+  # Pipes rather than the files themselves, which `>/dev/stderr` would truncate.
+  mkfifo /stdout /stderr
+  cat /stdout >/job/stdout &
+  cat /stderr >/job/stderr &
+  cp /job/command /host/dev/.command
+
+  # When the first process of a PID namespace ends, so does whatever the command
+  # left running, and the pipes close. The outer shell stays as that process,
+  # because signals treat it specially.
+  status=0
+  unshare --pid --fork sh -c \
+    'mount -t proc proc /host/proc && chroot /host /bin/bash /dev/.command; exit' \
+    </dev/null >/stdout 2>/stderr || status=$?
+  wait
+  sync
+  echo "$status" >/job/status
+}
+
+mkdir -p /dev /proc
+mount -t devtmpfs devtmpfs /dev
+mount -t proc proc /proc
+load_modules
+mount_files
+add_interface roce0
+start_rdma roce0 192.0.2.1 # Reserved for documentation, so it is nobody's.
+run_job
+poweroff -f

@@ -1,0 +1,135 @@
+#!/usr/bin/env bash
+# Usage: run.sh IMAGE COMMAND [ARGS]
+#
+# Runs a host command in a new virtual machine that has a Soft-RoCE device and
+# no other network. IMAGE is a directory from prepare.sh.
+#
+# The command runs as root in the current directory, with the caller's environment
+# and no standard input. It sees the host's files read-only. Its writes to the
+# current directory and to Bazel's test directories reach the host; those to /tmp
+# and /dev/shm stay in the guest.
+# WEFT_GUEST_ADDRESS and WEFT_GUEST_INTERFACE name the device, as do
+# WEFT_RDMA_ADDRESS and WEFT_RDMA_INTERFACE.
+#
+# The exit status is the command's, or 124 if time ran out, or 125 if the guest
+# failed.
+#
+#   WEFT_GUEST_TIMEOUT      seconds, boot included (default TEST_TIMEOUT, or 900)
+#   WEFT_GUEST_MEMORY       as for QEMU's -m (default 2G)
+#   WEFT_GUEST_ACCELERATOR  kvm or tcg (default: what prepare.sh found to work)
+set -euo pipefail
+
+# These describe the host or this shell, so the command does not inherit them.
+readonly host_variables='^(TMPDIR|PWD|OLDPWD|SHLVL|_|BASHOPTS|SHELLOPTS|WEFT_(GUEST|RDMA)_(ADDRESS|INTERFACE))$'
+
+die() {
+  echo "guest: $*" >&2
+  exit 125
+}
+
+(($# >= 2)) || die "usage: run.sh IMAGE COMMAND [ARGS]"
+image=$1
+shift
+[[ -e $image/vmlinux ]] || die "there is no image in $image; prepare.sh makes one, or says what is missing"
+here=$(dirname "$(realpath "$0")")
+seconds=${WEFT_GUEST_TIMEOUT:-${TEST_TIMEOUT:-900}}
+[[ $seconds =~ ^[1-9][0-9]*$ ]] || die "WEFT_GUEST_TIMEOUT must be a positive number of seconds, not '$seconds'"
+
+# The job directory is all that passes between this script and init.sh.
+job=$(mktemp -d --tmpdir weft-guest.XXXXXX)
+machine=
+# shellcheck disable=SC2317 # The trap calls it.
+clean_up() {
+  [[ -z $machine ]] || kill "$machine" 2>/dev/null || true
+  wait
+  rm -rf "$job"
+}
+trap clean_up EXIT
+trap 'exit 130' INT
+trap 'exit 143' TERM
+
+qemu=(qemu-system-x86_64 -nodefaults -no-user-config -display none -no-reboot -nic none)
+
+# share TAG DIRECTORY [OPTIONS]: offers a host directory to the guest.
+share() {
+  qemu+=(-virtfs "local,mount_tag=$1,path=${2//,/,,},security_model=none,multidevs=remap${3:+,$3}")
+}
+
+add_files() {
+  share host / readonly=on
+  share job "$job"
+  mkdir "$job/writable"
+  local directory count=0
+  for directory in "$PWD" "${TEST_TMPDIR:-}" "${XML_OUTPUT_FILE:+$(dirname "$XML_OUTPUT_FILE")}"; do
+    [[ -d $directory ]] || continue
+    directory=$(realpath "$directory")
+    [[ $directory != / ]] || continue
+    share "writable$((++count))" "$directory"
+    printf %s "$directory" >"$job/writable/writable$count"
+  done
+}
+
+add_processors() {
+  case ${WEFT_GUEST_ACCELERATOR:-$(<"$image/accelerator")} in
+    kvm) qemu+=(-accel kvm -cpu host) ;;
+    # With ERMS or FSRM, memcpy is `rep movsb`, which QEMU emulates byte by byte.
+    tcg) qemu+=(-accel tcg -cpu "max,erms=off,fsrm=off,la57=off") ;;
+    *) die "WEFT_GUEST_ACCELERATOR must be kvm or tcg" ;;
+  esac
+  qemu+=(-smp 2 -m "${WEFT_GUEST_MEMORY:-2G}")
+}
+
+add_kernel() {
+  local options=(
+    console=ttyS0 quiet panic=-1 rdinit=/init.sh
+    # The rest only save time.
+    mitigations=off cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable
+  )
+  # The kernel unpacks one archive after another.
+  { cat "$image/base.cpio" && (cd "$here" && busybox cpio -o -H newc <<<init.sh); } >"$job/initrd"
+  qemu+=(-machine "q35,sata=off,smbus=off,i8042=off" -bios qboot.rom -serial "file:$job/console")
+  qemu+=(-kernel "$image/vmlinux" -initrd "$job/initrd" -append "${options[*]}")
+}
+
+# Prints the command as a Bash script, quoted so that every argument stays text.
+command_script() {
+  local name LC_ALL=C
+  for name in $(compgen -e | grep -vE "$host_variables"); do
+    printf 'export %s=%q\n' "$name" "${!name}"
+  done
+  printf 'cd %q || exit 125\n' "$(pwd -P)"
+  printf 'exec --'
+  printf ' %q' "$@"
+}
+
+# Copies a file to standard output as the guest writes it. If the reader goes
+# away, the guest ends as a command in a pipeline would.
+stream() {
+  tail --bytes=+1 --follow --sleep-interval=0.1 --pid="$machine" "$1" && return
+  [[ -e $job/status ]] || echo 141 >"$job/status"
+  kill "$machine" 2>/dev/null
+}
+
+add_files
+add_processors
+add_kernel
+command_script "$@" >"$job/command"
+touch "$job"/{stdout,stderr,console}
+
+# The death signal ends the machine even if this script is killed outright.
+setpriv --pdeathsig TERM timeout --foreground --kill-after=5 "$seconds" "${qemu[@]}" </dev/null &>"$job/qemu" &
+machine=$!
+stream "$job/stdout" &
+stream "$job/stderr" >&2 &
+machine_status=0
+wait "$machine" || machine_status=$?
+machine=
+wait
+
+[[ ! -s $job/status ]] || exit "$(<"$job/status")"
+tail --quiet --lines=40 "$job/console" "$job/qemu" >&2
+if ((machine_status == 124)); then
+  echo "guest: stopped after $seconds s; WEFT_GUEST_TIMEOUT sets the limit" >&2
+  exit 124
+fi
+die "the virtual machine stopped before the command had ended"
