@@ -1,6 +1,7 @@
 """Weft's dependencies, for a WORKSPACE file."""
 
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
+load("//testing/guest:image.bzl", "guest_image_repository")
 load(":abseil.bzl", "ABSEIL_TARGETS")
 load(":pkg_config.bzl", "pkg_config_repository")
 
@@ -42,3 +43,4 @@ def weft_deps():
         header_dirs = ["infiniband", "rdma"],
         targets = {"//:rdmacm": "librdmacm"},
     )
+    maybe(guest_image_repository, name = "weft_guest_image")

@@ -30,6 +30,7 @@ die() {
 (($# >= 2)) || die "usage: run.sh IMAGE COMMAND [ARGS]"
 image=$1
 shift
+[[ ! -e $image/error ]] || die "the image could not be made:"$'\n'"$(<"$image/error")"
 [[ -e $image/vmlinux ]] || die "there is no image in $image; prepare.sh makes one, or says what is missing"
 here=$(dirname "$(realpath "$0")")
 seconds=${WEFT_GUEST_TIMEOUT:-${TEST_TIMEOUT:-900}}
