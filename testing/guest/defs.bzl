@@ -13,7 +13,7 @@ def _quoted(path):
     return "'./%s'" % path.replace("'", "'\\''")
 
 def _guest_test_impl(ctx):
-    launcher = ctx.actions.declare_file(ctx.label.name + ".sh")
+    launcher = ctx.actions.declare_file(ctx.label.name + ".guest_launcher")
     ctx.actions.write(
         launcher,
         _LAUNCHER.format(

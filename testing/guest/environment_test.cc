@@ -30,8 +30,8 @@ std::string FirstLine(const std::filesystem::path& path) {
 TEST(GuestEnvironment, NamesAnInterfaceAndHasAnRdmaDevice) {
   EXPECT_NE(Variable("WEFT_RDMA_ADDRESS"), "");
   const std::filesystem::path interfaces = "/sys/class/net";
-  EXPECT_NE(
-      FirstLine(interfaces / Variable("WEFT_RDMA_INTERFACE") / "ifindex"), "");
+  EXPECT_NE(FirstLine(interfaces / Variable("WEFT_RDMA_INTERFACE") / "ifindex"),
+            "");
   EXPECT_TRUE(std::filesystem::exists("/dev/infiniband/rdma_cm"));
 }
 

@@ -14,7 +14,7 @@
 # The exit status is the command's, or 124 if time ran out, or 125 if the guest
 # failed.
 #
-#   WEFT_GUEST_TIMEOUT      seconds, boot included (default TEST_TIMEOUT, or 900)
+#   WEFT_GUEST_TIMEOUT      seconds, boot included (default: Bazel's, or 900)
 #   WEFT_GUEST_MEMORY       as for QEMU's -m (default 2G)
 #   WEFT_GUEST_ACCELERATOR  kvm or tcg (default: what prepare.sh found to work)
 set -euo pipefail
@@ -33,7 +33,8 @@ shift
 [[ ! -e $image/error ]] || die "the image could not be made:"$'\n'"$(<"$image/error")"
 [[ -e $image/vmlinux ]] || die "there is no image in $image; prepare.sh makes one, or says what is missing"
 here=$(dirname "$(realpath "$0")")
-seconds=${WEFT_GUEST_TIMEOUT:-${TEST_TIMEOUT:-900}}
+# Ending before Bazel's limit leaves time to show the guest's console.
+seconds=${WEFT_GUEST_TIMEOUT:-$((${TEST_TIMEOUT:-0} > 10 ? TEST_TIMEOUT - 3 : 900))}
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || die "WEFT_GUEST_TIMEOUT must be a positive number of seconds, not '$seconds'"
 
 # The job directory is all that passes between this script and init.sh.
