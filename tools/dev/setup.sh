@@ -116,3 +116,15 @@ offline_flags() {
     echo "common '--disk_cache=$(realpath -m "$WEFT_DISK_CACHE")'"
   fi
 }
+
+# Sets `buildifier` to that program.
+# shellcheck disable=SC2034 # The caller reads it.
+need_buildifier() {
+  local version=8.5.1
+  # Versions differ in their warnings, so another is only the last resort.
+  if [[ ! -e $cache/buildifier-$version/.complete ]] && ! conda_client >/dev/null; then
+    buildifier=$(command -v buildifier) && return
+  fi
+  need_conda_package buildifier "$version"
+  buildifier=$cache/buildifier-$version/bin/buildifier
+}

@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# ./dev format: reformats C++ and Bazel files in place.
+set -euo pipefail
+source "$(dirname "$0")/sources.sh"
+
+select_sources "$@"
+if ((${#cc_files[@]})); then
+  need_packages clang-format-19
+  clang-format-19 -i "${cc_files[@]}"
+fi
+if ((${#bazel_files[@]})); then
+  need_buildifier
+  "$buildifier" -lint=fix "${bazel_files[@]}"
+fi

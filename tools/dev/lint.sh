@@ -1,0 +1,55 @@
+#!/usr/bin/env bash
+# ./dev lint: runs every linter, the quick ones first, and names those that fail.
+set -euo pipefail
+source "$(dirname "$0")/sources.sh"
+
+failed=()
+
+# check NAME COMMAND [ARGS]
+check() {
+  say "$1"
+  "${@:2}" || failed+=("$1")
+}
+
+# Runs a Bazel query, which is silent unless it fails.
+query() {
+  "${bazel[@]}" "$@" 2>"$work/log" && return
+  cat "$work/log" >&2
+  return 1
+}
+
+check_includes() {
+  query query --output=xml 'kind("cc_.* rule", //...)' >"$work/targets.xml" &&
+    python3 tools/dev/check_includes.py "$work/targets.xml" "${cc_files[@]}"
+}
+
+run_clang_tidy() {
+  query aquery --output=jsonproto --noinclude_artifacts 'mnemonic(CppCompile, //...)' >"$work/actions.json" &&
+    query info output_base >"$work/output_base" &&
+    python3 tools/dev/compile_commands.py "$work/actions.json" "$(<"$work/output_base")" &&
+    python3 tools/dev/tidy.py "$cache/tidy" "${cc_files[@]}"
+}
+
+select_sources "$@"
+work=$(mktemp -d --tmpdir weft-lint.XXXXXX)
+trap 'rm -rf "$work"' EXIT
+
+if ((${#shell_files[@]})); then
+  need_packages shellcheck
+  check shellcheck shellcheck --external-sources --source-path=SCRIPTDIR "${shell_files[@]}"
+fi
+if ((${#bazel_files[@]})); then
+  need_buildifier
+  check buildifier "$buildifier" -mode=check -lint=warn "${bazel_files[@]}"
+fi
+if ((${#cc_files[@]})); then
+  need_packages clang-format-19 clang-tidy-19
+  need_bazel
+  need_guest_packages # Analysing a guest test prepares the guest.
+  check clang-format clang-format-19 --dry-run --Werror "${cc_files[@]}"
+  check includes check_includes
+  check clang-tidy run_clang_tidy
+fi
+
+((${#failed[@]} == 0)) || die "lint failed: ${failed[*]} (./dev format mends the layout)"
+say "lint passed: ${#cc_files[@]} C++, ${#bazel_files[@]} Bazel and ${#shell_files[@]} shell files"

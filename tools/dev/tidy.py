@@ -1,0 +1,96 @@
+"""Usage: tidy.py CACHE_DIRECTORY FILES
+
+Runs clang-tidy on FILES, one process to a core, by ./compile_commands.json. A
+header is checked through a source that includes it. A source that has passed is
+not checked again until it, a header, its flags or the linter changes.
+"""
+
+import concurrent.futures
+import functools
+import hashlib
+import json
+import os
+import pathlib
+import shutil
+import subprocess
+import sys
+
+# Compiler warnings are GCC's business; Clang's would be a second dialect to obey.
+CLANG_TIDY = ["clang-tidy-19", "--quiet", "-p", ".", "--extra-arg=-w"]
+SECONDS_PER_FILE = 600
+
+
+@functools.cache
+def digest(path):
+    return hashlib.sha256(pathlib.Path(path).read_bytes()).hexdigest()
+
+
+def inputs(command):
+    """Returns every file that a compilation reads, or none if one is missing."""
+    result = subprocess.run(command["arguments"] + ["-M"], capture_output=True, text=True, check=False)
+    if result.returncode != 0:
+        return []
+    words = result.stdout.replace("\\\n", " ").replace("\\ ", "\0").split()[1:]
+    return [word.replace("\0", " ") for word in words]
+
+
+def fingerprint(command, files):
+    configurations = [
+        str(directory / ".clang-tidy")
+        for directory in pathlib.Path(command["file"]).parents
+        if (directory / ".clang-tidy").exists()
+    ]
+    contents = [digest(path) for path in [shutil.which(CLANG_TIDY[0]), *configurations, *files]]
+    return hashlib.sha256(json.dumps([CLANG_TIDY, command, contents]).encode()).hexdigest()
+
+
+def choose_sources(files, commands, inputs_of):
+    chosen = {path for path in files if path in commands}
+    for header in (path for path in files if path.endswith(".h")):
+        stem = header.removesuffix(".h")
+        likely_first = sorted(commands, key=lambda s: (not s.startswith(stem), s not in chosen, s))
+        for source in likely_first:
+            if any(path == header or path.endswith(f"/weft/{header}") for path in inputs_of(source)):
+                chosen.add(source)
+                break
+    # The longest go first, so that none is left to run alone at the end.
+    return sorted(chosen, key=os.path.getsize, reverse=True)
+
+
+def check(command, files, cache):
+    """Returns clang-tidy's complaints, which are empty if the source passes."""
+    stamp = cache / fingerprint(command, files)
+    if files and stamp.exists():
+        return ""
+    try:
+        result = subprocess.run(
+            CLANG_TIDY + [command["file"]], capture_output=True, text=True, timeout=SECONDS_PER_FILE, check=False
+        )
+    except subprocess.TimeoutExpired:
+        return f"{command['file']}: clang-tidy was stopped after {SECONDS_PER_FILE} s\n"
+    if result.returncode != 0:
+        return result.stdout or f"{command['file']}: clang-tidy failed\n{result.stderr}"
+    stamp.touch()
+    return ""
+
+
+def main(cache_directory, *files):
+    if not shutil.which(CLANG_TIDY[0]):
+        sys.exit(f"{CLANG_TIDY[0]} is missing")
+    cache = pathlib.Path(cache_directory)
+    cache.mkdir(parents=True, exist_ok=True)
+    with open("compile_commands.json", encoding="utf-8") as file:
+        commands = {command["file"]: command for command in json.load(file)}
+    inputs_of = functools.cache(lambda source: inputs(commands[source]))
+
+    failed = False
+    with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+        sources = choose_sources(files, commands, inputs_of)
+        for complaints in pool.map(lambda source: check(commands[source], inputs_of(source), cache), sources):
+            print(complaints, end="", flush=True)
+            failed |= bool(complaints)
+    return 1 if failed else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
