@@ -11,6 +11,7 @@ import hashlib
 import json
 import os
 import pathlib
+import re
 import shutil
 import subprocess
 import sys
@@ -69,7 +70,9 @@ def check(command, files, cache):
     except subprocess.TimeoutExpired:
         return f"{command['file']}: clang-tidy was stopped after {SECONDS_PER_FILE} s\n"
     if result.returncode != 0:
-        return result.stdout or f"{command['file']}: clang-tidy failed\n{result.stderr}"
+        # Name a header as it is in the checkout, not through the include root.
+        complaints = re.sub(r"(?m)^/.*/weft_include/weft/", "", result.stdout)
+        return complaints or f"{command['file']}: clang-tidy failed\n{result.stderr}"
     stamp.touch()
     return ""
 
