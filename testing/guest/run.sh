@@ -7,7 +7,7 @@
 # The command runs as root in the current directory, with the caller's environment
 # and no standard input. It sees the host's files read-only. Its writes to the
 # current directory and to Bazel's test directories reach the host; those to /tmp
-# and /dev/shm stay in the guest.
+# and /dev/shm stay in the guest, and only those two can hold a Unix socket.
 # WEFT_GUEST_ADDRESS and WEFT_GUEST_INTERFACE name the device, as do
 # WEFT_RDMA_ADDRESS and WEFT_RDMA_INTERFACE.
 #
