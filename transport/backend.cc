@@ -1,0 +1,63 @@
+#include "weft/transport/backend.h"
+
+#include <sys/resource.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <mutex>
+#include <string>
+#include <system_error>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_format.h"
+
+namespace weft::backend {
+namespace {
+
+struct Registry {
+  std::mutex mutex;
+  std::vector<Backend> backends;
+};
+
+Registry& GetRegistry() {
+  static auto* const registry = new Registry;  // Never destroyed.
+  return *registry;
+}
+
+}  // namespace
+
+bool RegisterBackend(const Backend& backend) {
+  const std::lock_guard lock(GetRegistry().mutex);
+  GetRegistry().backends.push_back(backend);
+  return true;
+}
+
+std::vector<Backend> RegisteredBackends() {
+  const std::lock_guard lock(GetRegistry().mutex);
+  return GetRegistry().backends;
+}
+
+absl::Status RegistrationError(size_t size, int error_number) {
+  const std::string failure =
+      absl::StrFormat("cannot register %d bytes: %s", size,
+                      std::generic_category().message(error_number));
+  if (error_number == EFAULT) {
+    return absl::InvalidArgumentError(
+        failure + "; is the memory mapped, and writable unless it is given to "
+                  "RegisterReadOnly?");
+  }
+  if (error_number != ENOMEM && error_number != EPERM) {
+    return absl::UnavailableError(failure);
+  }
+  rlimit limit;
+  if (getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
+      limit.rlim_cur == RLIM_INFINITY) {
+    return absl::ResourceExhaustedError(failure);
+  }
+  return absl::ResourceExhaustedError(absl::StrFormat(
+      "%s; RLIMIT_MEMLOCK allows %d bytes in all: raise it with `ulimit -l`",
+      failure, limit.rlim_cur));
+}
+
+}  // namespace weft::backend

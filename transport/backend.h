@@ -1,0 +1,141 @@
+// What a backend implements. Programs that only use Weft need none of this.
+//
+//   Fabric   one per Transport: devices and registration
+//   Engine   one per Worker: polling, listening and dialling
+//   Link     one per Endpoint: see link.h
+//
+// The core destroys links, acceptors and invitations before their engine, and
+// engines and regions before their fabric.
+
+#ifndef WEFT_TRANSPORT_BACKEND_H_
+#define WEFT_TRANSPORT_BACKEND_H_
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/link.h"
+#include "weft/transport/options.h"
+#include "weft/transport/slice.h"
+#include "weft/transport/socket_address.h"
+
+namespace weft::backend {
+
+// A caller that has not been accepted. It may move to another thread, and may
+// outlive its acceptor and engine, but not its fabric. The destructor rejects.
+class Call {
+ public:
+  virtual ~Call() = default;
+  virtual SocketAddress caller() const = 0;
+};
+
+// Listens until it is destroyed.
+class Acceptor {
+ public:
+  virtual ~Acceptor() = default;
+  virtual SocketAddress address() const = 0;
+};
+
+// Called under the rules of LinkEvents::OnBytes. It only queues the call.
+using CallHandler = absl::AnyInvocable<void(std::unique_ptr<Call>)>;
+
+// Half of a link that comes up from exchanged addresses.
+class Invitation {
+ public:
+  virtual ~Invitation() = default;
+  virtual std::string ticket() const = 0;
+  // Called once, with the peer's checksummed ticket. Exactly one side is the
+  // `dialler`, and either may join first. The link outlives the invitation.
+  virtual absl::StatusOr<std::unique_ptr<Link>> Join(std::string_view ticket,
+                                                     bool dialler,
+                                                     LinkEvents& events) = 0;
+};
+
+// Used by one thread at a time.
+class Engine {
+ public:
+  virtual ~Engine() = default;
+
+  // Does bounded work, in proportion to the busy links, without blocking.
+  // Returns the number of events.
+  virtual int Progress() = 0;
+  // If Arm returns true, fd() becomes readable when Progress has work.
+  virtual int fd() const = 0;
+  virtual bool Arm() = 0;
+  // Called every quarter of peer_timeout, if that is finite, while there are
+  // links: the time to probe idle ones and to release their buffers.
+  virtual void Tick() {}
+
+  virtual absl::StatusOr<std::unique_ptr<Acceptor>> Listen(
+      const SocketAddress& address, CallHandler on_call) = 0;
+  // The core times these out. `events` outlives the link.
+  virtual absl::StatusOr<std::unique_ptr<Link>> Connect(
+      const SocketAddress& address, LinkEvents& events) = 0;
+  // `call` comes from any engine of the same fabric.
+  virtual absl::StatusOr<std::unique_ptr<Link>> Accept(
+      std::unique_ptr<Call> call, LinkEvents& events) = 0;
+
+  // `local` is the user's choice of address, or unspecified. Null: the core
+  // connects the two sides through a listener of its own.
+  virtual absl::StatusOr<std::unique_ptr<Invitation>> Invite(
+      const SocketAddress& /*local*/) {
+    return nullptr;
+  }
+};
+
+// A region that owns zeroed, page-aligned memory which peers can map.
+struct SharedMemory {
+  std::unique_ptr<Region> region;
+  std::byte* data = nullptr;
+};
+
+// Thread-safe.
+class Fabric {
+ public:
+  virtual ~Fabric() = default;
+
+  // Whether links can run on an RDMA device.
+  virtual bool has_rdma() const = 0;
+  // A few words for Transport::reason: "UCX 1.13.1 with tcp".
+  virtual std::string Describe() const = 0;
+
+  virtual absl::StatusOr<std::unique_ptr<Engine>> CreateEngine() = 0;
+
+  // `memory` is not empty. Unless it is `writable`, it may be mapped read-only.
+  // Null: the fabric has no use for it, or cannot take it, and it serves the
+  // checked path only.
+  virtual absl::StatusOr<std::unique_ptr<Region>> Register(
+      std::span<std::byte> memory, bool writable, Access access) = 0;
+
+  // With a null region, the core maps private memory and registers that.
+  virtual SharedMemory AllocateShared(size_t /*size*/, Access /*access*/) {
+    return {};
+  }
+};
+
+struct Backend {
+  // Lower case. Also the scheme of its addresses.
+  std::string_view name;
+  // The options have passed the core's range checks, and outlive the fabric.
+  absl::StatusOr<std::unique_ptr<Fabric>> (*create)(const TransportOptions&);
+  // Optional: a port's MTU in bytes, or 0. The kernel's files do not give it.
+  int (*query_mtu)(const std::string& device, int port) = nullptr;
+};
+
+// Makes a backend known to CreateTransport. Call it from the initialiser of a
+// static in an `alwayslink` library. Returns true.
+bool RegisterBackend(const Backend& backend);
+std::vector<Backend> RegisteredBackends();
+
+// The error for a failed registration of `size` bytes. It names RLIMIT_MEMLOCK
+// and its value, with ResourceExhausted, where that can be the cause.
+absl::Status RegistrationError(size_t size, int error_number);
+
+}  // namespace weft::backend
+
+#endif  // WEFT_TRANSPORT_BACKEND_H_

@@ -1,0 +1,175 @@
+// One connection, as a backend provides it: ordered bytes, and one-sided
+// transfers where the fabric has them. See backend.h for the rest.
+//
+// Framing, credits for the user's data, ordering, validation, close and
+// cancellation are the core's work. A link is used by one thread at a time.
+
+#ifndef WEFT_TRANSPORT_LINK_H_
+#define WEFT_TRANSPORT_LINK_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/insight.h"
+#include "weft/transport/slice.h"
+
+namespace weft::backend {
+
+// Local memory that the fabric knows. Thread-safe, and destroyed on any thread,
+// before its Fabric. Once the destructor returns, the fabric no longer touches
+// the memory, through the region's windows either.
+class Region {
+ public:
+  virtual ~Region() = default;
+  // What the peer's Link::Import takes. Empty: the checked path only.
+  virtual std::string PackKey() const = 0;
+  // Whether the NIC serves atomics on this memory. If not, a CPU does.
+  virtual bool nic_atomics() const { return false; }
+};
+
+// A peer's region or window. Destroyed when no transfer uses it, which can be
+// after its link, and always before its engine.
+class RemoteRegion {
+ public:
+  virtual ~RemoteRegion() = default;
+  // The memory, for the mapped path. Null for the native path.
+  virtual std::byte* mapped() const { return nullptr; }
+};
+
+// One link's access to part of a region. The destructor revokes it without the
+// peer's help. It runs before the link's, and before or after the region's.
+class Window {
+ public:
+  virtual ~Window() = default;
+  virtual std::string PackKey() const = 0;
+};
+
+// Already validated. `length` is 1 to LinkTraits::max_transfer.
+struct Transfer {
+  std::byte* local;
+  const Region* region;  // Null only in a write of up to max_inline bytes.
+  const RemoteRegion* remote;
+  uint64_t offset;
+  size_t length;
+};
+
+// Bytes that a link sends from where they are.
+struct Loan {
+  std::span<const std::byte> bytes;
+  const Region* region = nullptr;  // Null for unregistered memory.
+};
+
+// Fixed from OnConnected on.
+struct LinkTraits {
+  // How many transfers may be posted and not done. 0: no native path.
+  size_t max_transfers = 0;
+  size_t max_transfer = 0;
+  // A write of up to this many bytes is copied during the call.
+  size_t max_inline = 0;
+  // Whether a write lands before any later transfer or byte takes effect.
+  bool ordered = false;
+};
+
+// The core's side of a link. No handler calls the backend or runs user code, so
+// they are safe inside a vendor's callback. None follows OnFailure or the start
+// of the link's destructor.
+class LinkEvents {
+ public:
+  // These two come only while the engine is driven: from Progress, Arm or Tick,
+  // or from a destructor that has to progress.
+  //
+  // The link can send. The dialling side speaks first, so the other side may
+  // put this off until just before its first OnBytes.
+  virtual void OnConnected() = 0;
+  // The next bytes, split anywhere. The core takes them all.
+  virtual void OnBytes(std::span<const std::byte> bytes) = 0;
+
+  // These two may come from inside any call.
+  //
+  // A count of the link's has grown, or Reserve, having failed, may succeed.
+  virtual void OnProgress() = 0;
+  // The link is dead. Bytes that had arrived are delivered first. The code is
+  // PermissionDenied for a rejected call or a remote access error, Unavailable
+  // for a lost peer. The message gives the cause; the core adds the peer.
+  virtual void OnFailure(absl::Status status) = 0;
+
+ protected:
+  ~LinkEvents() = default;
+};
+
+class Link {
+ public:
+  static constexpr size_t kMinReserve = 256;
+
+  // Cuts the connection, in bounded time and without the peer's help. After it,
+  // the fabric holds no buffer, and the peer has no native access.
+  virtual ~Link() = default;
+
+  // All that follows is called only after OnConnected. After OnFailure, calls
+  // do nothing.
+  virtual LinkTraits traits() const = 0;
+  // All but `backend`, which the core knows.
+  virtual Description Describe() const = 0;
+
+  // A buffer of at least kMinReserve bytes for the next Send, or an empty one
+  // when the link is full. The core may hold it until its next progress.
+  virtual std::span<std::byte> Reserve() = 0;
+  // How much of `loan` the next Send would take after `staged` bytes of the
+  // reserved buffer. 0 where a copy is cheaper.
+  virtual size_t Borrowable(size_t /*staged*/, const Loan& /*loan*/) {
+    return 0;
+  }
+  // Sends the first `staged` bytes of the reserved buffer, at least one, and
+  // then the loan, if any. They should leave with no further call.
+  virtual void Send(size_t staged, const Loan& loan) = 0;
+  // How many loans the fabric has let go of, counted in order.
+  uint64_t loans_returned() const { return loans_returned_; }
+
+  // Takes a checksummed key from the peer's PackKey. Offset 0 of the result is
+  // `skip` bytes into the region. Null: use the checked path.
+  virtual absl::StatusOr<std::unique_ptr<RemoteRegion>> Import(
+      std::string_view /*key*/, uint64_t /*skip*/) {
+    return nullptr;
+  }
+
+  // The native path. The core keeps within max_transfers, so each call takes
+  // all it is given, with one doorbell. A chain has 1 to 32 transfers.
+  //
+  // A transfer is done when it has landed and its buffer is free. Only one that
+  // is signalled, or is followed by one that is, must ever be counted as done.
+  // `signal` applies to the last of a chain; all but writes are signalled.
+  virtual void Write(std::span<const Transfer> /*chain*/, bool /*signal*/) {}
+  virtual void Read(std::span<const Transfer> /*chain*/) {}
+  // Each leaves the word's earlier value in the 8 bytes at `local`.
+  virtual void FetchAdd(const Transfer& /*word*/, uint64_t /*addend*/) {}
+  virtual void CompareSwap(const Transfer& /*word*/, uint64_t /*expected*/,
+                           uint64_t /*desired*/) {}
+  // A signalled transfer that moves nothing.
+  virtual void Signal() {}
+  // How many more windows Bind can make. 0 where the fabric has none.
+  virtual size_t free_windows() const { return 0; }
+  // A signalled transfer; the window works once it is done. Null, with nothing
+  // posted, if the device refuses.
+  virtual std::unique_ptr<Window> Bind(const Region& /*region*/,
+                                       std::span<std::byte> /*memory*/,
+                                       Access /*access*/) {
+    return nullptr;
+  }
+  // How many transfers are done, counted in order.
+  uint64_t transfers_done() const { return transfers_done_; }
+
+ protected:
+  // The backend raises these, and then calls OnProgress.
+  uint64_t loans_returned_ = 0;
+  uint64_t transfers_done_ = 0;
+};
+
+}  // namespace weft::backend
+
+#endif  // WEFT_TRANSPORT_LINK_H_

@@ -1,0 +1,136 @@
+// Registered memory, and keys to a peer's.
+//
+//   // The owner:
+//   MemoryHandle handle = *transport->Allocate(1 << 20, Access::kReadWrite);
+//   endpoint.Send(handle.PackKey()).Wait();
+//
+//   // Its peer:
+//   RemoteKey key = *endpoint.UnpackKey(endpoint.Recv().Wait()->bytes);
+//   endpoint.Get(buffer, key.slice(0, buffer.size())).Wait();
+
+#ifndef WEFT_TRANSPORT_MEMORY_H_
+#define WEFT_TRANSPORT_MEMORY_H_
+
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "weft/transport/internal/owner.h"
+#include "weft/transport/op.h"
+#include "weft/transport/slice.h"
+
+namespace weft {
+namespace internal {
+struct GrantState;
+void Release(RegionState* region);
+void Release(KeyState* key);
+void Release(GrantState* grant);
+}  // namespace internal
+
+// Owns a registration, and for Allocate the memory too. Thread-safe, and usable
+// on every worker of its transport, which it may outlive.
+//
+// It must outlive the local operations that use its slices. Peers need no such
+// care: once the destructor returns, none reaches the memory through its key or
+// its grants. That waits for at most the chunk that each worker is serving.
+class MemoryHandle {
+ public:
+  MemoryHandle() = default;
+  explicit operator bool() const { return state_ != nullptr; }
+
+  size_t size() const { return whole_.size(); }
+  // bytes() is empty for memory that was registered read-only.
+  std::span<std::byte> bytes() const { return whole_.bytes(); }
+  std::span<const std::byte> const_bytes() const {
+    return whole_.const_bytes();
+  }
+
+  LocalSlice slice() const& { return whole_; }
+  LocalSlice slice(size_t offset, size_t length) const& {
+    return whole_.subslice(offset, length);
+  }
+  void slice() const&& = delete;
+  void slice(size_t, size_t) const&& = delete;
+
+  // All that a connected peer needs to reach this memory, as opaque bytes. It
+  // holds a secret: whoever has it has the handle's rights.
+  std::string PackKey() const;
+
+  MemoryHandle(MemoryHandle&& other) noexcept { *this = std::move(other); }
+  MemoryHandle& operator=(MemoryHandle&& other) noexcept {
+    state_ = std::move(other.state_);
+    whole_ = std::exchange(other.whole_, {});
+    return *this;
+  }
+
+ private:
+  friend struct internal::OwnerAccess;
+  explicit MemoryHandle(internal::RegionState* state);
+
+  internal::Owner<internal::RegionState> state_;
+  LocalSlice whole_;
+};
+
+// A peer's memory, as seen through the endpoint that unpacked the key. It has
+// that endpoint's thread rule, destruction included. It may outlive the
+// endpoint, and may be destroyed while operations that use it are pending.
+class RemoteKey {
+ public:
+  RemoteKey() = default;
+  explicit operator bool() const { return state_ != nullptr; }
+
+  size_t size() const { return whole_.size(); }
+  Path path() const;
+  Access access() const;
+
+  RemoteSlice slice() const& { return whole_; }
+  RemoteSlice slice(size_t offset, size_t length) const& {
+    return whole_.subslice(offset, length);
+  }
+  void slice() const&& = delete;
+  void slice(size_t, size_t) const&& = delete;
+
+  RemoteKey(RemoteKey&& other) noexcept { *this = std::move(other); }
+  RemoteKey& operator=(RemoteKey&& other) noexcept {
+    state_ = std::move(other.state_);
+    whole_ = std::exchange(other.whole_, {});
+    return *this;
+  }
+
+ private:
+  friend struct internal::OwnerAccess;
+  explicit RemoteKey(internal::KeyState* state);
+
+  internal::Owner<internal::KeyState> state_;
+  RemoteSlice whole_;
+};
+
+// One peer's revocable access to some slices; see Endpoint::GrantAccess. It has
+// that endpoint's thread rule, and may outlive the endpoint and the handles.
+// The destructor revokes.
+class Grant {
+ public:
+  Grant() = default;
+  explicit operator bool() const { return state_ != nullptr; }
+
+  // The key for the peer's UnpackKey, and the path that it will take there.
+  std::string PackKey() const;
+  Path path() const;
+
+  // Once this is done, the peer neither reads nor writes the slices through
+  // this grant, even if it was stopped in mid-transfer, and they can be reused.
+  // It needs no help from the peer. A late access fails the endpoint.
+  Op<void> Revoke();
+
+ private:
+  friend struct internal::OwnerAccess;
+  explicit Grant(internal::GrantState* state) : state_(state) {}
+
+  internal::Owner<internal::GrantState> state_;
+};
+
+}  // namespace weft
+
+#endif  // WEFT_TRANSPORT_MEMORY_H_

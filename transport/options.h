@@ -1,0 +1,101 @@
+// Options of a transport and of its workers. A bad value is refused by name,
+// with InvalidArgument. The two ends of a connection need not agree on any.
+
+#ifndef WEFT_TRANSPORT_OPTIONS_H_
+#define WEFT_TRANSPORT_OPTIONS_H_
+
+#include <cstddef>
+#include <functional>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/base/log_severity.h"
+#include "absl/time/time.h"
+#include "weft/transport/device.h"
+
+namespace weft {
+
+// Settings of every queue pair, on either backend. Unset means the backend's
+// default. A connection over TCP has no queue pair.
+struct RdmaOptions {
+  std::optional<int> send_depth = {};     // Transfers in flight: 8 to 16384.
+  std::optional<int> receive_depth = {};  // Receive buffers: 4 to 16384.
+  std::optional<int> inline_size = {};    // Bytes: 0 to 1024.
+  std::optional<int> retry_count = {};    // 0 to 7.
+  // The wait before each retry, rounded up to 4.096 us times a power of two.
+  std::optional<absl::Duration> ack_timeout = {};
+  std::optional<int> traffic_class = {};  // 0 to 255; DSCP times four.
+  // Longer transfers are split: 4 KiB to 1 MiB.
+  std::optional<size_t> max_transfer_size = {};
+};
+
+// Used when the backend is UCX.
+struct UcxOptions {
+  // Between processes on one host, use shared memory: a ring for streams and
+  // messages, and the mapped path for memory from Allocate.
+  bool shared_memory = true;
+  // Use ucp_put_nbx and ucp_get_nbx on any lane. Without RDMA, UCX emulates
+  // them and checks nothing, so a stale key can corrupt its owner's memory.
+  bool force_native = false;
+  // UCX's own settings, without the "UCX_" prefix: {"TLS", "rc,tcp"}.
+  std::vector<std::pair<std::string, std::string>> config = {};
+  // The path of libucp. Empty: WEFT_UCX_LIBRARY, else the one built against.
+  std::string library = {};
+};
+
+// Used when the backend is verbs.
+struct VerbsOptions {
+  // Memory windows per endpoint, one for each granted slice. A grant that needs
+  // more than are left takes the checked path.
+  int max_windows = 256;
+  // Serve atomics on this transport's memory with the CPU, not the NIC. They
+  // then need the owner to progress, and work through checked grants too.
+  bool cpu_atomics = false;
+};
+
+// Called from any thread, with a line of text. It must not call Weft.
+using LogSink = std::function<void(absl::LogSeverity, std::string_view)>;
+
+struct TransportOptions {
+  // "ucx", "verbs" or "auto". WEFT_BACKEND decides where this says "auto".
+  std::string backend = "auto";
+  // Refuse to run on TCP.
+  bool require_rdma = false;
+  // The network interfaces that may be used. Empty: all.
+  std::vector<std::string> interfaces = {};
+  // The RDMA devices that may be used. A filter that nothing matches is an
+  // error, not a reason to use TCP.
+  DeviceFilter devices = {};
+
+  // Unread bytes that an endpoint accepts on its stream, and as many again in
+  // messages, each of which counts 16 bytes more than its size: 4 KiB to 1 GiB.
+  size_t window = size_t{2} << 20;
+  // The largest message that an endpoint sends or accepts.
+  size_t max_message_size = size_t{1} << 30;
+
+  absl::Duration connect_timeout = absl::Seconds(10);
+  absl::Duration close_timeout = absl::Seconds(10);
+  // How long a dead peer or a cut link may go unnoticed: at least a second.
+  // InfiniteDuration() turns the probes off.
+  absl::Duration peer_timeout = absl::Seconds(10);
+
+  // Receives Weft's log and UCX's. Without one, nothing is logged.
+  LogSink log = {};
+
+  RdmaOptions rdma = {};
+  UcxOptions ucx = {};
+  VerbsOptions verbs = {};
+};
+
+struct WorkerOptions {
+  // How long a waiting worker polls before it sleeps. InfiniteDuration() gives
+  // the lowest latency, and burns a core.
+  absl::Duration spin = absl::Microseconds(200);
+};
+
+}  // namespace weft
+
+#endif  // WEFT_TRANSPORT_OPTIONS_H_
