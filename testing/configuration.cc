@@ -1,0 +1,82 @@
+#include "weft/testing/configuration.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdio>
+#include <cstdlib>
+#include <map>
+#include <string>
+#include <string_view>
+
+#include "absl/time/time.h"
+
+namespace weft::testing {
+namespace {
+
+std::map<std::string, Configuration (*)()>& Registry() {
+  static std::map<std::string, Configuration (*)()> registry;
+  return registry;
+}
+
+Configuration Choose() {
+  const char* name = std::getenv("WEFT_TEST_CONFIGURATION");
+  for (const auto& [candidate, make] : Registry()) {
+    if (name == nullptr ? Registry().size() == 1 : candidate == name) {
+      Configuration chosen = make();
+      chosen.name = candidate;
+      return chosen;
+    }
+  }
+  std::fputs("Set WEFT_TEST_CONFIGURATION to one of:\n", stderr);
+  for (const auto& entry : Registry()) {
+    std::fprintf(stderr, "  %s\n", entry.first.c_str());
+  }
+  std::exit(2);
+}
+
+std::string Name(Capability capability) {
+  switch (capability) {
+    case Capability::kRevocation:
+      return "revocation";
+    case Capability::kProcesses:
+      return "processes";
+    case Capability::kSockets:
+      return "sockets";
+  }
+  return "unknown";
+}
+
+bool FullScale() {
+  const char* scale = std::getenv("WEFT_TEST_SCALE");
+  return scale != nullptr && std::string_view(scale) == "full";
+}
+
+}  // namespace
+
+bool RegisterConfiguration(const std::string& name, Configuration (*make)()) {
+  Registry()[name] = make;
+  return true;
+}
+
+const Configuration& configuration() {
+  static const Configuration chosen = Choose();
+  return chosen;
+}
+
+std::string WhyLacking(Capability capability) {
+  const auto found = configuration().lacks.find(capability);
+  if (found == configuration().lacks.end()) return "";
+  return "capability: " + Name(capability) + ": " + found->second;
+}
+
+size_t Scaled(size_t quick, size_t full) {
+  const size_t count = FullScale() ? full : quick;
+  return configuration().emulated ? std::max<size_t>(count / 10, 1) : count;
+}
+
+absl::Duration Patience() {
+  if (FullScale()) return absl::Minutes(10);
+  return absl::Seconds(configuration().emulated ? 60 : 20);
+}
+
+}  // namespace weft::testing

@@ -1,0 +1,74 @@
+// What the conformance suite runs on, and what it may expect there.
+//
+//   weft::testing::Configuration Mine() {
+//     weft::testing::Configuration mine;
+//     mine.options.backend = mine.backend = "mine";
+//     return mine;
+//   }
+//   const bool registered = weft::testing::RegisterConfiguration("mine", Mine);
+//
+// Link that with your backend and @weft//testing/conformance:suite.
+
+#ifndef WEFT_TESTING_CONFIGURATION_H_
+#define WEFT_TESTING_CONFIGURATION_H_
+
+#include <cstddef>
+#include <functional>
+#include <map>
+#include <memory>
+#include <string>
+
+#include "absl/time/time.h"
+#include "weft/testing/process.h"
+#include "weft/transport/options.h"
+#include "weft/transport/slice.h"
+
+namespace weft::testing {
+
+// What a configuration may declare that it lacks.
+enum class Capability {
+  kRevocation,  // Contract rule 7, for a destroyed handle's key.
+  kProcesses,   // Peers are processes, which can be stopped and killed.
+  kSockets,     // A listener is a TCP port, which any program can dial.
+};
+
+struct Configuration {
+  std::string name;  // Set by RegisterConfiguration.
+  TransportOptions options;
+  std::string host = "127.0.0.1";  // Where listeners listen.
+
+  // What every test asserts that it really ran on.
+  std::string backend;
+  bool rdma = false;
+  Path registered_path = Path::kChecked;
+  Path allocated_path = Path::kChecked;
+  Path grant_path = Path::kChecked;
+
+  // The capabilities that are absent, each with the reason.
+  std::map<Capability, std::string> lacks;
+
+  // StartThread for a backend that cannot leave its process.
+  std::unique_ptr<Activity> (*start_peer)(std::function<void()>) = StartProcess;
+  // An emulated machine gets smaller counts and longer deadlines.
+  bool emulated = false;
+};
+
+// Call it from the initialiser of a static. Returns true.
+bool RegisterConfiguration(const std::string& name, Configuration (*make)());
+
+// The one that WEFT_TEST_CONFIGURATION names, or the only one registered.
+const Configuration& configuration();
+
+// "capability: ..." if the configuration lacks it, and otherwise empty.
+std::string WhyLacking(Capability capability);
+
+// A count or size: `full` if WEFT_TEST_SCALE is "full" and otherwise `quick`,
+// or a tenth of that on an emulated machine.
+size_t Scaled(size_t quick, size_t full);
+
+// How long any one step may take before it counts as a hang.
+absl::Duration Patience();
+
+}  // namespace weft::testing
+
+#endif  // WEFT_TESTING_CONFIGURATION_H_

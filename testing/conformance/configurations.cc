@@ -1,0 +1,73 @@
+// The configurations of Weft's own backends.
+
+#include <cstdio>
+#include <cstdlib>
+#include <string>
+
+#include "weft/testing/configuration.h"
+
+namespace weft::testing {
+namespace {
+
+std::string FromEnvironment(const char* name) {
+  if (const char* value = std::getenv(name)) return value;
+  std::fprintf(stderr, "%s is not set: run this with `./dev guest`.\n", name);
+  std::exit(2);
+}
+
+Configuration UcxChecked() {
+  Configuration c;
+  c.options.backend = c.backend = "ucx";
+  c.options.interfaces = {"lo"};
+  c.options.ucx.shared_memory = false;
+  return c;
+}
+
+Configuration UcxMapped() {
+  Configuration c = UcxChecked();
+  c.options.ucx.shared_memory = true;
+  c.allocated_path = Path::kMapped;
+  return c;
+}
+
+Configuration UcxNative() {
+  Configuration c = UcxChecked();
+  c.options.ucx.force_native = true;
+  c.registered_path = c.allocated_path = Path::kNative;
+  c.lacks[Capability::kRevocation] = "UCX's emulated put and get check no key";
+  return c;
+}
+
+Configuration OnRdmaDevice(const std::string& backend) {
+  Configuration c;
+  c.options.backend = c.backend = backend;
+  c.options.interfaces = {FromEnvironment("WEFT_RDMA_INTERFACE")};
+  c.options.require_rdma = c.rdma = true;
+  c.host = FromEnvironment("WEFT_RDMA_ADDRESS");
+  c.registered_path = c.allocated_path = Path::kNative;
+  c.lacks[Capability::kSockets] = "the listener is an RDMA port";
+  c.emulated = std::getenv("WEFT_GUEST_ADDRESS") != nullptr;
+  return c;
+}
+
+Configuration Verbs() {
+  Configuration c = OnRdmaDevice("verbs");
+  c.grant_path = Path::kNative;
+  return c;
+}
+
+Configuration UcxRdma() {
+  Configuration c = OnRdmaDevice("ucx");
+  c.options.ucx.shared_memory = false;
+  return c;
+}
+
+[[maybe_unused]] const bool registered =
+    RegisterConfiguration("ucx_checked", UcxChecked) &&
+    RegisterConfiguration("ucx_mapped", UcxMapped) &&
+    RegisterConfiguration("ucx_native", UcxNative) &&
+    RegisterConfiguration("verbs", Verbs) &&
+    RegisterConfiguration("ucx_rdma", UcxRdma);
+
+}  // namespace
+}  // namespace weft::testing

@@ -1,0 +1,23 @@
+"""Declares a file of conformance tests."""
+
+load("//bazel:rules.bzl", "weft_cc_library")
+
+def conformance_tests(name, deps = []):
+    """The tests in `name`.cc, as a library for any configuration to link.
+
+    Args:
+      name: The target's name.
+      deps: What the file needs beside the harness and the public API.
+    """
+    weft_cc_library(
+        name = name,
+        testonly = True,
+        srcs = [name + ".cc"],
+        # Optimising test bodies takes far longer than running them.
+        copts = ["-O0"],
+        deps = deps + [
+            "//testing:harness",
+            "//transport",
+        ],
+        alwayslink = True,
+    )
