@@ -1,0 +1,108 @@
+#include "weft/ucx/acceptor.h"
+
+#include <sys/socket.h>
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "weft/ucx/log.h"
+
+namespace weft::ucx {
+namespace {
+
+backend::SocketAddress ToAddress(const sockaddr_storage& storage) {
+  return backend::SocketAddress(reinterpret_cast<const sockaddr*>(&storage));
+}
+
+}  // namespace
+
+Port::Port(SharedWorker worker, backend::CallHandler on_call)
+    : worker_(std::move(worker)), on_call_(std::move(on_call)) {}
+
+absl::Status Port::Listen(const backend::SocketAddress& address) {
+  ucp_listener_params_t params = {};
+  params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
+                      UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
+  params.sockaddr = {.addr = address.get(), .addrlen = address.size()};
+  params.conn_handler.arg = this;
+  params.conn_handler.cb = [](ucp_conn_request_h request, void* port) {
+    static_cast<Port*>(port)->OnRequest(request);
+  };
+  const Complaint complaint;
+  ucp_listener_h listener = nullptr;
+  ucs_status_t status =
+      lib().ucp_listener_create(worker_.get(), &params, &listener);
+  if (status == UCS_ERR_BUSY) {
+    return absl::UnavailableError("the address is already in use");
+  }
+  if (status != UCS_OK) return absl::UnavailableError(complaint.Explain(status));
+  listener_.reset(listener);
+
+  ucp_listener_attr_t attributes = {};
+  attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
+  status = lib().ucp_listener_query(listener, &attributes);
+  if (status != UCS_OK) return absl::UnavailableError(complaint.Explain(status));
+  address_ = ToAddress(attributes.sockaddr);
+  return absl::OkStatus();
+}
+
+void Port::OnRequest(ucp_conn_request_h request) {
+  {
+    const std::lock_guard lock(mutex_);
+    ++calls_;
+  }
+  auto call = std::make_unique<Call>(shared_from_this(), request);
+  if (!closed_) on_call_(std::move(call));
+}
+
+void Port::Close() {
+  on_call_ = nullptr;
+  {
+    const std::lock_guard lock(mutex_);
+    closed_ = true;
+  }
+  Finish();
+}
+
+bool Port::Finish() {
+  if (!closed_) return false;
+  const std::lock_guard lock(mutex_);
+  if (calls_ == 0) listener_.reset();
+  return listener_ == nullptr;
+}
+
+void Port::Settle(absl::FunctionRef<void(ucp_listener_h)> settle) {
+  const std::lock_guard lock(mutex_);
+  settle(listener_.get());
+  if (--calls_ == 0 && closed_) lib().ucp_worker_signal(worker_.get());
+}
+
+Call::Call(std::shared_ptr<Port> port, ucp_conn_request_h request)
+    : port_(std::move(port)), request_(request) {
+  ucp_conn_request_attr_t attributes = {};
+  attributes.field_mask = UCP_CONN_REQUEST_ATTR_FIELD_CLIENT_ADDR;
+  if (lib().ucp_conn_request_query(request, &attributes) == UCS_OK) {
+    caller_ = ToAddress(attributes.client_address);
+  }
+}
+
+Call::~Call() {
+  if (request_ == nullptr) return;
+  port_->Settle([&](ucp_listener_h listener) {
+    lib().ucp_listener_reject(listener, request_);
+  });
+}
+
+absl::Status Call::Answer(
+    absl::FunctionRef<absl::Status(ucp_conn_request_h)> answer) {
+  absl::Status status;
+  port_->Settle([&](ucp_listener_h) {
+    status = answer(std::exchange(request_, nullptr));
+  });
+  return status;
+}
+
+}  // namespace weft::ucx

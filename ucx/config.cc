@@ -1,0 +1,175 @@
+#include "weft/ucx/config.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "absl/time/time.h"
+
+namespace weft::ucx {
+namespace {
+
+// From this version on, ucp_config_modify knows each transport's own prefix.
+constexpr unsigned kFirstMinorWithPrefixes = 16;
+
+std::string Microseconds(absl::Duration duration) {
+  return absl::StrCat(absl::ToInt64Microseconds(duration), "us");
+}
+
+class Chooser {
+ public:
+  explicit Chooser(const Host& host) : host_(host) {}
+
+  void Demand(std::string name, const absl::AlphaNum& value) {
+    settings_.emplace_back(std::move(name), absl::StrCat(value));
+  }
+
+  void DemandIfSet(std::string name, const std::optional<int>& value) {
+    if (value.has_value()) Demand(std::move(name), *value);
+  }
+
+  // The user can write RC_TIMEOUT as TIMEOUT or as RC_VERBS_TIMEOUT too.
+  void Prefer(const std::string& family, const std::string& stem,
+              const absl::AlphaNum& value) {
+    for (const std::string& variable : host_.variables) {
+      if (variable == stem ||
+          (!family.empty() && variable.starts_with(family) &&
+           variable.ends_with("_" + stem))) {
+        return;
+      }
+    }
+    Demand(family + stem, value);
+  }
+
+  Settings Finish() { return std::move(settings_); }
+
+ private:
+  const Host& host_;
+  Settings settings_;
+};
+
+// TCP_USER_TIMEOUT is left alone: it also ends a connection whose peer is alive
+// but has not read for that long.
+void ChooseProbes(absl::Duration timeout, bool has_rdma, Chooser& chooser) {
+  if (timeout == absl::InfiniteDuration()) {
+    chooser.Prefer("", "KEEPALIVE_INTERVAL", "inf");
+    chooser.Prefer("TCP_", "KEEPIDLE", "inf");
+    return;
+  }
+  timeout = std::min(timeout, absl::Hours(9));  // The kernel's limit.
+
+  // The kernel gives up after idle + count * interval, in whole seconds. One
+  // interval is kept in hand for its coarse timers.
+  const int64_t seconds = absl::ToInt64Seconds(timeout);
+  const int64_t idle = std::max<int64_t>(1, seconds / 3);
+  const int64_t interval = std::max<int64_t>(1, seconds / 8);
+  chooser.Prefer("TCP_", "KEEPIDLE", absl::StrCat(idle, "s"));
+  chooser.Prefer("TCP_", "KEEPINTVL", absl::StrCat(interval, "s"));
+  chooser.Prefer("TCP_", "KEEPCNT",
+                 std::max<int64_t>(1, (seconds - idle) / interval - 1));
+
+  // UCX's own probe is data, and the kernel does not probe a connection that
+  // has data in flight: it retransmits for a quarter of an hour.
+  chooser.Prefer("", "KEEPALIVE_INTERVAL",
+                 has_rdma ? Microseconds(timeout / 4) : "inf");
+  if (has_rdma) {
+    chooser.Prefer("", "KEEPALIVE_NUM_EPS", "inf");
+    // Eight tries then take half of the timeout.
+    chooser.Prefer("RC_", "TIMEOUT",
+                   Microseconds(std::min(timeout / 16, absl::Seconds(1))));
+  }
+}
+
+void ChooseQueuePairs(const RdmaOptions& rdma, Chooser& chooser) {
+  chooser.DemandIfSet("RC_TX_QUEUE_LEN", rdma.send_depth);
+  chooser.DemandIfSet("RC_RX_QUEUE_LEN", rdma.receive_depth);
+  if (rdma.receive_depth.has_value()) {
+    // UCX refills the queue only in whole batches.
+    chooser.Demand("RC_RX_MAX_BATCH",
+                   std::clamp(*rdma.receive_depth / 4, 1, 16));
+  }
+  chooser.DemandIfSet("RC_TX_MIN_INLINE", rdma.inline_size);
+  chooser.DemandIfSet("RC_RETRY_COUNT", rdma.retry_count);
+  chooser.DemandIfSet("IB_TRAFFIC_CLASS", rdma.traffic_class);
+  if (rdma.ack_timeout.has_value()) {
+    // UCX would round to the nearest step, where the option promises the next.
+    absl::Duration step = absl::Nanoseconds(8192);
+    while (step < std::min(*rdma.ack_timeout, absl::Hours(1))) step *= 2;
+    chooser.Demand("RC_TIMEOUT", Microseconds(step));
+  }
+}
+
+}  // namespace
+
+Settings ChooseSettings(const TransportOptions& options, const Host& host) {
+  Chooser chooser(host);
+  // In peer-failure mode UCX sends nothing through shared memory, but every
+  // worker would still fill megabytes of /dev/shm for it.
+  chooser.Prefer("", "TLS", options.require_rdma ? "^sm,self,tcp" : "^sm,self");
+  // A second rail could be TCP, and would cost a link its native path.
+  chooser.Prefer("", "MAX_RNDV_RAILS", 1);
+  chooser.Prefer("", "CM_REUSEADDR", "y");
+  chooser.Prefer("TCP_", "CONN_NB", "y");
+  // Some of these settings are for transports that this host may lack.
+  chooser.Prefer("", "WARN_INVALID_CONFIG", "n");
+  ChooseProbes(options.peer_timeout, host.has_rdma, chooser);
+
+  // Peers must agree on these: UCX 1.13 does not negotiate them, and overruns
+  // its buffer when a segment is larger than it expects.
+  chooser.Demand("TCP_TX_SEG_SIZE", kTcpSegmentSize);
+  chooser.Demand("TCP_RX_SEG_SIZE", kTcpSegmentSize);
+  // A cache keeps a key alive after its memory has been given back.
+  chooser.Demand("RCACHE_ENABLE", "n");
+  chooser.Demand("IB_REG_METHODS", "direct");  // The second cache of UCX 1.13.
+  // All senders share one queue, which one that is killed can wedge.
+  chooser.Demand("MM_ERROR_HANDLING", "n");
+
+  if (!host.net_devices.empty()) {
+    chooser.Demand("NET_DEVICES", absl::StrJoin(host.net_devices, ","));
+  }
+  if (host.has_rdma) ChooseQueuePairs(options.rdma, chooser);
+  return chooser.Finish();
+}
+
+// UCX 1.13 matches a name against each transport's table without the table's
+// own prefix, and accepts in silence a name that matches nothing.
+absl::StatusOr<std::vector<std::string>> Spellings(const std::string& name,
+                                                   unsigned minor) {
+  std::vector<std::string> names = {name};
+  if (minor >= kFirstMinorWithPrefixes || name.ends_with("_DEVICES")) {
+    return names;
+  }
+  for (const std::string_view prefix : {"TCP_CM_", "TCP_", "IB_"}) {
+    if (!name.starts_with(prefix)) continue;
+    // The bare SEG_SIZE is another setting, and IB_SEG_SIZE works as it is.
+    if (name != "IB_SEG_SIZE") names.push_back(name.substr(prefix.size()));
+    return names;
+  }
+  for (const std::string_view prefix :
+       {"RC_VERBS_", "RC_MLX5_", "DC_MLX5_", "UD_VERBS_", "UD_MLX5_",
+        "RDMA_CM_", "POSIX_", "SYSV_", "CMA_", "SELF_"}) {
+    if (!name.starts_with(prefix)) continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "UCX 1.", minor, " takes it only from the environment, as UCX_", name,
+        "; or use the name for its whole family, such as RC_TIMEOUT"));
+  }
+  return names;
+}
+
+bool IsDocumented(std::string_view manual, const std::string& name) {
+  // As a setting, or in the list of those that a setting inherits from.
+  for (const char* end : {"=", ",", "\n"}) {
+    if (manual.find(absl::StrCat("UCX_", name, end)) != manual.npos) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace weft::ucx

@@ -1,0 +1,48 @@
+// Turns Weft's options into UCX's settings. Nothing here calls UCX.
+
+#ifndef WEFT_UCX_CONFIG_H_
+#define WEFT_UCX_CONFIG_H_
+
+#include <cstddef>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "weft/transport/options.h"
+
+namespace weft::ucx {
+
+// The most that UCX sends on TCP at a time. Its default of 8 KiB makes large
+// transfers six times slower.
+inline constexpr size_t kTcpSegmentSize = size_t{256} << 10;
+
+// Names without "UCX_", and values. A later setting overrides an earlier one.
+using Settings = std::vector<std::pair<std::string, std::string>>;
+
+struct Host {
+  // The value of NET_DEVICES. Empty: no restriction.
+  std::vector<std::string> net_devices = {};
+  // Whether there is an RDMA port to use.
+  bool has_rdma = false;
+  // The names of the UCX_ variables in the environment, without that prefix.
+  std::vector<std::string> variables = {};
+};
+
+// Weft's own settings: tuning, which gives way to the environment, then what
+// safety and `options` demand, which does not. `options.ucx.config` is not in
+// it. A name may be unknown to some versions of UCX.
+Settings ChooseSettings(const TransportOptions& options, const Host& host);
+
+// The names to give ucp_config_modify in UCX 1.`minor` so that the setting
+// `name` takes effect. InvalidArgument if there are none.
+absl::StatusOr<std::vector<std::string>> Spellings(const std::string& name,
+                                                   unsigned minor);
+
+// Whether `manual`, the text of `ucx_info -f`, has the setting `name`.
+bool IsDocumented(std::string_view manual, const std::string& name);
+
+}  // namespace weft::ucx
+
+#endif  // WEFT_UCX_CONFIG_H_

@@ -1,0 +1,207 @@
+#include "weft/ucx/connection.h"
+
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <span>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "weft/ucx/library.h"
+#include "weft/ucx/log.h"
+#include "weft/ucx/region.h"
+
+namespace weft::ucx {
+namespace {
+
+// UCX works on one send while the next few wait.
+constexpr size_t kMaxSends = 4;
+
+// Closing needs nothing from the peer, and takes a few polls. This bounds the
+// wait only against a fault in UCX or a device.
+constexpr std::chrono::seconds kCloseLimit{5};
+
+// A datatype of endless size whose "buffer" is a Connection::Observer. UCX
+// unpacks into it by calling back with its own receive buffer, so one receive
+// lasts for the whole connection, and nothing is copied or queued on the way.
+ucp_datatype_t ObserverDatatype() {
+  static constexpr ucp_generic_dt_ops_t kOperations = {
+      .start_pack = nullptr,
+      .start_unpack = [](void*, void* observer, size_t) { return observer; },
+      .packed_size = [](void*) { return std::numeric_limits<size_t>::max() / 2; },
+      .pack = nullptr,
+      .unpack =
+          [](void* observer, size_t, const void* bytes, size_t size) {
+            static_cast<Connection::Observer*>(observer)->OnReceived(
+                {static_cast<const std::byte*>(bytes), size});
+            return UCS_OK;
+          },
+      .finish = [](void*) {},
+  };
+  // It belongs to no context, and lasts as long as the library.
+  static const ucp_datatype_t datatype = [] {
+    ucp_datatype_t created = 0;
+    lib().ucp_dt_create_generic(&kOperations, nullptr, &created);
+    return created;
+  }();
+  return datatype;
+}
+
+ucp_request_param_t TransferParameters(Request& request,
+                                       const backend::Region* region) {
+  ucp_request_param_t param = RequestQueue::Parameters(request);
+  if (region != nullptr) {
+    param.memh = static_cast<const Region*>(region)->handle();
+    if (param.memh != nullptr) param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+  }
+  return param;
+}
+
+}  // namespace
+
+Connection::Connection(Poller& poller, RequestPool& pool, Observer& observer)
+    : poller_(poller),
+      pool_(pool),
+      observer_(observer),
+      receives_(pool, observer),
+      sends_(pool, observer),
+      transfers_(pool, observer) {}
+
+absl::Status Connection::Open(ucp_ep_params_t params) {
+  params.field_mask |=
+      UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
+  params.err_mode = UCP_ERR_HANDLING_MODE_PEER;
+  params.err_handler.arg = &observer_;
+  params.err_handler.cb = [](void* observer, ucp_ep_h, ucs_status_t status) {
+    static_cast<Observer*>(observer)->OnError(status);
+  };
+  const Complaint complaint;
+  ucp_ep_h endpoint = nullptr;
+  const ucs_status_t status =
+      lib().ucp_ep_create(poller_.worker().get(), &params, &endpoint);
+  if (status != UCS_OK) {
+    return absl::UnavailableError(
+        absl::StrCat("UCX cannot connect: ", complaint.Explain(status)));
+  }
+  endpoint_ = endpoint;
+  poller_.NoteWorkerUse();
+  StartReceiving();
+  return absl::OkStatus();
+}
+
+void Connection::StartReceiving() {
+  Request& request = receives_.Add();
+  ucp_request_param_t param = RequestQueue::Parameters(request);
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE | UCP_OP_ATTR_FIELD_FLAGS;
+  param.datatype = ObserverDatatype();
+  param.flags = UCP_STREAM_RECV_FLAG_WAITALL;
+  param.cb.recv_stream = [](void* ended, ucs_status_t status, size_t, void*) {
+    RequestQueue::OnEnded(ended, status, nullptr);
+  };
+  size_t size = 0;
+  receives_.Started(request, lib().ucp_stream_recv_nbx(endpoint_, &observer_, 1,
+                                                       &size, &param));
+}
+
+void Connection::Close() {
+  if (endpoint_ == nullptr) return;
+  Request& request = receives_.Add();
+  ucp_request_param_t param = RequestQueue::Parameters(request);
+  param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
+  param.flags = UCP_EP_CLOSE_FLAG_FORCE;
+  receives_.Started(request, lib().ucp_ep_close_nbx(
+                                 std::exchange(endpoint_, nullptr), &param));
+
+  // UCX shuts the sockets and queue pairs as it progresses, so it is polled
+  // even when no request is left.
+  const auto deadline = std::chrono::steady_clock::now() + kCloseLimit;
+  do {
+    lib().ucp_worker_progress(poller_.worker().get());
+  } while (receives_.size() + sends_.size() + transfers_.size() > 0 &&
+           std::chrono::steady_clock::now() < deadline);
+  if (reserved_ != nullptr) pool_.staging().Give(std::move(reserved_));
+}
+
+std::span<std::byte> Connection::Reserve() {
+  if (reserved_ == nullptr) {
+    if (sends_.size() >= kMaxSends) return {};
+    reserved_ = pool_.staging().Take();
+  }
+  return {reserved_.get(), RequestPool::kStagingSize};
+}
+
+void Connection::Send(size_t staged, std::span<const std::byte> loan) {
+  Request& request = sends_.Add();
+  request.staging = std::move(reserved_);
+  ucp_request_param_t param = RequestQueue::Parameters(request);
+  const void* buffer = request.staging.get();
+  size_t count = staged;
+  if (!loan.empty()) {
+    request.count = ++loans_;
+    request.pieces[0] = {request.staging.get(), staged};
+    request.pieces[1] = {const_cast<std::byte*>(loan.data()), loan.size()};
+    param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
+    param.datatype = ucp_dt_make_iov();
+    buffer = request.pieces;
+    count = 2;
+  }
+  sends_.Started(request,
+                 lib().ucp_stream_send_nbx(endpoint_, buffer, count, &param));
+}
+
+// The end of a put frees only its source. It has landed, and is counted, once a
+// later flush has ended.
+void Connection::Write(std::span<const backend::Transfer> chain, bool signal) {
+  for (const backend::Transfer& transfer : chain) {
+    const auto& remote = *static_cast<const NativeRegion*>(transfer.remote);
+    Request& request = transfers_.Add();
+    const bool copied = transfer.length <= Request::kMaxInline;
+    if (copied) std::memcpy(request.bytes, transfer.local, transfer.length);
+    const ucp_request_param_t param =
+        TransferParameters(request, copied ? nullptr : transfer.region);
+    transfers_.Started(
+        request,
+        lib().ucp_put_nbx(endpoint_, copied ? request.bytes : transfer.local,
+                          transfer.length, remote.address() + transfer.offset,
+                          remote.rkey(), &param));
+  }
+  transfers_posted_ += chain.size();
+  unflushed_ = true;
+  if (signal) Flush();
+}
+
+void Connection::Read(std::span<const backend::Transfer> chain) {
+  // Counting a get counts the puts before it, which it may have overtaken.
+  if (unflushed_) Flush();
+  for (const backend::Transfer& transfer : chain) {
+    const auto& remote = *static_cast<const NativeRegion*>(transfer.remote);
+    Request& request = transfers_.Add();
+    request.count = ++transfers_posted_;
+    const ucp_request_param_t param =
+        TransferParameters(request, transfer.region);
+    transfers_.Started(
+        request, lib().ucp_get_nbx(endpoint_, transfer.local, transfer.length,
+                                   remote.address() + transfer.offset,
+                                   remote.rkey(), &param));
+  }
+}
+
+void Connection::Signal() {
+  ++transfers_posted_;
+  Flush();
+}
+
+void Connection::Flush() {
+  unflushed_ = false;
+  Request& request = transfers_.Add();
+  request.count = transfers_posted_;
+  const ucp_request_param_t param = RequestQueue::Parameters(request);
+  transfers_.Started(request, lib().ucp_ep_flush_nbx(endpoint_, &param));
+}
+
+void Connection::Trim() { transfers_.Trim(); }
+
+}  // namespace weft::ucx

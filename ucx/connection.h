@@ -1,0 +1,72 @@
+// One UCX endpoint: its stream, its puts and gets, and its end.
+
+#ifndef WEFT_UCX_CONNECTION_H_
+#define WEFT_UCX_CONNECTION_H_
+
+#include <ucp/api/ucp.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "absl/status/status.h"
+#include "weft/transport/link.h"
+#include "weft/ucx/pool.h"
+#include "weft/ucx/poller.h"
+#include "weft/ucx/request.h"
+
+namespace weft::ucx {
+
+class Connection {
+ public:
+  // Called from inside UCX, so it must not call UCX.
+  class Observer : public RequestQueue::Observer {
+   public:
+    virtual void OnReceived(std::span<const std::byte> bytes) = 0;
+
+   protected:
+    ~Observer() = default;
+  };
+
+  Connection(Poller& poller, RequestPool& pool, Observer& observer);
+  ~Connection() { Close(); }
+
+  // `params` say whom to connect to. It can send at once.
+  absl::Status Open(ucp_ep_params_t params);
+  // Cuts the connection, and waits, briefly, for UCX to let go of its buffers.
+  void Close();
+  ucp_ep_h get() const { return endpoint_; }
+
+  // These are as in backend::Link.
+  std::span<std::byte> Reserve();
+  void Send(size_t staged, std::span<const std::byte> loan);
+  uint64_t loans_returned() const { return sends_.count(); }
+  void Write(std::span<const backend::Transfer> chain, bool signal);
+  void Read(std::span<const backend::Transfer> chain);
+  void Signal();
+  uint64_t transfers_done() const { return transfers_.count(); }
+
+  void Trim();
+
+ private:
+  void StartReceiving();
+  void Flush();
+
+  Poller& poller_;
+  RequestPool& pool_;
+  Observer& observer_;
+  ucp_ep_h endpoint_ = nullptr;
+
+  RequestQueue receives_;
+  RequestQueue sends_;
+  Pool::Block reserved_;
+  uint64_t loans_ = 0;
+
+  RequestQueue transfers_;
+  uint64_t transfers_posted_ = 0;
+  bool unflushed_ = false;
+};
+
+}  // namespace weft::ucx
+
+#endif  // WEFT_UCX_CONNECTION_H_

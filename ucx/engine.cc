@@ -1,0 +1,124 @@
+#include "weft/ucx/engine.h"
+
+#include <sys/socket.h>
+
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "weft/transport/socket_address.h"
+#include "weft/ucx/acceptor.h"
+#include "weft/ucx/library.h"
+#include "weft/ucx/link.h"
+#include "weft/ucx/log.h"
+#include "weft/ucx/poller.h"
+#include "weft/ucx/request.h"
+
+namespace weft::ucx {
+namespace {
+
+using backend::LinkEvents;
+using backend::SocketAddress;
+
+// A caller over IPv6 aborts a listener on UCX 1.13, and corrupts its heap on
+// 1.20 and 1.22.
+absl::Status CheckFamily(const SocketAddress& address) {
+  if (address.family() == AF_INET) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "the UCX backend does not support IPv6; use an IPv4 address, or the "
+      "verbs backend");
+}
+
+class Engine final : public backend::Engine {
+ public:
+  Engine(const Context& context, SharedWorker worker, int fd)
+      : context_(context),
+        pool_(context.request_size()),
+        poller_(std::move(worker)),
+        fd_(fd) {}
+
+  int Progress() override {
+    if (!ports_.empty()) DropFinishedPorts();
+    return poller_.Progress();
+  }
+
+  int fd() const override { return fd_; }
+
+  bool Arm() override {
+    const bool armed = poller_.Arm();
+    DropFinishedPorts();
+    return armed;
+  }
+
+  void Tick() override {
+    poller_.Tick();
+    pool_.Trim();
+  }
+
+  absl::StatusOr<std::unique_ptr<backend::Acceptor>> Listen(
+      const SocketAddress& address, backend::CallHandler on_call) override {
+    if (absl::Status status = CheckFamily(address); !status.ok()) return status;
+    DropFinishedPorts();
+    auto port = std::make_shared<Port>(poller_.worker(), std::move(on_call));
+    if (absl::Status status = port->Listen(address); !status.ok()) {
+      return status;
+    }
+    return std::make_unique<Acceptor>(*ports_.emplace_back(std::move(port)));
+  }
+
+  absl::StatusOr<std::unique_ptr<backend::Link>> Connect(
+      const SocketAddress& address, LinkEvents& events) override {
+    if (absl::Status status = CheckFamily(address); !status.ok()) return status;
+    auto link =
+        std::make_unique<Link>(context_, poller_, pool_, address, events);
+    if (absl::Status status = link->Dial(); !status.ok()) return status;
+    return link;
+  }
+
+  absl::StatusOr<std::unique_ptr<backend::Link>> Accept(
+      std::unique_ptr<backend::Call> call, LinkEvents& events) override {
+    auto link = std::make_unique<Link>(context_, poller_, pool_, call->caller(),
+                                       events);
+    absl::Status status = static_cast<Call&>(*call).Answer(
+        [&](ucp_conn_request_h request) { return link->Answer(request); });
+    if (!status.ok()) return status;
+    return link;
+  }
+
+ private:
+  void DropFinishedPorts() {
+    std::erase_if(ports_, [](const auto& port) { return port->Finish(); });
+  }
+
+  const Context& context_;
+  RequestPool pool_;
+  Poller poller_;
+  std::vector<std::shared_ptr<Port>> ports_;
+  const int fd_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
+    const Context& context) {
+  ucp_worker_params_t params = {};
+  params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
+  params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+  const Complaint complaint;
+  ucp_worker_h created = nullptr;
+  ucs_status_t status = lib().ucp_worker_create(context.get(), &params, &created);
+  if (status == UCS_OK) {
+    SharedWorker worker(created, Releaser<&Library::ucp_worker_destroy>());
+    int fd = -1;
+    status = lib().ucp_worker_get_efd(created, &fd);
+    if (status == UCS_OK) {
+      return std::make_unique<Engine>(context, std::move(worker), fd);
+    }
+  }
+  return absl::UnavailableError(
+      absl::StrCat("UCX cannot create a worker: ", complaint.Explain(status)));
+}
+
+}  // namespace weft::ucx

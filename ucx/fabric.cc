@@ -1,0 +1,76 @@
+#include "weft/ucx/fabric.h"
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "weft/ucx/context.h"
+#include "weft/ucx/engine.h"
+#include "weft/ucx/library.h"
+#include "weft/ucx/region.h"
+#include "weft/ucx/segment.h"
+
+namespace weft::ucx {
+namespace {
+
+class Fabric final : public backend::Fabric {
+ public:
+  explicit Fabric(std::unique_ptr<Context> context)
+      : context_(std::move(context)) {}
+
+  bool has_rdma() const override { return context_->lanes().any_rdma; }
+
+  std::string Describe() const override {
+    return absl::StrCat("UCX ", lib().ucp_get_version_string(), " with ",
+                        context_->lanes().transports);
+  }
+
+  absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine() override {
+    return ucx::CreateEngine(*context_);
+  }
+
+  // UCX, from 1.13 to 1.22, registers all memory for writing.
+  absl::StatusOr<std::unique_ptr<backend::Region>> Register(
+      std::span<std::byte> memory, bool writable, Access access) override {
+    if (!context_->native() || !writable) return nullptr;
+    auto region = std::make_unique<Region>(*context_, access);
+    if (absl::Status status = region->Register(memory); !status.ok()) {
+      return status;
+    }
+    return region;
+  }
+
+  backend::SharedMemory AllocateShared(size_t size, Access access) override {
+    if (context_->domain() == 0 || access == Access::kLocal) return {};
+    std::optional<Segment> segment = Segment::Create(size);
+    if (!segment) return {};
+    std::byte* const data = segment->data();
+    auto region =
+        std::make_unique<Region>(*context_, access, std::move(segment));
+    // The core then registers memory of its own, and reports why that fails.
+    if (context_->native() && !region->Register({data, size}).ok()) return {};
+    return {.region = std::move(region), .data = data};
+  }
+
+ private:
+  const std::unique_ptr<Context> context_;
+};
+
+[[maybe_unused]] const bool registered =
+    backend::RegisterBackend({.name = "ucx", .create = &CreateFabric});
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
+    const TransportOptions& options) {
+  absl::StatusOr<std::unique_ptr<Context>> context = Context::Create(options);
+  if (!context.ok()) return context.status();
+  return std::make_unique<Fabric>(*std::move(context));
+}
+
+}  // namespace weft::ucx

@@ -1,0 +1,28 @@
+// Which transports UCX uses. Version 1.13 has no query for that, so this reads
+// the reports that every version prints.
+
+#ifndef WEFT_UCX_LANES_H_
+#define WEFT_UCX_LANES_H_
+
+#include <string>
+#include <string_view>
+
+namespace weft::ucx {
+
+struct Lanes {
+  std::string transports;  // "rc_verbs,tcp"
+  std::string devices;     // "mlx5_0:1,eth0"
+  // RDMA means that a NIC serves reads and writes, and checks their keys.
+  bool any_rdma = false;
+  bool all_rdma = false;
+};
+
+// The network transports in the text of ucp_context_print_info.
+Lanes ParseContextLanes(std::string_view report);
+
+// The lanes that carry data, in the text of ucp_ep_print_info.
+Lanes ParseEndpointLanes(std::string_view report);
+
+}  // namespace weft::ucx
+
+#endif  // WEFT_UCX_LANES_H_

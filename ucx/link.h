@@ -1,0 +1,104 @@
+// A link on UCX. It greets the peer (see wire.h), and then carries the core's
+// bytes on the connection's stream or, within one host, on a ring.
+
+#ifndef WEFT_UCX_LINK_H_
+#define WEFT_UCX_LINK_H_
+
+#include <ucp/api/ucp.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/insight.h"
+#include "weft/transport/link.h"
+#include "weft/transport/socket_address.h"
+#include "weft/ucx/connection.h"
+#include "weft/ucx/context.h"
+#include "weft/ucx/lanes.h"
+#include "weft/ucx/poller.h"
+#include "weft/ucx/request.h"
+#include "weft/ucx/ring.h"
+
+namespace weft::ucx {
+
+class Link final : public backend::Link,
+                   private Connection::Observer,
+                   private Poller::Client {
+ public:
+  Link(const Context& context, Poller& poller, RequestPool& pool,
+       const backend::SocketAddress& peer, backend::LinkEvents& events);
+  ~Link() override;
+
+  // Call one of these, once. Answer uses `request` up, even if it fails.
+  absl::Status Dial();
+  absl::Status Answer(ucp_conn_request_h request);
+
+  backend::LinkTraits traits() const override;
+  Description Describe() const override;
+
+  std::span<std::byte> Reserve() override;
+  size_t Borrowable(size_t staged, const backend::Loan& loan) override;
+  void Send(size_t staged, const backend::Loan& loan) override;
+
+  absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Import(
+      std::string_view packed, uint64_t skip) override;
+  void Write(std::span<const backend::Transfer> chain, bool signal) override;
+  void Read(std::span<const backend::Transfer> chain) override;
+  void Signal() override;
+
+ private:
+  enum class State {
+    kAwaitingGreeting,
+    kAwaitingVerdict,  // On the ring that this side has offered.
+    kOpen,
+    kEnded,  // The core hears no more.
+  };
+
+  void OnReceived(std::span<const std::byte> bytes) override;
+  void OnRetired() override;
+  void OnError(ucs_status_t status) override;
+
+  void Attend() override;
+  size_t PollRing() override;
+  bool SleepRing() override;
+  void Tick() override;
+
+  absl::Status Shake();
+  absl::Status OnGreeting(std::string_view bytes);
+  void Open();
+  void Say(std::string_view bytes);
+  void UseRing();
+  void Fail(absl::Status status);
+  // Whether UCX may be given more work.
+  bool usable() const { return state_ == State::kOpen && failure_.ok(); }
+  bool native() const {
+    return lanes_.all_rdma || context_.options().ucx.force_native;
+  }
+
+  const Context& context_;
+  Poller& poller_;
+  backend::LinkEvents& events_;
+  const backend::SocketAddress peer_;
+
+  State state_ = State::kAwaitingGreeting;
+  bool dialler_ = false;
+  bool shares_memory_ = false;
+  bool refused_buffer_ = false;
+  // The first failure. The core hears of it from Attend, after the last bytes.
+  absl::Status failure_;
+  std::string early_bytes_;  // What has arrived before the link is open.
+  Lanes lanes_;
+  std::optional<Ring> ring_;
+  Connection connection_;
+};
+
+}  // namespace weft::ucx
+
+#endif  // WEFT_UCX_LINK_H_

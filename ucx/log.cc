@@ -1,0 +1,99 @@
+#include "weft/ucx/log.h"
+
+#include <algorithm>
+#include <cstdarg>
+#include <cstdio>
+#include <cstdlib>
+#include <mutex>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/base/log_severity.h"
+#include "absl/strings/str_cat.h"
+#include "weft/ucx/library.h"
+
+namespace weft::ucx {
+namespace {
+
+struct Routes {
+  std::mutex mutex;
+  std::vector<const LogSink*> sinks;
+  const bool user_has_log_file = std::getenv("UCX_LOG_FILE") != nullptr;
+};
+
+Routes& GetRoutes() {
+  static auto* const routes = new Routes;  // UCX logs from exit handlers.
+  return *routes;
+}
+
+constinit thread_local std::string* current_complaint = nullptr;
+
+absl::LogSeverity Severity(ucs_log_level_t level) {
+  if (level <= UCS_LOG_LEVEL_ERROR) return absl::LogSeverity::kError;
+  return level == UCS_LOG_LEVEL_WARN ? absl::LogSeverity::kWarning
+                                     : absl::LogSeverity::kInfo;
+}
+
+ucs_log_func_rc_t OnLog(const char* /*file*/, unsigned /*line*/,
+                        const char* /*function*/, ucs_log_level_t level,
+                        const ucs_log_component_config_t* /*component*/,
+                        const char* format, va_list arguments) {
+  char buffer[1024];
+  std::vsnprintf(buffer, sizeof(buffer), format, arguments);
+  std::string text = buffer;
+  // Some lines quote a peer.
+  std::replace_if(
+      text.begin(), text.end(), [](char c) { return c < ' ' || c > '~'; }, ' ');
+  if (level <= UCS_LOG_LEVEL_WARN && current_complaint != nullptr &&
+      current_complaint->empty()) {
+    *current_complaint = text;
+  }
+
+  Routes& routes = GetRoutes();
+  const std::lock_guard lock(routes.mutex);
+  for (const LogSink* sink : routes.sinks) {
+    if (*sink) (*sink)(Severity(level), absl::StrCat("UCX: ", text));
+  }
+  const bool pass_on = routes.sinks.empty() || routes.user_has_log_file ||
+                       level == UCS_LOG_LEVEL_FATAL;
+  return pass_on ? UCS_LOG_FUNC_RC_CONTINUE : UCS_LOG_FUNC_RC_STOP;
+}
+
+}  // namespace
+
+LogRoute::LogRoute(const LogSink& sink) : sink_(sink) {
+  static constinit std::once_flag installed;
+  std::call_once(installed, lib().ucs_log_push_handler, &OnLog);
+  const std::lock_guard lock(GetRoutes().mutex);
+  GetRoutes().sinks.push_back(&sink_);
+}
+
+LogRoute::~LogRoute() {
+  const std::lock_guard lock(GetRoutes().mutex);
+  std::vector<const LogSink*>& sinks = GetRoutes().sinks;
+  sinks.erase(std::find(sinks.begin(), sinks.end(), &sink_));
+}
+
+Complaint::Complaint() : outer_(std::exchange(current_complaint, &text_)) {}
+
+Complaint::~Complaint() { current_complaint = outer_; }
+
+std::string Complaint::Explain(ucs_status_t status) const {
+  const char* const name = lib().ucs_status_string(status);
+  return text_.empty() ? name : absl::StrCat(name, " (", text_, ")");
+}
+
+std::string Printed(absl::FunctionRef<void(FILE*)> print) {
+  char* data = nullptr;
+  size_t size = 0;
+  FILE* const stream = open_memstream(&data, &size);
+  if (stream == nullptr) return "";
+  print(stream);
+  std::fclose(stream);
+  std::string text(data, size);
+  std::free(data);
+  return text;
+}
+
+}  // namespace weft::ucx

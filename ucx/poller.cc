@@ -1,0 +1,104 @@
+#include "weft/ucx/poller.h"
+
+#include <time.h>
+
+#include <cstddef>
+#include <cstdint>
+
+#include "weft/ucx/library.h"
+
+namespace weft::ucx {
+namespace {
+
+// Some tens of microseconds, which makes the worker's share about 1%.
+constexpr size_t kWorkBetweenWorkerPolls = 2048;
+
+// A few nanoseconds to read, where the precise clock takes twenty or more.
+int64_t CoarseClock() {
+  timespec now = {};
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return now.tv_sec * int64_t{1'000'000'000} + now.tv_nsec;
+}
+
+}  // namespace
+
+int Poller::Progress() {
+  if (awake_.empty()) return PollWorker();
+
+  // The worker goes first, so that bytes from a ring reach the user at once.
+  int events = WorkerIsDue() ? PollWorker() : 0;
+  for (Client* client = awake_.front(); client != nullptr;
+       client = awake_.next(client)) {
+    const size_t work = client->PollRing();
+    work_since_worker_ += 1 + work;
+    if (work > 0) {
+      NoteRingUse(*client);
+      ++events;
+    }
+  }
+  return events;
+}
+
+// The clock serves a user who calls Progress too rarely for the count to.
+bool Poller::WorkerIsDue() {
+  if (const int64_t now = CoarseClock(); now != clock_) {
+    clock_ = now;
+    StartPeriod();
+    return true;
+  }
+  return work_since_worker_ >= kWorkBetweenWorkerPolls || !due_.empty() ||
+         Recent(worker_active_in_) || !Recent(rings_active_in_);
+}
+
+void Poller::StartPeriod() {
+  ++period_;
+  // A lone ring slows no other, and answers sooner if it stays awake.
+  if (awake_.next(awake_.front()) == nullptr) return;
+  for (Client* client = awake_.front(); client != nullptr;) {
+    Client* const next = awake_.next(client);
+    if (!Recent(client->active_in_) && client->SleepRing()) {
+      client->internal::ListNode<Awake>::Unlink();
+    }
+    client = next;
+  }
+}
+
+int Poller::PollWorker() {
+  int events = static_cast<int>(lib().ucp_worker_progress(worker_.get()));
+  // One event tends to bring another.
+  work_since_worker_ = events > 0 ? kWorkBetweenWorkerPolls : 0;
+  while (Client* const client = due_.PopFront()) {
+    client->Attend();
+    ++events;
+  }
+  return events;
+}
+
+bool Poller::Arm() {
+  // UCX arms reliably only once it has nothing left to do.
+  if (PollWorker() > 0) return false;
+  while (Client* const client = awake_.front()) {
+    if (!client->SleepRing()) return false;
+    awake_.PopFront();
+  }
+  return lib().ucp_worker_arm(worker_.get()) == UCS_OK;
+}
+
+void Poller::Tick() {
+  for (Client* client = known_.front(); client != nullptr;
+       client = known_.next(client)) {
+    client->Tick();
+  }
+}
+
+void Poller::Remove(Client& client) {
+  client.internal::ListNode<Due>::Unlink();
+  client.internal::ListNode<Awake>::Unlink();
+  client.internal::ListNode<Known>::Unlink();
+}
+
+void Poller::Schedule(Client& client) {
+  if (!client.internal::ListNode<Due>::linked()) due_.PushBack(&client);
+}
+
+}  // namespace weft::ucx

@@ -1,0 +1,78 @@
+#include "weft/ucx/region.h"
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <system_error>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/match.h"
+#include "absl/strings/str_cat.h"
+#include "weft/transport/backend.h"
+#include "weft/ucx/log.h"
+
+namespace weft::ucx {
+namespace {
+
+// UCX turns every errno into one status, and names the real one in its log.
+absl::Status RegistrationFailure(size_t size, const std::string& reason) {
+  for (const int error : {EFAULT, ENOMEM, EPERM}) {
+    if (absl::StrContains(reason, std::generic_category().message(error))) {
+      return backend::RegistrationError(size, error);
+    }
+  }
+  return absl::UnavailableError(
+      absl::StrCat("cannot register ", size, " bytes: ", reason));
+}
+
+}  // namespace
+
+Region::Region(const Context& context, Access access,
+               std::optional<Segment> segment)
+    : context_(context), access_(access), segment_(std::move(segment)) {
+  if (segment_) key_.segment = segment_->name();
+  key_.writable = access == Access::kWrite || access == Access::kReadWrite;
+}
+
+Region::~Region() {
+  if (handle_ != nullptr) lib().ucp_mem_unmap(context_.get(), handle_);
+}
+
+absl::Status Region::Register(std::span<std::byte> memory) {
+  ucp_mem_map_params_t params = {};
+  params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
+                      UCP_MEM_MAP_PARAM_FIELD_LENGTH |
+                      UCP_MEM_MAP_PARAM_FIELD_MEMORY_TYPE;
+  params.address = memory.data();
+  params.length = memory.size();
+  params.memory_type = UCS_MEMORY_TYPE_HOST;
+  const Complaint complaint;
+  ucp_mem_h handle = nullptr;
+  ucs_status_t status = lib().ucp_mem_map(context_.get(), &params, &handle);
+  if (status != UCS_OK) {
+    return RegistrationFailure(memory.size(), complaint.Explain(status));
+  }
+  handle_ = handle;
+  if (access_ == Access::kLocal) return absl::OkStatus();
+
+  void* rkey = nullptr;
+  size_t size = 0;
+  status = lib().ucp_rkey_pack(context_.get(), handle_, &rkey, &size);
+  if (status != UCS_OK) {
+    return RegistrationFailure(memory.size(), complaint.Explain(status));
+  }
+  key_.address = reinterpret_cast<uintptr_t>(memory.data());
+  key_.rkey.assign(static_cast<const char*>(rkey), size);
+  lib().ucp_rkey_buffer_release(rkey);
+  return absl::OkStatus();
+}
+
+std::string Region::PackKey() const {
+  return access_ == Access::kLocal ? "" : key_.Encode();
+}
+
+}  // namespace weft::ucx

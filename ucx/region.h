@@ -1,0 +1,74 @@
+// Memory that peers reach without this process's help, and a peer's such.
+
+#ifndef WEFT_UCX_REGION_H_
+#define WEFT_UCX_REGION_H_
+
+#include <ucp/api/ucp.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "weft/transport/link.h"
+#include "weft/transport/slice.h"
+#include "weft/ucx/context.h"
+#include "weft/ucx/library.h"
+#include "weft/ucx/segment.h"
+#include "weft/ucx/wire.h"
+
+namespace weft::ucx {
+
+class Region final : public backend::Region {
+ public:
+  // Owns `segment`, if there is one, and offers it for the mapped path.
+  Region(const Context& context, Access access,
+         std::optional<Segment> segment = std::nullopt);
+  ~Region() override;
+
+  // Makes `memory` fit for the native path. Call it at most once.
+  absl::Status Register(std::span<std::byte> memory);
+
+  std::string PackKey() const override;
+  ucp_mem_h handle() const { return handle_; }
+
+ private:
+  const Context& context_;
+  const Access access_;
+  const std::optional<Segment> segment_;
+  ucp_mem_h handle_ = nullptr;
+  Key key_;
+};
+
+class MappedRegion final : public backend::RemoteRegion {
+ public:
+  MappedRegion(Segment segment, uint64_t skip)
+      : segment_(std::move(segment)), skip_(skip) {}
+
+  std::byte* mapped() const override { return segment_.data() + skip_; }
+
+ private:
+  const Segment segment_;
+  const uint64_t skip_;
+};
+
+class NativeRegion final : public backend::RemoteRegion {
+ public:
+  NativeRegion(ucp_rkey_h rkey, uint64_t address)
+      : rkey_(rkey), address_(address) {}
+
+  ucp_rkey_h rkey() const { return rkey_.get(); }
+  uint64_t address() const { return address_; }
+
+ private:
+  const Owned<ucp_rkey, &Library::ucp_rkey_destroy> rkey_;
+  const uint64_t address_;
+};
+
+}  // namespace weft::ucx
+
+#endif  // WEFT_UCX_REGION_H_

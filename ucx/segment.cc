@@ -1,0 +1,83 @@
+#include "weft/ucx/segment.h"
+
+#include <fcntl.h>
+#include <sys/ipc.h>
+#include <sys/random.h>
+#include <sys/shm.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <limits>
+#include <optional>
+#include <string>
+
+#include "absl/strings/str_cat.h"
+#include "weft/transport/internal/descriptor.h"
+
+namespace weft::ucx {
+namespace {
+
+// The nonce follows the user's bytes, which keeps those page-aligned.
+constexpr size_t kNonceSize = sizeof(SegmentName::nonce);
+constexpr size_t kMaxSize = std::numeric_limits<size_t>::max() / 2;
+
+uint64_t Fnv1a(const std::string& text) {
+  uint64_t hash = 0xcbf29ce484222325;
+  for (const unsigned char c : text) hash = (hash ^ c) * 0x100000001b3;
+  return hash;
+}
+
+}  // namespace
+
+uint64_t SharedMemoryDomain() {
+  const internal::Descriptor file(
+      open("/proc/sys/kernel/random/boot_id", O_RDONLY | O_CLOEXEC));
+  char boot[64] = {};
+  struct stat space = {};
+  if (!file || read(file.get(), boot, sizeof(boot) - 1) <= 0 ||
+      stat("/proc/self/ns/ipc", &space) != 0) {
+    return 0;
+  }
+  return Fnv1a(absl::StrCat(boot, space.st_ino, " ", geteuid()));
+}
+
+std::optional<Segment> Segment::Create(size_t size) {
+  SegmentName name = {.size = size};
+  if (size > kMaxSize || getrandom(&name.nonce, kNonceSize, 0) != kNonceSize) {
+    return std::nullopt;
+  }
+  const int id = shmget(IPC_PRIVATE, size + kNonceSize, S_IRUSR | S_IWUSR);
+  if (id < 0) return std::nullopt;
+  name.id = id;
+  std::optional<Segment> segment = Map(name, 0);
+  // Linux lets peers attach a removed segment for as long as anyone holds it.
+  shmctl(id, IPC_RMID, nullptr);
+  if (segment) std::memcpy(segment->data() + size, &name.nonce, kNonceSize);
+  return segment;
+}
+
+std::optional<Segment> Segment::Attach(const SegmentName& name, bool writable) {
+  if (name.size == 0 || name.size > kMaxSize) return std::nullopt;
+  std::optional<Segment> segment = Map(name, writable ? 0 : SHM_RDONLY);
+  // Now that it is attached, the id cannot pass to another segment.
+  shmid_ds facts = {};
+  if (!segment || shmctl(static_cast<int>(name.id), IPC_STAT, &facts) != 0 ||
+      facts.shm_segsz != name.size + kNonceSize ||
+      std::memcmp(segment->data() + name.size, &name.nonce, kNonceSize) != 0) {
+    return std::nullopt;
+  }
+  return segment;
+}
+
+std::optional<Segment> Segment::Map(const SegmentName& name, int flags) {
+  void* const data = shmat(static_cast<int>(name.id), nullptr, flags);
+  if (reinterpret_cast<intptr_t>(data) == -1) return std::nullopt;
+  return Segment(static_cast<std::byte*>(data), name);
+}
+
+void Segment::Detach::operator()(std::byte* data) const { shmdt(data); }
+
+}  // namespace weft::ucx

@@ -1,0 +1,56 @@
+// Memory that two processes on one host share.
+//
+// It is a System V segment, which is also what UCX allocates: it needs no room
+// in /dev/shm, gets its pages when they are first touched, and goes with its
+// last user. Weft attaches it by itself because ucp_ep_rkey_unpack in UCX 1.13,
+// given a key whose segment has gone, releases a mapping that it never made.
+
+#ifndef WEFT_UCX_SEGMENT_H_
+#define WEFT_UCX_SEGMENT_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+
+namespace weft::ucx {
+
+// Equal in processes that can attach each other's segments: those of one user
+// in one IPC namespace of one running kernel. 0 if that cannot be told.
+uint64_t SharedMemoryDomain();
+
+struct SegmentName {
+  uint32_t id = 0;
+  // Also stored in the segment, as the kernel reuses ids.
+  uint64_t nonce = 0;
+  uint64_t size = 0;  // 0: there is no segment.
+
+  bool operator==(const SegmentName&) const = default;
+};
+
+class Segment {
+ public:
+  // Zeroed and page-aligned. Nothing if the system's limits do not allow it.
+  static std::optional<Segment> Create(size_t size);
+  // Nothing if the segment has gone, or is out of this process's reach.
+  static std::optional<Segment> Attach(const SegmentName& name, bool writable);
+
+  std::byte* data() const { return data_.get(); }
+  const SegmentName& name() const { return name_; }
+
+ private:
+  struct Detach {
+    void operator()(std::byte* data) const;
+  };
+
+  static std::optional<Segment> Map(const SegmentName& name, int flags);
+  Segment(std::byte* data, const SegmentName& name)
+      : data_(data), name_(name) {}
+
+  std::unique_ptr<std::byte, Detach> data_;
+  SegmentName name_;
+};
+
+}  // namespace weft::ucx
+
+#endif  // WEFT_UCX_SEGMENT_H_

@@ -1,0 +1,73 @@
+#include "weft/ucx/wire.h"
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_format.h"
+#include "weft/transport/internal/codec.h"
+
+namespace weft::ucx {
+namespace {
+
+using internal::Decoder;
+using internal::Encoder;
+
+constexpr uint32_t kMagic = 0x58435557;  // "WUCX"
+
+void AddName(const SegmentName& name, Encoder& out) {
+  out.Add<uint32_t>(name.id).Add<uint64_t>(name.nonce).Add<uint64_t>(name.size);
+}
+
+SegmentName ReadName(Decoder& in) {
+  return {.id = in.Read<uint32_t>(),
+          .nonce = in.Read<uint64_t>(),
+          .size = in.Read<uint64_t>()};
+}
+
+}  // namespace
+
+std::string Greeting::Encode() const {
+  Encoder out;
+  out.Add<uint32_t>(kMagic).Add<uint8_t>(kWireVersion).Add<uint64_t>(domain);
+  AddName(ring, out);
+  return out.Finish();
+}
+
+absl::StatusOr<Greeting> Greeting::Decode(std::string_view bytes) {
+  Decoder in(bytes);
+  if (in.Read<uint32_t>() != kMagic) {
+    return absl::FailedPreconditionError("the peer speaks UCX, but not Weft");
+  }
+  if (const uint8_t version = in.Read<uint8_t>(); version != kWireVersion) {
+    return absl::FailedPreconditionError(absl::StrFormat(
+        "the peer speaks version %d of Weft's UCX link, and this is version %d",
+        version, kWireVersion));
+  }
+  return Greeting{.domain = in.Read<uint64_t>(), .ring = ReadName(in)};
+}
+
+std::string Key::Encode() const {
+  Encoder out;
+  out.Add<uint8_t>(kWireVersion);
+  AddName(segment, out);
+  out.Add<uint8_t>(writable).Add<uint64_t>(address).AddString(rkey);
+  return out.Finish();
+}
+
+absl::StatusOr<Key> Key::Decode(std::string_view bytes) {
+  Decoder in(bytes);
+  const uint8_t version = in.Read<uint8_t>();
+  Key key = {.segment = ReadName(in),
+             .writable = in.Read<uint8_t>() != 0,
+             .address = in.Read<uint64_t>(),
+             .rkey = std::string(in.ReadString())};
+  if (version != kWireVersion || !in.finished()) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the key's UCX part is not of version %d", kWireVersion));
+  }
+  return key;
+}
+
+}  // namespace weft::ucx
