@@ -1,0 +1,96 @@
+#include "weft/ucx/config.h"
+
+#include <map>
+#include <string>
+
+#include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "weft/transport/options.h"
+
+namespace weft::ucx {
+namespace {
+
+using ::testing::ElementsAre;
+
+std::map<std::string, std::string> Choose(const TransportOptions& options,
+                                          const Host& host = {}) {
+  std::map<std::string, std::string> result;
+  for (const auto& [name, value] : ChooseSettings(options, host)) {
+    result[name] = value;
+  }
+  return result;
+}
+
+TEST(ConfigTest, TheEnvironmentWinsOverTuningOnly) {
+  auto settings = Choose(
+      {}, {.net_devices = {"eth0", "mlx5_0:1"},
+           .has_rdma = true,
+           .variables = {"TLS", "KEEPIDLE", "RC_VERBS_TIMEOUT", "RCACHE_ENABLE",
+                         "NET_DEVICES", "TCP_RX_SEG_SIZE"}});
+  EXPECT_FALSE(settings.contains("TLS"));
+  EXPECT_FALSE(settings.contains("TCP_KEEPIDLE"));
+  EXPECT_FALSE(settings.contains("RC_TIMEOUT"));
+  EXPECT_EQ(settings["RCACHE_ENABLE"], "n");
+  EXPECT_EQ(settings["NET_DEVICES"], "eth0,mlx5_0:1");
+  EXPECT_EQ(settings["TCP_RX_SEG_SIZE"], "262144");
+}
+
+TEST(ConfigTest, TcpProbesEndWithinThePeerTimeout) {
+  for (const int seconds : {2, 3, 5, 10, 60, 3600, 1'000'000}) {
+    auto settings = Choose({.peer_timeout = absl::Seconds(seconds)});
+    const int idle = std::stoi(settings["TCP_KEEPIDLE"]);
+    const int interval = std::stoi(settings["TCP_KEEPINTVL"]);
+    const int count = std::stoi(settings["TCP_KEEPCNT"]);
+    EXPECT_LE(idle + count * interval, seconds);
+    EXPECT_GE(count, 1);
+    EXPECT_LE(idle, 32767);
+  }
+}
+
+TEST(ConfigTest, AnInfiniteTimeoutTurnsProbesOff) {
+  auto settings =
+      Choose({.peer_timeout = absl::InfiniteDuration()}, {.has_rdma = true});
+  EXPECT_EQ(settings["TCP_KEEPIDLE"], "inf");
+  EXPECT_EQ(settings["KEEPALIVE_INTERVAL"], "inf");
+}
+
+TEST(ConfigTest, RdmaOptionsBecomeSettings) {
+  auto settings = Choose({.rdma = {.send_depth = 32,
+                                   .receive_depth = 64,
+                                   .inline_size = 128,
+                                   .retry_count = 3,
+                                   .ack_timeout = absl::Milliseconds(9),
+                                   .traffic_class = 104}},
+                         {.has_rdma = true, .variables = {"RC_TIMEOUT"}});
+  EXPECT_EQ(settings["RC_TX_QUEUE_LEN"], "32");
+  EXPECT_EQ(settings["RC_RX_QUEUE_LEN"], "64");
+  EXPECT_EQ(settings["RC_TX_MIN_INLINE"], "128");
+  EXPECT_EQ(settings["RC_RETRY_COUNT"], "3");
+  EXPECT_EQ(settings["RC_TIMEOUT"], "16777us");
+  EXPECT_EQ(settings["IB_TRAFFIC_CLASS"], "104");
+}
+
+TEST(ConfigTest, OldVersionsGetNamesWithoutATransportsPrefix) {
+  EXPECT_THAT(*Spellings("TCP_NODELAY", 13),
+              ElementsAre("TCP_NODELAY", "NODELAY"));
+  EXPECT_THAT(*Spellings("TCP_NODELAY", 22), ElementsAre("TCP_NODELAY"));
+  EXPECT_THAT(*Spellings("RC_TIMEOUT", 13), ElementsAre("RC_TIMEOUT"));
+  EXPECT_THAT(*Spellings("SELF_DEVICES", 13), ElementsAre("SELF_DEVICES"));
+  EXPECT_EQ(Spellings("RC_VERBS_TIMEOUT", 13).status().code(),
+            absl::StatusCode::kInvalidArgument);
+}
+
+TEST(ConfigTest, FindsOnlyWholeNamesInTheManual) {
+  constexpr char kManual[] =
+      "# inherits:  UCX_RC_TIMEOUT, UCX_TIMEOUT\nUCX_RC_VERBS_TIMEOUT=1s\n";
+  EXPECT_TRUE(IsDocumented(kManual, "RC_VERBS_TIMEOUT"));
+  EXPECT_TRUE(IsDocumented(kManual, "RC_TIMEOUT"));
+  EXPECT_TRUE(IsDocumented(kManual, "TIMEOUT"));
+  EXPECT_FALSE(IsDocumented(kManual, "RC_TIME"));
+  EXPECT_FALSE(IsDocumented(kManual, "VERBS_TIMEOUT"));
+}
+
+}  // namespace
+}  // namespace weft::ucx

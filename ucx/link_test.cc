@@ -1,0 +1,292 @@
+// The backend through its own interface, with both ends on one thread. The
+// conformance suite covers it through the public API, across processes.
+
+#include "weft/transport/link.h"
+
+#include <arpa/inet.h>
+#include <netinet/in.h>
+#include <poll.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "weft/transport/backend.h"
+#include "weft/transport/options.h"
+#include "weft/transport/socket_address.h"
+#include "weft/ucx/fabric.h"
+
+namespace weft::ucx {
+namespace {
+
+using ::testing::HasSubstr;
+
+backend::SocketAddress Loopback() {
+  sockaddr_in address = {};
+  address.sin_family = AF_INET;
+  address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
+  return backend::SocketAddress(reinterpret_cast<sockaddr*>(&address));
+}
+
+std::string Pattern(size_t size) {
+  std::string bytes(size, 0);
+  for (size_t i = 0; i < size; ++i) bytes[i] = static_cast<char>(i % 251);
+  return bytes;
+}
+
+struct End final : backend::LinkEvents {
+  void OnConnected() override { connected = true; }
+  void OnBytes(std::span<const std::byte> bytes) override {
+    received.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  }
+  void OnProgress() override {}
+  void OnFailure(absl::Status status) override { failure = std::move(status); }
+
+  // Sends what fits in one buffer, and says how much that was.
+  size_t Send(std::string_view bytes) const {
+    const std::span<std::byte> buffer = link->Reserve();
+    const size_t size = std::min(buffer.size(), bytes.size());
+    if (size == 0) return 0;
+    std::memcpy(buffer.data(), bytes.data(), size);
+    link->Send(size, {});
+    return size;
+  }
+
+  bool connected = false;
+  std::string received;
+  absl::Status failure;
+  std::unique_ptr<backend::Link> link;
+};
+
+class LinkTest : public ::testing::Test {
+ protected:
+  void Start(UcxOptions ucx = {}) {
+    options_.interfaces = {"lo"};
+    options_.ucx = std::move(ucx);
+    fabric_ = CreateFabric(options_).value();
+    client_ = fabric_->CreateEngine().value();
+    server_ = fabric_->CreateEngine().value();
+    acceptor_ = server_
+                    ->Listen(Loopback(),
+                             [this](auto call) { call_ = std::move(call); })
+                    .value();
+    address_ = acceptor_->address();
+  }
+
+  [[nodiscard]] bool RunUntil(absl::FunctionRef<bool()> done) {
+    const absl::Time deadline = absl::Now() + absl::Seconds(20);
+    while (!done()) {
+      if (absl::Now() > deadline) return false;
+      client_->Progress();
+      if (server_ != nullptr) server_->Progress();
+    }
+    return true;
+  }
+
+  void Dial(End& end) {
+    end.link = client_->Connect(address_, end).value();
+    ASSERT_TRUE(RunUntil([&] { return call_ != nullptr; })) << end.failure;
+  }
+
+  void Answer(End& near, End& far, backend::Engine& engine) {
+    far.link = engine.Accept(std::move(call_), far).value();
+    ASSERT_TRUE(RunUntil([&] { return near.connected && far.connected; }))
+        << near.failure << far.failure;
+  }
+
+  void Connect(End& near, End& far) {
+    Dial(near);
+    Answer(near, far, *server_);
+  }
+
+  TransportOptions options_;
+  std::unique_ptr<backend::Fabric> fabric_;
+  std::unique_ptr<backend::Engine> client_;
+  std::unique_ptr<backend::Engine> server_;
+  std::unique_ptr<backend::Acceptor> acceptor_;
+  backend::SocketAddress address_;
+  std::unique_ptr<backend::Call> call_;
+  End near_;
+  End far_;
+};
+
+// The parameter is UcxOptions::shared_memory.
+class CarrierTest : public LinkTest,
+                    public ::testing::WithParamInterface<bool> {
+ protected:
+  void SetUp() override {
+    Start({.shared_memory = GetParam()});
+    Connect(near_, far_);
+  }
+};
+
+INSTANTIATE_TEST_SUITE_P(, CarrierTest, ::testing::Bool(), [](auto test) {
+  return test.param ? "Ring" : "Tcp";
+});
+
+TEST_P(CarrierTest, NamesItsLanes) {
+  for (const End* end : {&near_, &far_}) {
+    EXPECT_EQ(end->link->Describe().lanes, GetParam() ? "shm+tcp" : "tcp");
+    EXPECT_EQ(end->link->Describe().device, "lo");
+    EXPECT_FALSE(end->link->Describe().rdma);
+    EXPECT_EQ(end->link->traits().max_transfers, 0U);
+  }
+}
+
+TEST_P(CarrierTest, CarriesMoreThanItsBuffersHold) {
+  const std::string bytes = Pattern(20 << 20);
+  std::string_view rest = bytes;
+  ASSERT_TRUE(RunUntil([&] {
+    while (const size_t sent = near_.Send(rest)) rest.remove_prefix(sent);
+    return far_.received.size() == bytes.size();
+  }));
+  EXPECT_TRUE(far_.received == bytes);
+}
+
+TEST_P(CarrierTest, WakesAnArmedEngine) {
+  for (int round = 1; round <= 100; ++round) {
+    ASSERT_TRUE(RunUntil([&] { return server_->Arm(); }));
+    ASSERT_EQ(near_.Send("x"), 1U);
+    pollfd event = {.fd = server_->fd(), .events = POLLIN, .revents = 0};
+    ASSERT_EQ(poll(&event, 1, 20'000), 1);
+    ASSERT_TRUE(RunUntil([&] { return std::ssize(far_.received) == round; }));
+  }
+}
+
+TEST_P(CarrierTest, DeliversTheLastBytesBeforeTheFailure) {
+  for (int round = 0; round < 50; ++round) {
+    End near;
+    End far;
+    Connect(near, far);
+    ASSERT_EQ(near.Send("last words"), 10U);
+    near.link.reset();
+    ASSERT_TRUE(RunUntil([&] { return !far.failure.ok(); }));
+    EXPECT_EQ(far.failure.code(), absl::StatusCode::kUnavailable);
+    ASSERT_EQ(far.received, "last words");
+  }
+}
+
+TEST_F(LinkTest, ReturnsLoansInOrder) {
+  Start({.shared_memory = false});
+  Connect(near_, far_);
+  const std::string bytes = Pattern(100'000);
+  const backend::Loan loan = {.bytes = std::as_bytes(std::span(bytes))};
+  for (const char header : {'a', 'b'}) {
+    near_.link->Reserve()[0] = static_cast<std::byte>(header);
+    ASSERT_EQ(near_.link->Borrowable(1, loan), bytes.size());
+    near_.link->Send(1, loan);
+  }
+  ASSERT_TRUE(RunUntil([&] {
+    return near_.link->loans_returned() == 2 && far_.received.size() == 200'002;
+  }));
+  EXPECT_TRUE(far_.received == "a" + bytes + "b" + bytes);
+}
+
+TEST_F(LinkTest, ADroppedCallIsRejected) {
+  Start();
+  Dial(near_);
+  EXPECT_EQ(call_->caller().host(), "127.0.0.1");
+  call_.reset();
+  ASSERT_TRUE(RunUntil([&] { return !near_.failure.ok(); }));
+  EXPECT_EQ(near_.failure.code(), absl::StatusCode::kPermissionDenied);
+}
+
+TEST_F(LinkTest, AClosedPortIsUnavailable) {
+  Start();
+  acceptor_.reset();
+  near_.link = client_->Connect(address_, near_).value();
+  ASSERT_TRUE(RunUntil([&] { return !near_.failure.ok(); }));
+  EXPECT_EQ(near_.failure.code(), absl::StatusCode::kUnavailable);
+  EXPECT_THAT(near_.failure.ToString(), HasSubstr("refused"));
+}
+
+TEST_F(LinkTest, ACallOutlivesItsEngine) {
+  Start();
+  Dial(near_);
+  acceptor_.reset();
+  server_.reset();
+  Answer(near_, far_, *client_);
+  ASSERT_EQ(near_.Send("hello"), 5U);
+  EXPECT_TRUE(RunUntil([&] { return far_.received == "hello"; }));
+}
+
+TEST_F(LinkTest, APortIsFreedWithItsLastCall) {
+  Start();
+  Dial(near_);
+  acceptor_.reset();
+  std::jthread other([call = std::move(call_)]() mutable { call.reset(); });
+  ASSERT_TRUE(RunUntil([&] { return !near_.failure.ok(); }));
+  other.join();
+  EXPECT_EQ(server_->Listen(address_, [](auto) {}).status(), absl::OkStatus());
+}
+
+TEST_F(LinkTest, RefusesIpv6) {
+  Start();
+  sockaddr_in6 v6 = {};
+  v6.sin6_family = AF_INET6;
+  v6.sin6_addr = in6addr_loopback;
+  const backend::SocketAddress address(reinterpret_cast<sockaddr*>(&v6));
+  EXPECT_THAT(server_->Listen(address, [](auto) {}).status().ToString(),
+              HasSubstr("IPv6"));
+  EXPECT_THAT(client_->Connect(address, near_).status().ToString(),
+              HasSubstr("IPv6"));
+}
+
+TEST_F(LinkTest, MapsSharedMemoryWhileItExists) {
+  Start();
+  Connect(near_, far_);
+  backend::SharedMemory memory =
+      fabric_->AllocateShared(4096, Access::kReadWrite);
+  const std::string key = memory.region->PackKey();
+  near_.link->Import(key, 64).value()->mapped()[1] = std::byte{7};
+  EXPECT_EQ(memory.data[65], std::byte{7});
+
+  memory.region.reset();
+  EXPECT_EQ(near_.link->Import(key, 64).value(), nullptr);
+}
+
+TEST_F(LinkTest, RegistersNothingWithoutANativePath) {
+  Start();
+  std::byte memory[8];
+  EXPECT_EQ(fabric_->Register(memory, true, Access::kReadWrite).value(),
+            nullptr);
+}
+
+TEST_F(LinkTest, CountsNativeTransfersOnceTheyHaveLanded) {
+  Start({.force_native = true});
+  Connect(near_, far_);
+  std::vector<std::byte> source(1 << 20, std::byte{9});
+  std::vector<std::byte> target(source.size());
+  const auto local = fabric_->Register(source, true, Access::kLocal).value();
+  const auto far = fabric_->Register(target, true, Access::kReadWrite).value();
+  EXPECT_EQ(local->PackKey(), "");
+  const auto remote = near_.link->Import(far->PackKey(), 0).value();
+  const backend::Transfer all = {source.data(), local.get(), remote.get(), 0,
+                                 source.size()};
+
+  near_.link->Write({&all, 1}, /*signal=*/false);
+  near_.link->Signal();
+  ASSERT_TRUE(RunUntil([&] { return near_.link->transfers_done() == 2; }));
+  EXPECT_TRUE(target == source);
+
+  target.assign(target.size(), std::byte{4});
+  near_.link->Read({&all, 1});
+  ASSERT_TRUE(RunUntil([&] { return near_.link->transfers_done() == 3; }));
+  EXPECT_TRUE(source == target);
+}
+
+}  // namespace
+}  // namespace weft::ucx
