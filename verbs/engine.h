@@ -1,0 +1,22 @@
+// The verbs backend's part of a worker.
+
+#ifndef WEFT_VERBS_ENGINE_H_
+#define WEFT_VERBS_ENGINE_H_
+
+#include <rdma/rdma_cma.h>
+
+#include <memory>
+
+#include "absl/status/statusor.h"
+#include "weft/transport/backend.h"
+#include "weft/verbs/nic.h"
+
+namespace weft::verbs {
+
+// Both arguments outlive the engine. See Listen for `parking`.
+absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
+    const Nics& nics, rdma_event_channel* parking);
+
+}  // namespace weft::verbs
+
+#endif  // WEFT_VERBS_ENGINE_H_

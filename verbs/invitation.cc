@@ -1,0 +1,181 @@
+#include "weft/verbs/invitation.h"
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "weft/transport/backend.h"
+#include "weft/transport/device.h"
+#include "weft/transport/link.h"
+#include "weft/transport/options.h"
+#include "weft/transport/slice.h"
+#include "weft/transport/socket_address.h"
+#include "weft/verbs/link.h"
+#include "weft/verbs/nic.h"
+#include "weft/verbs/plan.h"
+#include "weft/verbs/queue_pair.h"
+#include "weft/verbs/random.h"
+#include "weft/verbs/reactor.h"
+#include "weft/verbs/route.h"
+#include "weft/verbs/wire.h"
+
+namespace weft::verbs {
+namespace {
+
+// A queue pair drops what arrives before its side has joined, and neither side
+// knows when the other does. So the dialler knocks, with a write of nothing,
+// until one is answered, and the other side is silent until it gets bytes.
+class InvitedLink final : public Link {
+ public:
+  explicit InvitedLink(Reactor& reactor) : Link(reactor) {}
+  // Only the goodbye tells the peer.
+  ~InvitedLink() override { HangUp(/*always=*/true); }
+
+  absl::Status Prepare(const Port& port, const Gid& gid);
+  const Ticket& ticket() const { return ours_; }
+  absl::Status Join(const Ticket& theirs, bool dialler,
+                    backend::LinkEvents& events);
+
+ private:
+  bool Recover(ibv_wc_status status) override;
+  absl::Status Start();
+
+  Ticket ours_;
+  Ticket theirs_;
+  uint8_t gid_index_ = 0;
+  bool dialler_ = false;
+};
+
+absl::Status InvitedLink::Prepare(const Port& port, const Gid& gid) {
+  if (absl::Status status = CreateQueuePair(port); !status.ok()) return status;
+  const ibv_port_attr& attributes = queue_pair().port_attributes();
+  gid_index_ = static_cast<uint8_t>(gid.index);
+  ours_ = {
+      .terms = queue_pair().terms(),
+      .address = {gid.type, GidBytes(gid), attributes.lid,
+                  (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0},
+      .queue_pair = queue_pair().number(),
+      // So that packets for an earlier queue pair of this number are ignored.
+      .first_packet = static_cast<uint32_t>(Random() & 0xffffff),
+  };
+  return absl::OkStatus();
+}
+
+absl::Status InvitedLink::Join(const Ticket& theirs, bool dialler,
+                               backend::LinkEvents& events) {
+  theirs_ = theirs;
+  dialler_ = dialler;
+  Attach(events, absl::StrCat(AddressName(theirs.address), " queue pair ",
+                              theirs.queue_pair));
+  return Start();
+}
+
+absl::Status InvitedLink::Start() {
+  const uint8_t port = queue_pair().port().number;
+  const absl::StatusOr<ibv_ah_attr> path =
+      PathBetween(ours_.address, port, gid_index_, theirs_.address);
+  if (!path.ok()) return path.status();
+
+  Transition init = Transition::To(
+      IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  init.attributes.port_num = port;
+  init.attributes.qp_access_flags = RemoteFlags(
+      Access::kReadWrite, queue_pair().plan().atomics != IBV_ATOMIC_NONE);
+
+  Transition receive = Transition::To(
+      IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                       IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                       IBV_QP_MIN_RNR_TIMER);
+  receive.attributes.ah_attr = *path;
+  receive.attributes.path_mtu = IBV_MTU_4096;
+  receive.attributes.dest_qp_num = theirs_.queue_pair;
+  receive.attributes.rq_psn = theirs_.first_packet;
+
+  Transition send = Transition::To(
+      IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                       IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+  send.attributes.sq_psn = ours_.first_packet;
+
+  absl::Status status = queue_pair().Modify(init);
+  if (status.ok()) status = OpenChannel();
+  if (status.ok()) status = queue_pair().Start(receive, send, theirs_.terms);
+  if (!status.ok()) return status;
+  Meet(theirs_.terms);
+  if (dialler_) Probe();
+  return absl::OkStatus();
+}
+
+// Every knock has the same packet number. If only the answer was lost, the next
+// is a duplicate, which the peer's device answers again.
+bool InvitedLink::Recover(ibv_wc_status status) {
+  // Receives may be flushed before the knock's own error is reported.
+  if (!dialler_ ||
+      (status != IBV_WC_RETRY_EXC_ERR && status != IBV_WC_WR_FLUSH_ERR)) {
+    return false;
+  }
+  absl::Status restarted = queue_pair().Reset();
+  if (restarted.ok()) restarted = Start();
+  if (!restarted.ok()) Break(std::move(restarted));
+  return true;
+}
+
+class Invitation final : public backend::Invitation {
+ public:
+  explicit Invitation(std::unique_ptr<InvitedLink> link)
+      : ticket_(EncodeTicket(link->ticket())), link_(std::move(link)) {}
+
+  std::string ticket() const override { return ticket_; }
+
+  absl::StatusOr<std::unique_ptr<backend::Link>> Join(
+      std::string_view ticket, bool dialler,
+      backend::LinkEvents& events) override {
+    const absl::StatusOr<Ticket> theirs = DecodeTicket(ticket);
+    if (!theirs.ok()) return theirs.status();
+    std::unique_ptr<InvitedLink> link = std::move(link_);
+    const absl::Status status = link->Join(*theirs, dialler, events);
+    if (!status.ok()) return status;
+    return link;
+  }
+
+ private:
+  const std::string ticket_;
+  std::unique_ptr<InvitedLink> link_;
+};
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<backend::Invitation>> Invite(
+    Reactor& reactor, const backend::SocketAddress& local) {
+  const Nics& nics = reactor.nics();
+  const TransportOptions& options = nics.options();
+  const auto is_iwarp = [](const auto& nic) { return nic->plan().iwarp; };
+  if (std::ranges::all_of(nics.all(), is_iwarp)) return nullptr;
+  // Addresses come and go, so the GID tables are read again.
+  absl::StatusOr<std::vector<Device>> ports =
+      FindDevices(options.devices, options.interfaces);
+  if (!ports.ok()) return ports.status();
+  std::erase_if(*ports, [&](const Device& port) {
+    const Nic* nic = nics.Find(port.name, port.port).nic;
+    return nic == nullptr || is_iwarp(nic);
+  });
+  const absl::StatusOr<GidChoice> choice =
+      ChooseGid(*ports, options.interfaces, local, InterfaceWith(local));
+  if (!choice.ok()) return choice.status();
+  const Port port = nics.Find(choice->port->name, choice->port->port);
+
+  auto link = std::make_unique<InvitedLink>(reactor);
+  const absl::Status status = link->Prepare(port, *choice->gid);
+  if (!status.ok()) return status;
+  return std::make_unique<Invitation>(std::move(link));
+}
+
+}  // namespace weft::verbs

@@ -1,0 +1,338 @@
+#include "weft/verbs/link.h"
+
+#include <infiniband/verbs.h>
+
+#include <array>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <thread>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/insight.h"
+#include "weft/transport/link.h"
+#include "weft/transport/slice.h"
+#include "weft/verbs/channel.h"
+#include "weft/verbs/completions.h"
+#include "weft/verbs/handles.h"
+#include "weft/verbs/nic.h"
+#include "weft/verbs/queue_pair.h"
+#include "weft/verbs/random.h"
+#include "weft/verbs/reactor.h"
+#include "weft/verbs/region.h"
+#include "weft/verbs/wire.h"
+
+namespace weft::verbs {
+namespace {
+
+using backend::Transfer;
+
+constexpr size_t kMaxChain = 32;
+constexpr size_t kDefaultMaxTransfer = 1 << 20;
+
+// How long a destructor waits for the peer's device, not its CPU, to take the
+// last sends. Only a peer that is lost, and not yet known to be, takes it all.
+constexpr auto kLinger = std::chrono::milliseconds(50);
+
+const Region& LocalOf(const Transfer& transfer) {
+  return *static_cast<const Region*>(transfer.region);
+}
+const RemoteRegion& RemoteOf(const Transfer& transfer) {
+  return *static_cast<const RemoteRegion*>(transfer.remote);
+}
+
+}  // namespace
+
+Link::Link(Reactor& reactor)
+    : reactor_(reactor), key_byte_(static_cast<uint8_t>(Random())) {
+  reactor.Add(*this);
+}
+
+Link::~Link() = default;
+
+void Link::Attach(backend::LinkEvents& events, std::string peer_name) {
+  events_ = &events;
+  peer_name_ = std::move(peer_name);
+}
+
+absl::Status Link::CreateQueuePair(const Port& port) {
+  auto queue_pair = QueuePair::Create(reactor_.completions(), port,
+                                      reactor_.nics().options().rdma, *this);
+  if (!queue_pair.ok()) return queue_pair.status();
+  queue_pair_ = *std::move(queue_pair);
+  return absl::OkStatus();
+}
+
+absl::Status Link::OpenChannel() {
+  auto channel =
+      Channel::Create(*queue_pair_, reactor_.pools(*queue_pair_->port().nic));
+  if (!channel.ok()) return channel.status();
+  channel_ = *std::move(channel);
+  return absl::OkStatus();
+}
+
+void Link::Meet(const Terms& peer) {
+  peer_nic_ = peer.nic;
+  channel_->Meet(peer);
+}
+
+void Link::Connected() {
+  if (!connecting()) return;
+  state_ = State::kOpen;
+  events_->OnConnected();
+}
+
+void Link::Break(absl::Status cause) {
+  if (state_ == State::kLeaving) state_ = State::kDead;
+  if (!connecting() && !open()) return;
+  failure_ = std::move(cause);
+  state_ = open() ? State::kBroken : State::kStillborn;
+  reactor_.Schedule(*this);
+}
+
+void Link::HangUp(bool always) {
+  if (open() && (always || !channel_->all_sent())) {
+    state_ = State::kLeaving;
+    channel_->SayGoodbye();
+    const auto deadline = std::chrono::steady_clock::now() + kLinger;
+    while (true) {
+      queue_pair_->seat().DeliverOwn();
+      if (state_ == State::kDead || channel_->all_sent() ||
+          std::chrono::steady_clock::now() > deadline) {
+        break;
+      }
+      std::this_thread::sleep_for(std::chrono::microseconds(10));
+    }
+  }
+  state_ = State::kDead;
+  queue_pair_.reset();
+}
+
+void Link::Tick() {
+  if (queue_pair_ == nullptr || events_ == nullptr) return;
+  if (const Nic& nic = *queue_pair_->port().nic; nic.failed()) {
+    Break(absl::UnavailableError(nic.name() + " failed, or was removed"));
+  }
+  if (open()) channel_->Tick();
+}
+
+void Link::Serve() {
+  if (open()) channel_->ReturnCredits();
+  if (state_ != State::kBroken && state_ != State::kStillborn) return;
+  if (state_ == State::kBroken) queue_pair_->seat().DeliverOwn();
+  if (queue_pair_ != nullptr) queue_pair_->Halt();
+  state_ = State::kDead;
+  events_->OnFailure(std::move(failure_));
+}
+
+void Link::OnPostFailed(int error) {
+  Break(Cannot("post work to " + queue_pair_->port().name(), error));
+}
+
+void Link::OnError(ibv_wc_status status) {
+  if (connecting() && Recover(status)) return;
+  // The peer hangs up on an access that it refuses, and that can arrive first.
+  if (state_ == State::kBroken && status == IBV_WC_REM_ACCESS_ERR) {
+    failure_ = CompletionError(status);
+  }
+  Break(CompletionError(status));
+}
+
+void Link::OnCompletion(const ibv_wc& completion) {
+  if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
+    return OnError(completion.status);
+  }
+  if (!open()) [[unlikely]] {
+    if (state_ == State::kDead || state_ == State::kStillborn) return;
+    Connected();
+  }
+  const uint16_t sequence = SequenceOf(completion.wr_id);
+  bool progress = false;
+  switch (WorkOf(completion.wr_id)) {
+    case Work::kTransfer:
+      transfers_done_ += static_cast<uint16_t>(sequence - transfers_done_);
+      if (state_ != State::kLeaving) events_->OnProgress();
+      return;
+    case Work::kSend: {
+      const size_t loans = channel_->OnSent(sequence);
+      loans_returned_ += loans;
+      progress = loans > 0;
+      break;
+    }
+    case Work::kReceive:
+      OnReceived(completion.byte_len);
+      break;
+  }
+  if (state_ == State::kLeaving || state_ == State::kDead) return;
+  if (channel_->Unblocked() || progress) events_->OnProgress();
+  if (channel_->owes_credits()) reactor_.Schedule(*this);
+}
+
+void Link::OnReceived(uint32_t size) {
+  std::span<const std::byte> bytes;
+  switch (channel_->OnReceived(size, bytes)) {
+    case Channel::Arrival::kBytes:
+      if (!bytes.empty() && state_ != State::kLeaving) events_->OnBytes(bytes);
+      return;
+    case Channel::Arrival::kGoodbye:
+      return Break(absl::UnavailableError("the peer closed the connection"));
+    case Channel::Arrival::kMalformed:
+      return Break(absl::UnavailableError("the peer broke the verbs protocol"));
+  }
+}
+
+backend::LinkTraits Link::traits() const {
+  const Plan& plan = queue_pair_->plan();
+  return {
+      .max_transfers = plan.transfers,
+      .max_transfer = reactor_.nics().options().rdma.max_transfer_size.value_or(
+          kDefaultMaxTransfer),
+      .max_inline = plan.inline_size,
+      .ordered = true};
+}
+
+Description Link::Describe() const {
+  return {.backend = {},
+          .peer = peer_name_,
+          .device = queue_pair_->port().name(),
+          .lanes = "rc",
+          .rdma = true};
+}
+
+std::span<std::byte> Link::Reserve() {
+  return open() ? channel_->Reserve() : std::span<std::byte>();
+}
+
+size_t Link::Borrowable(size_t staged, const backend::Loan& loan) {
+  return open() ? channel_->Borrowable(staged, loan) : 0;
+}
+
+void Link::Send(size_t staged, const backend::Loan& loan) {
+  if (open()) channel_->Send(staged, loan);
+}
+
+absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(
+    std::string_view key, uint64_t skip) {
+  const absl::StatusOr<Key> decoded = DecodeKey(key);
+  if (!decoded.ok()) return decoded.status();
+  const std::optional<uint32_t> rkey = decoded->RkeyOn(peer_nic_);
+  if (!rkey) return nullptr;
+  return std::make_unique<RemoteRegion>(decoded->address + skip, *rkey);
+}
+
+uint64_t Link::NextTransferId() {
+  return queue_pair_->seat().Id(Work::kTransfer, ++transfers_posted_);
+}
+
+// This is the cost of every put and get, so it sets only the fields that the
+// opcode uses.
+template <ibv_wr_opcode kOpcode>
+void Link::PostChain(std::span<const Transfer> chain, bool signal) {
+  if (!open()) return;
+  struct Request {
+    ibv_send_wr work;
+    ibv_sge piece;
+  };
+  std::array<Request, kMaxChain> requests;
+  const Nic& nic = *queue_pair_->port().nic;
+  const size_t index = nic.index();
+  const size_t inline_size = nic.plan().inline_size;
+  transfers_posted_ += static_cast<uint16_t>(chain.size());
+  // One id serves: only the last completes, unless the link fails.
+  const uint64_t id =
+      queue_pair_->seat().Id(Work::kTransfer, transfers_posted_);
+
+  Request* request = requests.data();
+  for (const Transfer& transfer : chain) {
+    ibv_send_wr& work = request->work;
+    if (kOpcode == IBV_WR_RDMA_WRITE && transfer.length <= inline_size) {
+      request->piece = {reinterpret_cast<uintptr_t>(transfer.local),
+                        static_cast<uint32_t>(transfer.length), 0};
+      work.send_flags = IBV_SEND_INLINE;
+    } else {
+      request->piece =
+          LocalOf(transfer).Piece(index, transfer.local, transfer.length);
+      work.send_flags = 0;
+    }
+    work.wr_id = id;
+    work.sg_list = &request->piece;
+    work.num_sge = 1;
+    work.opcode = kOpcode;
+    work.imm_data = 0;
+    work.wr.rdma.remote_addr = RemoteOf(transfer).address + transfer.offset;
+    work.wr.rdma.rkey = RemoteOf(transfer).rkey;
+    // The work comes first in a request; the last one's link is replaced.
+    work.next = reinterpret_cast<ibv_send_wr*>(++request);
+  }
+  ibv_send_wr& last = request[-1].work;
+  last.next = nullptr;
+  if (signal) last.send_flags |= IBV_SEND_SIGNALED;
+  queue_pair_->Post(&requests[0].work);
+}
+
+void Link::Write(std::span<const Transfer> chain, bool signal) {
+  PostChain<IBV_WR_RDMA_WRITE>(chain, signal);
+}
+
+void Link::Read(std::span<const Transfer> chain) {
+  PostChain<IBV_WR_RDMA_READ>(chain, /*signal=*/true);
+}
+
+void Link::PostAtomic(ibv_wr_opcode opcode, const Transfer& word,
+                      uint64_t compare_or_add, uint64_t swap) {
+  if (!open()) return;
+  ibv_sge piece = LocalOf(word).Piece(queue_pair_->port().nic->index(),
+                                      word.local, sizeof(uint64_t));
+  ibv_send_wr work = {};
+  work.wr_id = NextTransferId();
+  work.sg_list = &piece;
+  work.num_sge = 1;
+  work.opcode = opcode;
+  work.send_flags = IBV_SEND_SIGNALED;
+  work.wr.atomic = {RemoteOf(word).address + word.offset, compare_or_add, swap,
+                    RemoteOf(word).rkey};
+  queue_pair_->Post(&work);
+}
+
+void Link::FetchAdd(const Transfer& word, uint64_t addend) {
+  PostAtomic(IBV_WR_ATOMIC_FETCH_AND_ADD, word, addend, 0);
+}
+
+void Link::CompareSwap(const Transfer& word, uint64_t expected,
+                       uint64_t desired) {
+  PostAtomic(IBV_WR_ATOMIC_CMP_AND_SWP, word, expected, desired);
+}
+
+void Link::Signal() {
+  if (open()) queue_pair_->PostEmptyWrite(NextTransferId());
+}
+
+size_t Link::free_windows() const {
+  return queue_pair_->plan().windows - windows_;
+}
+
+std::unique_ptr<backend::Window> Link::Bind(const backend::Region& region,
+                                            std::span<std::byte> memory,
+                                            Access access) {
+  if (!open()) return nullptr;
+  // A device hands out a freed window again at once. Counting the key bytes
+  // keeps the keys that the link revoked lately from matching it.
+  ibv_send_wr work = {};
+  std::unique_ptr<Window> window =
+      static_cast<const Region&>(region).CreateWindow(
+          *queue_pair_->port().nic, memory, access, key_byte_, windows_, work);
+  if (window == nullptr) return nullptr;
+  work.wr_id = NextTransferId();
+  work.send_flags = IBV_SEND_SIGNALED;
+  queue_pair_->Post(&work);
+  return window;
+}
+
+}  // namespace weft::verbs

@@ -1,0 +1,120 @@
+// A link on one queue pair. Subclasses bring the queue pair up: see cm_link.h
+// and invitation.h.
+
+#ifndef WEFT_VERBS_LINK_H_
+#define WEFT_VERBS_LINK_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/insight.h"
+#include "weft/transport/link.h"
+#include "weft/transport/slice.h"
+#include "weft/verbs/channel.h"
+#include "weft/verbs/nic.h"
+#include "weft/verbs/queue_pair.h"
+#include "weft/verbs/reactor.h"
+#include "weft/verbs/wire.h"
+
+namespace weft::verbs {
+
+class Link : public backend::Link,
+             private QueuePair::Owner,
+             private Reactor::Client {
+ public:
+  ~Link() override;
+
+  backend::LinkTraits traits() const final;
+  Description Describe() const final;
+
+  std::span<std::byte> Reserve() final;
+  size_t Borrowable(size_t staged, const backend::Loan& loan) final;
+  void Send(size_t staged, const backend::Loan& loan) final;
+
+  absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Import(
+      std::string_view key, uint64_t skip) final;
+  void Write(std::span<const backend::Transfer> chain, bool signal) final;
+  void Read(std::span<const backend::Transfer> chain) final;
+  void FetchAdd(const backend::Transfer& word, uint64_t addend) final;
+  void CompareSwap(const backend::Transfer& word, uint64_t expected,
+                   uint64_t desired) final;
+  void Signal() final;
+  size_t free_windows() const final;
+  std::unique_ptr<backend::Window> Bind(const backend::Region& region,
+                                        std::span<std::byte> memory,
+                                        Access access) final;
+
+ protected:
+  explicit Link(Reactor& reactor);
+
+  // The steps of coming up, in order. The last is implied by the first
+  // completion that succeeds.
+  void Attach(backend::LinkEvents& events, std::string peer_name);
+  absl::Status CreateQueuePair(const Port& port);
+  absl::Status OpenChannel();  // Once the queue pair is in INIT.
+  void Meet(const Terms& peer);
+  void Connected();
+
+  bool connecting() const { return state_ == State::kConnecting; }
+  Reactor& reactor() { return reactor_; }
+  QueuePair& queue_pair() { return *queue_pair_; }
+  void Probe() { channel_->Probe(); }
+
+  // Whether the link has started again after this error while connecting.
+  virtual bool Recover(ibv_wc_status /*status*/) { return false; }
+  // Ends the link, after delivering what has arrived. The first cause stays.
+  void Break(absl::Status cause);
+  // Gives the last sends a moment to arrive, and destroys the queue pair.
+  // Unless `always`, a link that has no such sends goes without a word.
+  void HangUp(bool always);
+
+ private:
+  enum class State {
+    kConnecting,
+    kOpen,
+    kBroken,     // Open until a failure that is yet to be reported.
+    kStillborn,  // The same, but never open.
+    kLeaving,    // In the destructor, and silent to the core.
+    kDead,
+  };
+
+  void OnCompletion(const ibv_wc& completion) final;
+  void OnPostFailed(int error) final;
+  void Tick() final;
+  void Serve() final;
+
+  void OnReceived(uint32_t size);
+  void OnError(ibv_wc_status status);
+  bool open() const { return state_ == State::kOpen; }
+  uint64_t NextTransferId();
+  template <ibv_wr_opcode kOpcode>
+  void PostChain(std::span<const backend::Transfer> chain, bool signal);
+  void PostAtomic(ibv_wr_opcode opcode, const backend::Transfer& word,
+                  uint64_t compare_or_add, uint64_t swap);
+
+  Reactor& reactor_;
+  backend::LinkEvents* events_ = nullptr;
+  State state_ = State::kConnecting;
+  absl::Status failure_;  // The one to report.
+  std::string peer_name_;
+  uint8_t peer_nic_ = 0;
+  uint16_t transfers_posted_ = 0;  // Modulo 2^16, which no queue reaches.
+  size_t windows_ = 0;
+  uint8_t key_byte_;
+
+  // The device lets go of the channel's buffers first.
+  std::unique_ptr<Channel> channel_;
+  std::unique_ptr<QueuePair> queue_pair_;
+};
+
+}  // namespace weft::verbs
+
+#endif  // WEFT_VERBS_LINK_H_

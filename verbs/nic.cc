@@ -1,0 +1,196 @@
+#include "weft/verbs/nic.h"
+
+#include <infiniband/verbs.h>
+#include <rdma/rdma_cma.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/base/log_severity.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_join.h"
+#include "weft/transport/device.h"
+#include "weft/transport/options.h"
+#include "weft/transport/socket_address.h"
+#include "weft/verbs/handles.h"
+#include "weft/verbs/plan.h"
+#include "weft/verbs/route.h"
+
+namespace weft::verbs {
+
+absl::StatusOr<std::unique_ptr<Nic>> Nic::Open(
+    ibv_context* context, uint8_t index, const TransportOptions& options) {
+  ibv_device_attr attributes;
+  if (const int error = ibv_query_device(context, &attributes)) {
+    return Cannot("query it", error);
+  }
+  const absl::StatusOr<Plan> plan =
+      MakePlan(attributes,
+               context->device->transport_type == IBV_TRANSPORT_IWARP, options);
+  if (!plan.ok()) return plan.status();
+  PdHandle pd(ibv_alloc_pd(context));
+  if (pd == nullptr) return Cannot("allocate a protection domain");
+  if (!SetNonBlocking(context->async_fd)) return Cannot("watch its events");
+  auto nic = std::make_unique<Nic>(std::move(pd), index, *plan);
+  const absl::Status status =
+      nic->FitInlineSize(options.rdma.inline_size.has_value());
+  if (!status.ok()) return status;
+  return nic;
+}
+
+Nic::Nic(PdHandle pd, uint8_t index, const Plan& plan)
+    : pd_(std::move(pd)),
+      index_(index),
+      name_(ibv_get_device_name(pd_->context->device)),
+      plan_(plan) {}
+
+// No attribute gives the limit, so this tries queue pairs.
+absl::Status Nic::FitInlineSize(bool exactly) {
+  const CqHandle completions(ibv_create_cq(context(), 1, nullptr, nullptr, 0));
+  if (completions == nullptr) return Cannot("create a completion queue");
+  const uint32_t wish = plan_.inline_size;
+  while (CreateQueuePair(completions.get()) == nullptr) {
+    if (plan_.inline_size == 0) {
+      return Cannot(
+          absl::StrCat("create a reliable queue pair with "
+                       "rdma.send_depth ",
+                       plan_.transfers));
+    }
+    plan_.inline_size = (plan_.inline_size - 1) / 16 * 16;
+  }
+  if (!exactly || plan_.inline_size == wish) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("rdma.inline_size is ", wish,
+                                                 ", but the device allows ",
+                                                 plan_.inline_size));
+}
+
+QpHandle Nic::CreateQueuePair(ibv_cq* completions) const {
+  ibv_qp_init_attr attributes = {};
+  attributes.qp_type = IBV_QPT_RC;
+  attributes.send_cq = attributes.recv_cq = completions;
+  attributes.cap = {.max_send_wr = plan_.send_queue(),
+                    .max_recv_wr = plan_.receive_depth,
+                    .max_send_sge = kSendPieces,
+                    .max_recv_sge = 1,
+                    .max_inline_data = plan_.inline_size};
+  return QpHandle(ibv_create_qp(pd(), &attributes));
+}
+
+void Nic::ReadEvents(const LogSink& log) {
+  ibv_async_event event;
+  for (int i = 0; i < 32 && ibv_get_async_event(context(), &event) == 0; ++i) {
+    const ibv_event_type type = event.event_type;
+    ibv_ack_async_event(&event);
+    if (type == IBV_EVENT_DEVICE_FATAL) set_failed();
+    // A first packet that beats the connection manager is routine.
+    if (log && type != IBV_EVENT_COMM_EST) {
+      log(absl::LogSeverity::kWarning,
+          absl::StrCat(name_, " reports: ", ibv_event_type_str(type)));
+    }
+  }
+}
+
+std::string Port::name() const {
+  return absl::StrCat(nic->name(), ":", number);
+}
+
+absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
+  const absl::StatusOr<std::vector<Device>> ports =
+      FindDevices(options.devices, options.interfaces);
+  if (!ports.ok()) return ports.status();
+  // Before Linux 5.12, a fork would take pinned pages away from the parent.
+  if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
+
+  Nics nics(options);
+  int count = 0;
+  nics.contexts_.reset(rdma_get_devices(&count));
+  if (nics.contexts_ == nullptr) {
+    return Cannot(
+        "open the RDMA devices (they need their provider library, the rdma_ucm "
+        "module and access to /dev/infiniband)");
+  }
+  std::vector<std::string> reasons;
+  for (ibv_context* context : std::span(nics.contexts_.get(), count)) {
+    if (context == nullptr || nics.nics_.size() == UINT8_MAX) continue;
+    const std::string name = ibv_get_device_name(context->device);
+    if (std::ranges::count(*ports, name, &Device::name) == 0) continue;
+    auto nic =
+        Nic::Open(context, static_cast<uint8_t>(nics.nics_.size()), options);
+    if (!nic.ok()) {
+      reasons.push_back(absl::StrCat(name, ": ", nic.status().message()));
+      if (!absl::IsInvalidArgument(nic.status())) continue;
+      return absl::InvalidArgumentError(reasons.back());
+    }
+    nics.nics_.push_back(*std::move(nic));
+    for (const Device& port : *ports) {
+      if (port.name == name) nics.ports_.push_back(port);
+    }
+  }
+  if (!nics.nics_.empty()) return nics;
+  if (reasons.empty()) {
+    reasons.push_back("libibverbs cannot open " + ports->front().name);
+  }
+  return absl::UnavailableError("no RDMA device is usable: " +
+                                absl::StrJoin(reasons, "; "));
+}
+
+Port Nics::Find(std::string_view device, int number) const {
+  const bool allowed = std::ranges::any_of(ports_, [&](const Device& port) {
+    return port.name == device && port.port == number;
+  });
+  for (const std::unique_ptr<Nic>& nic : nics_) {
+    if (allowed && nic->name() == device) {
+      return {nic.get(), static_cast<uint8_t>(number)};
+    }
+  }
+  return {};
+}
+
+absl::StatusOr<Port> Nics::PortOf(rdma_cm_id* id) const {
+  if (id->verbs == nullptr) {
+    return absl::UnavailableError("the address is not on an RDMA device");
+  }
+  const char* const device = ibv_get_device_name(id->verbs->device);
+  const Port port = Find(device, id->port_num);
+  if (port.nic == nullptr || port.nic->context() != id->verbs) {
+    return absl::UnavailableError(absl::StrCat(
+        "the route is over ", device, ":", id->port_num,
+        ", which the options do not allow, or which was not usable when the "
+        "transport was created"));
+  }
+  if (options_->interfaces.empty()) return port;
+  const std::string interface =
+      InterfaceWith(backend::SocketAddress(rdma_get_local_addr(id)));
+  if (Allows(options_->interfaces, interface)) return port;
+  return absl::UnavailableError("the route is over " + interface +
+                                ", which is not among the allowed interfaces");
+}
+
+int QueryMtu(const std::string& device, int port) {
+  int count = 0;
+  const Handle<ibv_device*, ibv_free_device_list> list(
+      ibv_get_device_list(&count));
+  if (list == nullptr) return 0;
+  for (ibv_device* candidate : std::span(list.get(), count)) {
+    if (device != ibv_get_device_name(candidate)) continue;
+    const Handle<ibv_context, ibv_close_device> context(
+        ibv_open_device(candidate));
+    ibv_port_attr attributes;
+    if (context != nullptr &&
+        ibv_query_port(context.get(), static_cast<uint8_t>(port),
+                       &attributes) == 0) {
+      return 128 << attributes.active_mtu;
+    }
+  }
+  return 0;
+}
+
+}  // namespace weft::verbs

@@ -1,0 +1,139 @@
+#include "weft/verbs/queue_pair.h"
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/options.h"
+#include "weft/verbs/completions.h"
+#include "weft/verbs/handles.h"
+#include "weft/verbs/nic.h"
+#include "weft/verbs/route.h"
+#include "weft/verbs/wire.h"
+
+namespace weft::verbs {
+
+Transition Transition::To(ibv_qp_state state, int mask) {
+  Transition transition = {.mask = IBV_QP_STATE | mask};
+  transition.attributes.qp_state = state;
+  return transition;
+}
+
+absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::Create(
+    Completions& completions, const Port& port, const RdmaOptions& options,
+    Owner& owner) {
+  // An interface's MTU can change, so each link asks again.
+  ibv_port_attr attributes;
+  if (const int error =
+          ibv_query_port(port.nic->context(), port.number, &attributes)) {
+    return Cannot("query " + port.name(), error);
+  }
+  auto seat = completions.Reserve(*port.nic, owner);
+  if (!seat.ok()) return seat.status();
+  QpHandle qp = port.nic->CreateQueuePair((*seat)->queue());
+  if (qp == nullptr) return Cannot("create a queue pair on " + port.name());
+  return std::make_unique<QueuePair>(port, options, owner, attributes,
+                                     *std::move(seat), std::move(qp));
+}
+
+QueuePair::QueuePair(const Port& port, const RdmaOptions& options, Owner& owner,
+                     const ibv_port_attr& port_attributes,
+                     std::unique_ptr<Completions::Seat> seat, QpHandle qp)
+    : port_(port),
+      options_(options),
+      owner_(owner),
+      port_attributes_(port_attributes),
+      seat_(std::move(seat)),
+      qp_(std::move(qp)) {}
+
+Terms QueuePair::terms() const {
+  return {port_.nic->index(), port_attributes_.active_mtu, plan().read_depth,
+          plan().receive_depth};
+}
+
+uint8_t QueuePair::ReadDepth(const Terms& peer) const {
+  return std::min(plan().read_depth, peer.read_depth);
+}
+
+absl::Status QueuePair::Modify(Transition transition) {
+  const int error =
+      ibv_modify_qp(qp_.get(), &transition.attributes, transition.mask);
+  if (error == 0) return absl::OkStatus();
+  return Cannot(transition.attributes.qp_state == IBV_QPS_RTR
+                    ? "find a path to the peer from " + port_.name()
+                    : "configure the queue pair on " + port_.name(),
+                error);
+}
+
+// The masks stay as they are given: iWARP takes none of these attributes.
+absl::Status QueuePair::Start(Transition receive, Transition send,
+                              const Terms& peer) {
+  ibv_qp_attr& rtr = receive.attributes;
+  // On RoCE, the connection manager considers only the dialler's MTU.
+  rtr.path_mtu =
+      std::min({rtr.path_mtu, port_attributes_.active_mtu, peer.mtu});
+  rtr.max_dest_rd_atomic = ReadDepth(peer);
+  if (options_.traffic_class) {
+    SetTrafficClass(rtr.ah_attr, static_cast<uint8_t>(*options_.traffic_class));
+  }
+  if (absl::Status status = Modify(receive); !status.ok()) return status;
+
+  ibv_qp_attr& rts = send.attributes;
+  rts.max_rd_atomic = ReadDepth(peer);
+  rts.timeout = plan().ack_timeout;
+  rts.retry_cnt = plan().retry_count;
+  rts.rnr_retry = 0;  // Every send has a credit, and so a posted receive.
+  return Modify(send);
+}
+
+void QueuePair::Halt() { Modify(Transition::To(IBV_QPS_ERR)).IgnoreError(); }
+
+absl::Status QueuePair::Reset() {
+  const absl::Status status = Modify(Transition::To(IBV_QPS_RESET));
+  seat_->Renew();
+  return status;
+}
+
+void QueuePair::Post(ibv_recv_wr* chain) {
+  ibv_recv_wr* refused;
+  if (const int error = ibv_post_recv(qp_.get(), chain, &refused)) {
+    owner_.OnPostFailed(error);
+  }
+}
+
+void QueuePair::PostEmptyWrite(uint64_t id) {
+  // No scatter element at all: some devices read a zero length as 2 GiB.
+  ibv_send_wr request = {};
+  request.wr_id = id;
+  request.opcode = IBV_WR_RDMA_WRITE;
+  request.send_flags = IBV_SEND_SIGNALED;
+  Post(&request);
+}
+
+absl::Status CompletionError(ibv_wc_status status) {
+  switch (status) {
+    case IBV_WC_REM_ACCESS_ERR:
+      return absl::PermissionDeniedError(
+          "the peer's device refused a remote access: the key is revoked or "
+          "stale");
+    case IBV_WC_RETRY_EXC_ERR:
+      return absl::UnavailableError(
+          "the peer's device stopped answering: the peer is gone, or the link "
+          "is cut");
+    case IBV_WC_WR_FLUSH_ERR:
+      return absl::UnavailableError(
+          "the device broke the connection, as it does when the peer uses a "
+          "revoked or stale key");
+    default:
+      return absl::UnavailableError(std::string("the device reports: ") +
+                                    ibv_wc_status_str(status));
+  }
+}
+
+}  // namespace weft::verbs

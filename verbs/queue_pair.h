@@ -1,0 +1,92 @@
+// A reliable-connected queue pair: its states, and posting to it.
+
+#ifndef WEFT_VERBS_QUEUE_PAIR_H_
+#define WEFT_VERBS_QUEUE_PAIR_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstdint>
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/options.h"
+#include "weft/verbs/completions.h"
+#include "weft/verbs/handles.h"
+#include "weft/verbs/nic.h"
+#include "weft/verbs/plan.h"
+#include "weft/verbs/wire.h"
+
+namespace weft::verbs {
+
+// The arguments of ibv_modify_qp.
+struct Transition {
+  static Transition To(ibv_qp_state state, int mask = 0);
+
+  ibv_qp_attr attributes = {};
+  int mask = 0;
+};
+
+class QueuePair {
+ public:
+  class Owner : public CompletionSink {
+   public:
+    // Part of a chain may have been taken, with no completion to come.
+    virtual void OnPostFailed(int error) = 0;
+
+   protected:
+    ~Owner() = default;
+  };
+
+  static absl::StatusOr<std::unique_ptr<QueuePair>> Create(
+      Completions& completions, const Port& port, const RdmaOptions& options,
+      Owner& owner);
+  QueuePair(const Port& port, const RdmaOptions& options, Owner& owner,
+            const ibv_port_attr& port_attributes,
+            std::unique_ptr<Completions::Seat> seat, QpHandle qp);
+
+  const Port& port() const { return port_; }
+  const ibv_port_attr& port_attributes() const { return port_attributes_; }
+  const Plan& plan() const { return port_.nic->plan(); }
+  uint32_t number() const { return qp_->qp_num; }
+  Completions::Seat& seat() { return *seat_; }
+
+  Terms terms() const;
+  // What both sides can do.
+  uint8_t ReadDepth(const Terms& peer) const;
+
+  absl::Status Modify(Transition transition);
+  // Goes to RTR and RTS. The caller gives the path and the packet numbers; this
+  // adds the options, and what it agrees with `peer`.
+  absl::Status Start(Transition receive, Transition send, const Terms& peer);
+  // Makes the device let go of all buffers, and refuse the peer.
+  void Halt();
+  // Back to RESET, forgetting all posted work.
+  absl::Status Reset();
+
+  void Post(ibv_send_wr* chain) {
+    ibv_send_wr* refused;
+    if (const int error = ibv_post_send(qp_.get(), chain, &refused))
+        [[unlikely]] {
+      owner_.OnPostFailed(error);
+    }
+  }
+  void Post(ibv_recv_wr* chain);
+  // A signalled write of nothing, which the peer's device answers by itself.
+  void PostEmptyWrite(uint64_t id);
+
+ private:
+  const Port port_;
+  const RdmaOptions& options_;
+  Owner& owner_;
+  const ibv_port_attr port_attributes_;
+  const std::unique_ptr<Completions::Seat> seat_;
+  const QpHandle qp_;
+};
+
+// Why a link ends, given its first failed completion.
+absl::Status CompletionError(ibv_wc_status status);
+
+}  // namespace weft::verbs
+
+#endif  // WEFT_VERBS_QUEUE_PAIR_H_

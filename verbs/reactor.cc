@@ -1,0 +1,177 @@
+#include "weft/verbs/reactor.h"
+
+#include <rdma/rdma_cma.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <time.h>
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/internal/descriptor.h"
+#include "weft/verbs/buffers.h"
+#include "weft/verbs/handles.h"
+#include "weft/verbs/nic.h"
+#include "weft/verbs/plan.h"
+
+namespace weft::verbs {
+namespace {
+
+// It moves every 1 to 10 ms, and reading it takes no system call.
+int64_t CoarseClock() {
+  timespec now;
+  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+  return int64_t{now.tv_sec} << 32 | now.tv_nsec;
+}
+
+}  // namespace
+
+absl::Status Reactor::Start() {
+  epoll_ = internal::Descriptor(epoll_create1(EPOLL_CLOEXEC));
+  if (!epoll_) return Cannot("create an epoll descriptor");
+  cm_channel_.reset(rdma_create_event_channel());
+  if (cm_channel_ == nullptr || !SetNonBlocking(cm_channel_->fd)) {
+    return Cannot("open the RDMA connection manager");
+  }
+  rlimit locked = {};
+  getrlimit(RLIMIT_MEMLOCK, &locked);
+  const size_t capacity = PoolCapacity(locked.rlim_cur);
+
+  absl::Status status = Watch(cm_channel_->fd, Source::kCm, 0);
+  for (const std::unique_ptr<Nic>& nic : nics_.all()) {
+    const absl::StatusOr<int> channel = completions_.AddNic(*nic);
+    if (!channel.ok()) return channel.status();
+    status.Update(Watch(*channel, Source::kCompletions, nic->index()));
+    status.Update(
+        Watch(nic->context()->async_fd, Source::kDevice, nic->index()));
+    pools_.push_back({{nic->pd(), capacity}, {nic->pd(), capacity}});
+  }
+  return status;
+}
+
+absl::Status Reactor::Watch(int fd, Source source, uint8_t nic) {
+  epoll_event event = {};
+  event.events = EPOLLIN;
+  event.data.u64 = static_cast<uint64_t>(fd) << 16 |
+                   static_cast<uint64_t>(source) << 8 | nic;
+  if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
+    return Cannot("watch a descriptor");
+  }
+  return absl::OkStatus();
+}
+
+int Reactor::Progress() {
+  int events = completions_.Poll();
+  // If completions ended the sleep, the descriptors can wait for the answer.
+  const int64_t now = CoarseClock();
+  if (now != last_read_ || (expecting_ && events == 0)) {
+    last_read_ = now;
+    expecting_ = false;
+    events += ReadDescriptors();
+  }
+  return due_.empty() ? events : events + ServeDue();
+}
+
+bool Reactor::Arm() {
+  int events = ReadDescriptors();
+  expecting_ = true;
+  if (!completions_.Arm()) {
+    Tick();  // Each link looks at its device.
+    return false;
+  }
+  events += completions_.Poll();
+  return events + ServeDue() == 0;
+}
+
+void Reactor::Tick() {
+  for (Client* client = clients_.front(); client != nullptr;
+       client = clients_.next(client)) {
+    client->Tick();
+  }
+  ServeDue();
+  for (BufferPools& pools : pools_) {
+    pools.sends.Trim();
+    pools.receives.Trim();
+  }
+}
+
+int Reactor::ServeDue() {
+  int count = 0;
+  for (; Client* client = due_.PopFront(); ++count) client->Serve();
+  return count;
+}
+
+int Reactor::ReadDescriptors() {
+  std::array<epoll_event, 16> ready;
+  const int count =
+      epoll_wait(epoll_.get(), ready.data(), static_cast<int>(ready.size()), 0);
+  int events = 0;
+  for (const epoll_event& event :
+       std::span(ready).first(count > 0 ? count : 0)) {
+    const uint64_t word = event.data.u64;
+    const auto source = static_cast<Source>(word >> 8);
+    if (source == Source::kCm) {
+      events += ReadCmEvents();
+      continue;
+    }
+    Nic& nic = *nics_.all()[word & 0xff];
+    if (source == Source::kCompletions) {
+      completions_.OnReadable(nic);
+    } else {
+      nic.ReadEvents(nics_.options().log);
+    }
+    if ((event.events & (EPOLLERR | EPOLLHUP)) != 0) {
+      // The device has been removed, and the descriptor stays ready for ever.
+      epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, static_cast<int>(word >> 16),
+                nullptr);
+      nic.set_failed();
+    }
+    if (nic.failed()) {
+      Tick();  // Each link looks at its device.
+      ++events;
+    }
+  }
+  return events;
+}
+
+int Reactor::ReadCmEvents() {
+  int count = 0;
+  rdma_cm_event* raw;
+  for (; count < 32 && rdma_get_cm_event(cm_channel_.get(), &raw) == 0;
+       ++count) {
+    CmEvent event = {raw->event, raw->status, raw->id, {}};
+    if (const void* data = raw->param.conn.private_data) {
+      event.private_data.assign(static_cast<const char*>(data),
+                                raw->param.conn.private_data_len);
+    }
+    rdma_ack_cm_event(raw);
+    // A new call has its listener's context.
+    static_cast<CmHandler*>(event.id->context)->OnCmEvent(event);
+  }
+  // One step of connecting leads straight to the next.
+  if (count > 0) expecting_ = true;
+  return count;
+}
+
+absl::StatusOr<CmId> Reactor::CreateId(CmHandler& handler) {
+  rdma_cm_id* id;
+  if (rdma_create_id(cm_channel_.get(), &id, &handler, RDMA_PS_TCP) != 0) {
+    return Cannot("create a connection id");
+  }
+  return CmId(id);
+}
+
+absl::Status Reactor::Adopt(rdma_cm_id* id, CmHandler& handler) {
+  id->context = &handler;
+  if (rdma_migrate_id(id, cm_channel_.get()) != 0) {
+    return Cannot("move the call to this worker");
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace weft::verbs

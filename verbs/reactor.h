@@ -1,0 +1,103 @@
+// An engine's event loop: completions, connection events and device events
+// behind one descriptor. It also holds what the engine's links share.
+
+#ifndef WEFT_VERBS_REACTOR_H_
+#define WEFT_VERBS_REACTOR_H_
+
+#include <rdma/rdma_cma.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/internal/descriptor.h"
+#include "weft/transport/internal/list.h"
+#include "weft/verbs/buffers.h"
+#include "weft/verbs/completions.h"
+#include "weft/verbs/handles.h"
+#include "weft/verbs/nic.h"
+
+namespace weft::verbs {
+
+// A copy of an event that has been acknowledged, so its id can be destroyed.
+struct CmEvent {
+  rdma_cm_event_type type;
+  int status;
+  rdma_cm_id* id;
+  std::string private_data;
+};
+
+// What the `context` of an id points to.
+class CmHandler {
+ public:
+  virtual void OnCmEvent(const CmEvent& event) = 0;
+
+ protected:
+  ~CmHandler() = default;
+};
+
+class Reactor {
+  struct Ticked;
+  struct Due;
+
+ public:
+  class Client : public internal::ListNode<Ticked>,
+                 public internal::ListNode<Due> {
+   public:
+    virtual void Tick() = 0;
+    // Follows Schedule, outside any completion's handler.
+    virtual void Serve() = 0;
+
+   protected:
+    ~Client() = default;
+  };
+
+  explicit Reactor(const Nics& nics) : nics_(nics) {}
+  absl::Status Start();
+
+  // As backend::Engine's.
+  int Progress();
+  int fd() const { return epoll_.get(); }
+  bool Arm();
+  void Tick();
+
+  // A client leaves by being destroyed.
+  void Add(Client& client) { clients_.PushBack(&client); }
+  void Schedule(Client& client) {
+    internal::ListNode<Due>& node = client;
+    if (!node.linked()) due_.PushBack(&node);
+  }
+
+  absl::StatusOr<CmId> CreateId(CmHandler& handler);
+  // Takes over an id from another channel, with its unread events.
+  absl::Status Adopt(rdma_cm_id* id, CmHandler& handler);
+
+  const Nics& nics() const { return nics_; }
+  Completions& completions() { return completions_; }
+  BufferPools& pools(const Nic& nic) { return pools_[nic.index()]; }
+
+ private:
+  enum class Source : uint8_t { kCm, kCompletions, kDevice };
+
+  absl::Status Watch(int fd, Source source, uint8_t nic);
+  // Each returns the number of events that can matter to a client.
+  int ReadDescriptors();
+  int ReadCmEvents();
+  int ServeDue();
+
+  const Nics& nics_;
+  internal::Descriptor epoll_;
+  CmChannel cm_channel_;
+  Completions completions_;
+  std::vector<BufferPools> pools_;  // By Nic::index.
+  internal::List<Client, Ticked> clients_;
+  internal::List<Client, Due> due_;
+  int64_t last_read_ = 0;   // Of the descriptors, by the coarse clock.
+  bool expecting_ = false;  // Whether one is likely to be readable.
+};
+
+}  // namespace weft::verbs
+
+#endif  // WEFT_VERBS_REACTOR_H_

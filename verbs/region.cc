@@ -1,0 +1,113 @@
+#include "weft/verbs/region.h"
+
+#include <infiniband/verbs.h>
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/status/statusor.h"
+#include "weft/transport/backend.h"
+#include "weft/transport/internal/list.h"
+#include "weft/transport/link.h"
+#include "weft/transport/slice.h"
+#include "weft/verbs/handles.h"
+#include "weft/verbs/nic.h"
+#include "weft/verbs/plan.h"
+#include "weft/verbs/random.h"
+#include "weft/verbs/wire.h"
+
+namespace weft::verbs {
+
+struct WindowList {
+  std::mutex mutex;
+  internal::List<Window> windows;
+};
+
+Window::Window(MwHandle window, Key key, std::shared_ptr<WindowList> list,
+               size_t& live)
+    : window_(std::move(window)),
+      key_(std::move(key)),
+      list_(std::move(list)),
+      live_(live) {
+  ++live_;
+  const std::lock_guard lock(list_->mutex);
+  list_->windows.PushBack(this);
+}
+
+// An invalidation would wait its turn in the send queue. This does not.
+Window::~Window() {
+  --live_;
+  const std::lock_guard lock(list_->mutex);
+  Unlink();
+  window_.reset();
+}
+
+absl::StatusOr<std::unique_ptr<backend::Region>> Region::Register(
+    const Nics& nics, std::span<std::byte> memory, bool writable, Access access,
+    bool nic_atomics) {
+  auto region = std::make_unique<Region>(memory, writable, access, nic_atomics);
+  for (const std::unique_ptr<Nic>& nic : nics.all()) {
+    MrHandle mr(ibv_reg_mr_iova2(
+        nic->pd(), memory.data(), memory.size(), region->Address(memory.data()),
+        RegionFlags(nic->plan(), writable, access, nic_atomics)));
+    if (mr == nullptr) return backend::RegistrationError(memory.size(), errno);
+    region->mrs_.push_back(std::move(mr));
+  }
+  return region;
+}
+
+Region::Region(std::span<std::byte> memory, bool writable, Access access,
+               bool nic_atomics)
+    : data_(memory.data()),
+      shift_(DisguisedAddress(reinterpret_cast<uintptr_t>(data_), Random()) -
+             reinterpret_cast<uintptr_t>(data_)),
+      writable_(writable),
+      access_(access),
+      nic_atomics_(nic_atomics),
+      windows_(std::make_shared<WindowList>()) {}
+
+// A device refuses to deregister memory that still has a window.
+Region::~Region() {
+  const std::lock_guard lock(windows_->mutex);
+  while (Window* window = windows_->windows.PopFront()) window->window_.reset();
+}
+
+std::string Region::PackKey() const {
+  if (access_ == Access::kLocal) return "";
+  Key key = {Address(data_), {}};
+  for (size_t nic = 0; nic < mrs_.size(); ++nic) {
+    key.entries.push_back({static_cast<uint8_t>(nic), mrs_[nic]->rkey});
+  }
+  return EncodeKey(key);
+}
+
+std::unique_ptr<Window> Region::CreateWindow(const Nic& nic,
+                                             std::span<std::byte> memory,
+                                             Access access, uint8_t& key_byte,
+                                             size_t& live,
+                                             ibv_send_wr& request) const {
+  if (!writable_ || memory.empty()) return nullptr;
+  MwHandle window(ibv_alloc_mw(nic.pd(), IBV_MW_TYPE_2));
+  if (window == nullptr) return nullptr;
+  uint32_t rkey = (window->rkey & ~uint32_t{0xff}) | key_byte;
+  // Early Soft-RoCE refuses to bind a window under its present key.
+  if (rkey == window->rkey) rkey = ibv_inc_rkey(rkey);
+  key_byte = static_cast<uint8_t>(rkey + 1);
+
+  const uint64_t address = Address(memory.data());
+  request.opcode = IBV_WR_BIND_MW;
+  request.bind_mw.mw = window.get();
+  request.bind_mw.rkey = rkey;
+  request.bind_mw.bind_info = {mrs_[nic.index()].get(), address, memory.size(),
+                               RemoteFlags(access, nic_atomics_)};
+  return std::make_unique<Window>(
+      std::move(window), Key{address, {{nic.index(), rkey}}}, windows_, live);
+}
+
+}  // namespace weft::verbs

@@ -1,0 +1,97 @@
+// Memory as the devices know it: registrations, windows and a peer's keys.
+
+#ifndef WEFT_VERBS_REGION_H_
+#define WEFT_VERBS_REGION_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "weft/transport/internal/list.h"
+#include "weft/transport/link.h"
+#include "weft/transport/slice.h"
+#include "weft/verbs/handles.h"
+#include "weft/verbs/nic.h"
+#include "weft/verbs/wire.h"
+
+namespace weft::verbs {
+
+// A region and its windows die on different threads, in either order.
+struct WindowList;
+
+class Window final : public backend::Window, public internal::ListNode<> {
+ public:
+  // Counts itself in `live`, which belongs to the window's link.
+  Window(MwHandle window, Key key, std::shared_ptr<WindowList> list,
+         size_t& live);
+  ~Window() override;
+
+  std::string PackKey() const override { return EncodeKey(key_); }
+
+ private:
+  friend class Region;
+
+  MwHandle window_;  // Guarded by the list's mutex.
+  const Key key_;
+  const std::shared_ptr<WindowList> list_;
+  size_t& live_;
+};
+
+// Registered on every device of the fabric, under one disguised address.
+class Region final : public backend::Region {
+ public:
+  static absl::StatusOr<std::unique_ptr<backend::Region>> Register(
+      const Nics& nics, std::span<std::byte> memory, bool writable,
+      Access access, bool nic_atomics);
+  Region(std::span<std::byte> memory, bool writable, Access access,
+         bool nic_atomics);
+  ~Region() override;
+
+  std::string PackKey() const override;
+  bool nic_atomics() const override { return nic_atomics_; }
+
+  // The disguise holds for local keys too.
+  ibv_sge Piece(size_t nic, const std::byte* data, size_t length) const {
+    return {Address(data), static_cast<uint32_t>(length), mrs_[nic]->lkey};
+  }
+
+  // Makes a window, and fills in the `request` that binds it. `key_byte` counts
+  // through the part of an rkey that its owner chooses. Null if there can be
+  // no window.
+  std::unique_ptr<Window> CreateWindow(const Nic& nic,
+                                       std::span<std::byte> memory,
+                                       Access access, uint8_t& key_byte,
+                                       size_t& live,
+                                       ibv_send_wr& request) const;
+
+ private:
+  uint64_t Address(const std::byte* data) const {
+    return reinterpret_cast<uintptr_t>(data) + shift_;
+  }
+
+  const std::byte* const data_;
+  const uint64_t shift_;
+  const bool writable_;
+  const Access access_;
+  const bool nic_atomics_;
+  std::vector<MrHandle> mrs_;  // By Nic::index.
+  const std::shared_ptr<WindowList> windows_;
+};
+
+struct RemoteRegion final : backend::RemoteRegion {
+  RemoteRegion(uint64_t address, uint32_t rkey)
+      : address(address), rkey(rkey) {}
+
+  const uint64_t address;
+  const uint32_t rkey;
+};
+
+}  // namespace weft::verbs
+
+#endif  // WEFT_VERBS_REGION_H_
