@@ -33,7 +33,8 @@ class Worker {
   // The destructor aborts the worker's endpoints, ends all that is pending with
   // Cancelled, and runs those operations' callbacks.
   Worker() = default;
-  explicit operator bool() const { return state_ != nullptr; }
+  // False when empty, and in the callbacks that the destructor runs.
+  explicit operator bool() const;
 
   // Addresses are "host:port", "[::1]:port" or "ucx://host:port". A host name
   // is looked up during the call, which can block. InvalidArgument for a

@@ -3,8 +3,6 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_CODEC_H_
 #define WEFT_TRANSPORT_INTERNAL_CODEC_H_
 
-#include <algorithm>
-#include <array>
 #include <bit>
 #include <concepts>
 #include <cstddef>
@@ -12,24 +10,23 @@
 #include <cstring>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 
 namespace weft::internal {
 
+static_assert(std::endian::native == std::endian::little,
+              "Weft supports little-endian hosts only");
+
 template <std::unsigned_integral T>
 void StoreLittle(void* to, T value) {
-  auto bytes = std::bit_cast<std::array<std::byte, sizeof(T)>>(value);
-  if constexpr (std::endian::native == std::endian::big) {
-    std::reverse(bytes.begin(), bytes.end());
-  }
-  std::memcpy(to, bytes.data(), sizeof(T));
+  std::memcpy(to, &value, sizeof(T));
 }
 
 template <std::unsigned_integral T>
 T LoadLittle(const void* from) {
   T value;
   std::memcpy(&value, from, sizeof(T));
-  StoreLittle(&value, value);
   return value;
 }
 

@@ -1,0 +1,314 @@
+// An endpoint's gets, puts and atomics: checks each call, takes the short way
+// where there is one, and otherwise hands it to OneSided.
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_format.h"
+#include "absl/types/span.h"
+#include "weft/transport/endpoint.h"
+#include "weft/transport/internal/connection.h"
+#include "weft/transport/internal/key_state.h"
+#include "weft/transport/internal/one_sided.h"
+#include "weft/transport/internal/one_sided_op.h"
+#include "weft/transport/internal/op_state.h"
+#include "weft/transport/internal/text.h"
+#include "weft/transport/internal/validation.h"
+
+namespace weft {
+namespace internal {
+namespace {
+
+using Kind = OneSidedOp::Kind;
+
+constexpr Access Need(Kind kind) {
+  return kind == Kind::kPut ? Access::kWrite : Access::kRead;
+}
+
+bool Accepts(const Connection& connection, const Piece& piece, Kind kind) {
+  return connection.status().ok() && IsValid(connection, piece, Need(kind));
+}
+
+// Why Accepts is false.
+[[gnu::cold]] absl::Status Refusal(Connection& connection, const char* name,
+                                   const Piece& piece, Kind kind) {
+  if (!connection.status().ok()) {
+    return connection.Error(name, connection.status());
+  }
+  return connection.Refusal(name, Explain(connection, piece, Need(kind)));
+}
+
+void Count(Connection& connection, Kind kind, size_t bytes) {
+  Counters& counters = connection.counters();
+  ++(kind == Kind::kPut ? counters.puts : counters.gets);
+  (kind == Kind::kPut ? counters.put_bytes : counters.get_bytes) += bytes;
+}
+
+OneSided::Paths PathOf(const Piece& piece) {
+  return OneSided::Bit(SliceAccess::key(piece.remote)->path);
+}
+
+// A put, and the message that tells of it. It is done when both are, so that
+// notifications cannot pile up behind a peer that does not read.
+class NotifyingPut final : public SessionOp, private Waiter {
+ public:
+  NotifyingPut(Session& session, const char* name, Op<void> put,
+               Op<void> message)
+      : SessionOp(session, name),
+        keep_(&session),
+        put_(std::move(put)),
+        message_(std::move(message)) {
+    Run();
+  }
+
+ private:
+  void Run() override {
+    for (Op<void>* op : {&put_, &message_}) {
+      OpState& state = *OpAccess::State(*op);
+      if (!state.done()) return state.Notify(this);
+      if (!state.status().ok()) return Finish(state.status());
+    }
+    Finish();
+  }
+
+  // The message goes first, or it could follow a put that was cut short.
+  void Withdraw() override {
+    message_ = {};
+    put_ = {};
+    Waiter::Unlink();
+  }
+
+  Ref<Session> keep_;  // This ends a progress later than its parts do.
+  Op<void> put_;
+  Op<void> message_;
+};
+
+// Follows a put or get that was accepted.
+Op<void> Conclude(Connection& connection, const char* name, Op<void> op,
+                  std::optional<Tag> notify) {
+  if (notify.has_value() && !connection.failed()) {
+    ++connection.counters().messages_sent;
+    Op<void> message = connection.sender(kMessageLane)
+                           .Send(name, {.parts = {}, .tag = *notify},
+                                 connection.one_sided().Gate());
+    if (!message.done()) {
+      op = OpAccess::Wrap<void>(connection.loop().NewOp<NotifyingPut>(
+          connection, name, std::move(op), std::move(message)));
+    }
+  }
+  connection.Kick();
+  return op;
+}
+
+Op<void> Start(Connection& connection, OneSidedOp* op,
+               std::span<const Piece> pieces, OneSided::Paths paths,
+               std::optional<Tag> notify) {
+  connection.one_sided().Start(*op, pieces, paths);
+  return Conclude(connection, op->name(), OpAccess::Wrap<void>(op), notify);
+}
+
+template <Kind kKind>
+Op<void> Transfer(Connection* connection, const char* name, const Piece& piece,
+                  std::optional<Tag> notify = {}, bool copied = false) {
+  if (connection == nullptr) return {};
+  if (!Accepts(*connection, piece, kKind)) [[unlikely]] {
+    return connection->Failed<void>(Refusal(*connection, name, piece, kKind));
+  }
+  Count(*connection, kKind, piece.local.size());
+  OneSided& one_sided = connection->one_sided();
+  if (one_sided.TryMapped(Run(piece), kKind == Kind::kPut)) {
+    if (!notify.has_value()) return OkOp(connection->loop());
+    return Conclude(*connection, name, OkOp(connection->loop()), notify);
+  }
+  OneSidedOp* op = one_sided.New(name, kKind);
+  op->copied = copied;
+  return Start(*connection, op, {&piece, 1}, PathOf(piece), notify);
+}
+
+template <Kind kKind>
+Op<void> Batch(Connection* connection, const char* name,
+               absl::Span<const Piece> pieces, std::optional<Tag> notify = {}) {
+  if (connection == nullptr) return {};
+  if (!connection->status().ok()) {
+    return connection->Failed<void>(
+        connection->Error(name, connection->status()));
+  }
+  size_t bytes = 0;
+  OneSided::Paths paths = 0;
+  for (const Piece& piece : pieces) {
+    if (!IsValid(*connection, piece, Need(kKind))) [[unlikely]] {
+      return connection->Failed<void>(connection->Refusal(
+          name, Annotate(absl::StrFormat("piece %d", &piece - pieces.data()),
+                         Explain(*connection, piece, Need(kKind)))));
+    }
+    bytes += piece.local.size();
+    paths |= PathOf(piece);
+  }
+  Count(*connection, kKind, bytes);
+  return Start(*connection, connection->one_sided().New(name, kKind),
+               {pieces.data(), pieces.size()}, paths, notify);
+}
+
+absl::Status QueuePostedPut(Connection& connection, const Piece& piece,
+                            bool copied) {
+  OneSided& one_sided = connection.one_sided();
+  if (!one_sided.can_post()) {
+    return connection.Refusal(
+        "PostPut", absl::ResourceExhaustedError(absl::StrFormat(
+                       "%d posted puts wait to leave; wait for Writable",
+                       OneSided::kMaxPosted)));
+  }
+  Count(connection, Kind::kPut, piece.local.size());
+  OneSidedOp* op = one_sided.New("PostPut", Kind::kPut);
+  op->posted = true;
+  op->copied = copied;
+  Op<void> put = Start(connection, op, {&piece, 1}, PathOf(piece), {});
+  if (put.done()) return std::move(put).Take();
+  std::move(put).Detach();
+  return absl::OkStatus();
+}
+
+template <bool kCopied>
+absl::Status PostPut(Connection* connection, const Piece& piece) {
+  if (connection == nullptr) return EmptyError();
+  if (!Accepts(*connection, piece, Kind::kPut)) [[unlikely]] {
+    return Refusal(*connection, "PostPut", piece, Kind::kPut);
+  }
+  const Run run(piece);
+  if (!connection->one_sided().TryMapped(run, /*write=*/true)) {
+    if (!connection->one_sided().TryPost(run, kCopied)) {
+      return QueuePostedPut(*connection, piece, kCopied);
+    }
+    connection->Kick();
+  }
+  Count(*connection, Kind::kPut, run.length);
+  return absl::OkStatus();
+}
+
+Op<uint64_t> Atomic(Connection* connection, const char* name, RemoteSlice word,
+                    AtomicRequest request) {
+  if (connection == nullptr) return {};
+  if (!connection->status().ok()) {
+    return connection->Failed<uint64_t>(
+        connection->Error(name, connection->status()));
+  }
+  if (absl::Status status = CheckAtomic(*connection, word); !status.ok()) {
+    return connection->Failed<uint64_t>(connection->Refusal(name, status));
+  }
+  ++connection->counters().atomics;
+  Op<uint64_t> op = connection->one_sided().Atomic(name, word, request);
+  connection->Kick();
+  return op;
+}
+
+}  // namespace
+}  // namespace internal
+
+using internal::Kind;
+using internal::SliceAccess;
+
+Op<void> Endpoint::Put(LocalSlice from, RemoteSlice to,
+                       std::optional<Tag> notify) {
+  return internal::Transfer<Kind::kPut>(state_.get(), "Put", {from, to},
+                                        notify);
+}
+
+Op<void> Endpoint::Get(LocalSlice into, RemoteSlice from) {
+  return internal::Transfer<Kind::kGet>(state_.get(), "Get", {into, from});
+}
+
+Op<void> Endpoint::Put(Bytes from, RemoteSlice to, std::optional<Tag> notify) {
+  return Put(SliceAccess::Unregistered(from), to, notify);
+}
+
+Op<void> Endpoint::Get(MutableBytes into, RemoteSlice from) {
+  return Get(SliceAccess::Unregistered(into), from);
+}
+
+Op<void> Endpoint::PutCopy(Bytes from, RemoteSlice to) {
+  return internal::Transfer<Kind::kPut>(state_.get(), "PutObject",
+                                        {SliceAccess::Unregistered(from), to},
+                                        {}, /*copied=*/true);
+}
+
+internal::OpState* Endpoint::GetCopy(size_t size, RemoteSlice from) {
+  if (state_ == nullptr) return nullptr;
+  internal::OneSidedOp* op = state_->one_sided().New("GetObject", Kind::kGet);
+  std::byte* object = op->storage.Allocate(op->executor(), size);
+  op->set_value(object);
+  const Piece piece = {SliceAccess::Unregistered({object, size}), from};
+  if (internal::Accepts(*state_, piece, Kind::kGet)) {
+    internal::Count(*state_, Kind::kGet, size);
+    state_->one_sided().Start(*op, {&piece, 1}, internal::PathOf(piece));
+    state_->Kick();
+  } else {
+    op->Finish(internal::Refusal(*state_, op->name(), piece, Kind::kGet));
+    op->EndPart();
+  }
+  return op;
+}
+
+Op<void> Endpoint::PutBatch(absl::Span<const Piece> pieces,
+                            std::optional<Tag> notify) {
+  return internal::Batch<Kind::kPut>(state_.get(), "PutBatch", pieces, notify);
+}
+
+Op<void> Endpoint::GetBatch(absl::Span<const Piece> pieces) {
+  return internal::Batch<Kind::kGet>(state_.get(), "GetBatch", pieces);
+}
+
+absl::Status Endpoint::PostPut(LocalSlice from, RemoteSlice to) {
+  return internal::PostPut</*kCopied=*/false>(state_.get(), {from, to});
+}
+
+absl::Status Endpoint::PostPut(Bytes from, RemoteSlice to) {
+  if (from.size() > kMaxCopiedPut && state_ != nullptr) [[unlikely]] {
+    return state_->Refusal(
+        "PostPut", absl::ResourceExhaustedError(absl::StrFormat(
+                       "%d bytes are more than the %d that it copies; give it "
+                       "a slice, or use Put",
+                       from.size(), kMaxCopiedPut)));
+  }
+  return internal::PostPut</*kCopied=*/true>(
+      state_.get(), {SliceAccess::Unregistered(from), to});
+}
+
+Op<void> Endpoint::Writable() {
+  if (state_ == nullptr) return {};
+  if (!state_->status().ok()) {
+    return state_->Failed<void>(state_->Error("Writable", state_->status()));
+  }
+  return state_->one_sided().Writable();
+}
+
+Op<void> Endpoint::Flush() {
+  if (state_ == nullptr) return {};
+  // Until the link is cut, it may hold the slices of posted puts.
+  if (!state_->status().ok() && state_->one_sided().idle()) {
+    return state_->Failed<void>(state_->Error("Flush", state_->status()));
+  }
+  Op<void> op = state_->one_sided().Flush("Flush");
+  state_->Kick();
+  return op;
+}
+
+void Endpoint::Fence() {
+  if (state_ != nullptr) state_->one_sided().Fence();
+}
+
+Op<uint64_t> Endpoint::FetchAdd(RemoteSlice word, uint64_t addend) {
+  return internal::Atomic(state_.get(), "FetchAdd", word, {false, addend});
+}
+
+Op<uint64_t> Endpoint::CompareSwap(RemoteSlice word, uint64_t expected,
+                                   uint64_t desired) {
+  return internal::Atomic(state_.get(), "CompareSwap", word,
+                          {true, desired, expected});
+}
+
+}  // namespace weft

@@ -1,0 +1,177 @@
+#include "weft/transport/internal/native_path.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <iterator>
+#include <memory>
+#include <span>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/internal/key_state.h"
+
+namespace weft::internal {
+namespace {
+
+constexpr size_t kMaxChain = 32;
+// A chain starts only below this many bytes in flight, and ends at as many, so
+// that a send on the same queue pair waits for little. It covers 40 us of
+// round trip at 400 Gb/s.
+constexpr size_t kMaxBytes = size_t{2} << 20;
+
+// Aims `transfer` at the window that holds its start, and cuts it to that.
+void Locate(const KeyState& key, backend::Transfer& transfer) {
+  const auto segment = std::partition_point(
+      key.segments.begin(), key.segments.end(),
+      [&](const KeyState::Segment& s) { return s.end <= transfer.offset; });
+  transfer.remote = segment->remote.get();
+  transfer.length = std::min(transfer.length, segment->end - transfer.offset);
+  if (segment != key.segments.begin()) {
+    transfer.offset -= std::prev(segment)->end;
+  }
+}
+
+backend::Transfer ToTransfer(const Run& run, size_t most) {
+  backend::Transfer transfer = {run.local, run.native(), run.key->remote,
+                                run.offset, std::min(run.length, most)};
+  if (transfer.remote == nullptr) [[unlikely]] {
+    Locate(*run.key, transfer);
+  }
+  return transfer;
+}
+
+}  // namespace
+
+bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
+  const backend::LinkTraits traits = session_.traits();
+  // Waiting for room for a whole chain saves doorbells. At most a quarter of
+  // the queue is ever unsignalled, so that much room always comes.
+  const size_t longest = std::min(kMaxChain, (traits.max_transfers + 1) / 2);
+  if (room() < std::min(longest, op.cursor.rest().size() + 1) ||
+      bytes_in_flight_ >= kMaxBytes) {
+    return false;
+  }
+
+  const bool write = op.kind == OneSidedOp::Kind::kPut;
+  const size_t max_inline = write ? traits.max_inline : 0;
+  std::array<backend::Transfer, kMaxChain> chain;
+  backend::Transfer* transfer = chain.data();
+  backend::Transfer* end = transfer + std::min(longest, room());
+  Record record = {&op};
+  PieceCursor cursor = op.cursor;
+  size_t bytes = 0;
+  do {
+    *transfer = ToTransfer(cursor.run, traits.max_transfer);
+    if (transfer->length > max_inline) {
+      if (transfer->region != nullptr) {
+        record.lent = true;
+      } else {
+        if (budget == 0 || !Bounce(*transfer, write, record)) break;
+        budget -= std::min(budget, transfer->length);
+        if (!write) end = transfer + 1;  // A record has room for one copy.
+      }
+    }
+    bytes += transfer->length;
+    cursor.Advance(transfer->length);
+  } while (++transfer != end && bytes < kMaxBytes && cursor.on(Path::kNative));
+
+  const std::span<const backend::Transfer> posted(chain.data(), transfer);
+  if (posted.empty()) return false;
+  write ? session_.link().Write(posted, /*signal=*/true)
+        : session_.link().Read(posted);
+  op.cursor = cursor;
+  record.bytes = bytes;
+  Count(posted.size());
+  Track(record, posted.size());
+  return true;
+}
+
+bool NativePath::IssueAtomic(OneSidedOp& op) {
+  backend::Transfer word = ToTransfer(op.cursor.run, kWordSize);
+  Record record = {&op};
+  if (!has_room() || !Bounce(word, /*write=*/false, record)) return false;
+  if (op.atomic.swap) {
+    session_.link().CompareSwap(word, op.atomic.expected, op.atomic.operand);
+  } else {
+    session_.link().FetchAdd(word, op.atomic.operand);
+  }
+  ++session_.counters().doorbells;
+  Track(record, 1);
+  return true;
+}
+
+bool NativePath::Bounce(backend::Transfer& transfer, bool write,
+                        Record& record) {
+  const absl::StatusOr<std::span<std::byte>> space =
+      bounce_.Take(*session_.context()->fabric, transfer.length);
+  if (!space.ok()) session_.Fail(space.status());
+  if (!space.ok() || space->empty()) return false;
+  if (write) {
+    std::memcpy(space->data(), transfer.local, space->size());
+  } else {
+    record.from = space->data();
+    record.to = transfer.local;
+    record.size = space->size();
+  }
+  transfer.local = space->data();
+  transfer.length = space->size();
+  transfer.region = bounce_.region();
+  return true;
+}
+
+std::unique_ptr<backend::Window> NativePath::Bind(OneSidedOp& op,
+                                                  const backend::Region& region,
+                                                  std::span<std::byte> memory,
+                                                  Access access) {
+  auto window = session_.link().Bind(region, memory, access);
+  if (window != nullptr) Track({&op}, 1);
+  return window;
+}
+
+void NativePath::Cover(OneSidedOp& op) {
+  if (idle()) return;
+  const bool signal = signalled_ != posted_;
+  if (signal) session_.link().Signal();
+  Track({&op}, signal ? 1 : 0);
+}
+
+// Notes `transfers` more as posted, with the last one signalled.
+void NativePath::Track(Record record, size_t transfers) {
+  signalled_ = posted_ += transfers;
+  record.number = posted_;
+  record.bounce_mark = bounce_.mark();
+  bytes_in_flight_ += record.bytes;
+  record.op->AddPart(record.lent);
+  records_.Push(record);
+}
+
+void NativePath::CollectDone() {
+  done_ = session_.link().transfers_done();
+  while (!records_.empty() && records_.front().number <= done_) {
+    const Record record = records_.Pop();
+    // An operation that is already done was cancelled: its buffer is gone.
+    if (record.size != 0 && !record.op->done()) {
+      std::memcpy(record.to, record.from, record.size);
+    }
+    bounce_.Release(record.bounce_mark);
+    bytes_in_flight_ -= record.bytes;
+    record.op->EndPart(record.lent);
+  }
+}
+
+void NativePath::Trim() {
+  if (!records_.empty()) return;
+  records_.Trim();
+  bounce_.Reset();
+}
+
+void NativePath::End(const absl::Status& error) {
+  done_ = posted_;
+  while (!records_.empty()) records_.Pop().op->FailPart(error);
+  Trim();
+}
+
+}  // namespace weft::internal

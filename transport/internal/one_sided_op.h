@@ -1,0 +1,125 @@
+// A one-sided operation, and its place in its list of pieces.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_ONE_SIDED_OP_H_
+#define WEFT_TRANSPORT_INTERNAL_ONE_SIDED_OP_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "weft/transport/internal/key_state.h"
+#include "weft/transport/internal/pooled_array.h"
+#include "weft/transport/internal/session.h"
+#include "weft/transport/internal/shared_copy.h"
+#include "weft/transport/link.h"
+#include "weft/transport/slice.h"
+
+namespace weft::internal {
+
+// Bytes that are contiguous on both sides.
+struct Run {
+  Run() = default;
+  explicit Run(const Piece& piece)
+      : local(SliceAccess::data(piece.local)),
+        region(SliceAccess::region(piece.local)),
+        key(SliceAccess::key(piece.remote)),
+        offset(SliceAccess::offset(piece.remote)),
+        length(piece.local.size()) {}
+
+  const backend::Region* native() const {
+    return region == nullptr ? nullptr : region->native.get();
+  }
+
+  std::byte* local = nullptr;
+  const RegionState* region = nullptr;
+  const KeyState* key = nullptr;
+  uint64_t offset = 0;
+  size_t length = 0;
+};
+
+// Walks valid pieces as runs: it merges neighbours, and skips empty pieces.
+class PieceCursor {
+ public:
+  PieceCursor() = default;
+  explicit PieceCursor(std::span<const Piece> pieces)
+      : next_(pieces.data()), end_(pieces.data() + pieces.size()) {
+    Load();
+  }
+
+  bool done() const { return run.length == 0; }
+  bool on(Path path) const { return !done() && run.key->path == path; }
+
+  void Advance(size_t count) {
+    run.local += count;
+    run.offset += count;
+    run.length -= count;
+    if (run.length == 0) Load();
+  }
+
+  // The pieces after the run, and a way to put a copy in their place.
+  std::span<const Piece> rest() const { return {next_, end_}; }
+  void set_rest(std::span<const Piece> rest) {
+    next_ = rest.data();
+    end_ = rest.data() + rest.size();
+  }
+
+  Run run;
+
+ private:
+  void Load() {
+    while (next_ != end_ && run.length == 0) run = Run(*next_++);
+    for (; next_ != end_ && Continues(*next_); ++next_) {
+      run.length += next_->local.size();
+    }
+  }
+
+  // Words stay apart, so that they do not tear.
+  bool Continues(const Piece& piece) const {
+    return SliceAccess::offset(piece.remote) == run.offset + run.length &&
+           SliceAccess::data(piece.local) == run.local + run.length &&
+           SliceAccess::key(piece.remote) == run.key &&
+           SliceAccess::region(piece.local) == run.region &&
+           piece.local.size() != kWordSize && run.length != kWordSize;
+  }
+
+  const Piece* next_ = nullptr;
+  const Piece* end_ = nullptr;
+};
+
+class NativePath;
+
+class OneSidedOp : public Transmission {
+ public:
+  enum class Kind : uint8_t {
+    kPut,
+    kGet,
+    kAtomic,
+    kFlush,    // Done when all before it are.
+    kBarrier,  // The same, and nothing after it starts until then.
+    kGate,     // Done when a send can no longer overtake the puts before it.
+    kBind,     // See Bind.
+  };
+
+  OneSidedOp(Session& session, const char* name, Kind kind)
+      : Transmission(session, name), kind(kind) {
+    set_value(&result);
+  }
+  using Transmission::set_value;
+
+  // For kBind: posts windows while `path` has room. True once it has posted
+  // all.
+  virtual bool Bind(NativePath& /*path*/) { return true; }
+
+  const Kind kind;
+  bool posted = false;  // A put that nobody waits for.
+  bool copied = false;  // A put whose bytes are the caller's only in the call.
+  bool issued = false;  // A barrier that is waiting.
+  PieceCursor cursor;
+  PooledArray storage;
+  AtomicRequest atomic;
+  uint64_t result = 0;
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_ONE_SIDED_OP_H_

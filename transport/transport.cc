@@ -1,0 +1,158 @@
+#include "weft/transport/transport.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/base/log_severity.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "weft/transport/backend.h"
+#include "weft/transport/internal/context.h"
+#include "weft/transport/internal/event_loop.h"
+#include "weft/transport/internal/factory.h"
+#include "weft/transport/internal/owner.h"
+#include "weft/transport/internal/pages.h"
+#include "weft/transport/internal/region_table.h"
+#include "weft/transport/internal/shared_copy.h"
+#include "weft/transport/internal/text.h"
+
+namespace weft {
+namespace internal {
+namespace {
+
+// Beyond any address space, and far from overflow.
+constexpr size_t kMaxRegionSize = size_t{1} << 56;
+
+class CoreTransport final : public Transport {
+ public:
+  CoreTransport(std::shared_ptr<Context> context, std::string reason)
+      : context_(std::move(context)), reason_(std::move(reason)) {}
+
+  absl::StatusOr<Worker> CreateWorker(const WorkerOptions& options) override {
+    const absl::StatusOr<EventLoop*> loop =
+        EventLoop::Create(context_, options);
+    if (!loop.ok()) return Annotate("CreateWorker", loop.status());
+    return OwnerAccess::Make<Worker>(*loop);
+  }
+
+  absl::StatusOr<MemoryHandle> Register(MutableBytes memory,
+                                        Access access) override {
+    return Publish("Register", NewRegion(memory, /*writable=*/true, access));
+  }
+
+  absl::StatusOr<MemoryHandle> RegisterReadOnly(Bytes memory,
+                                                Access access) override {
+    if (access != Access::kLocal && access != Access::kRead) {
+      return absl::InvalidArgumentError(
+          "RegisterReadOnly: the access must be kLocal or kRead");
+    }
+    return Publish("RegisterReadOnly",
+                   NewRegion(memory, /*writable=*/false, access));
+  }
+
+  absl::StatusOr<MemoryHandle> Allocate(size_t size, Access access) override;
+
+  std::string_view backend() const override { return context_->backend; }
+  std::string_view reason() const override { return reason_; }
+
+ private:
+  static std::shared_ptr<RegionState> NewRegion(Bytes memory, bool writable,
+                                                Access access);
+  absl::StatusOr<MemoryHandle> Publish(const char* name,
+                                       std::shared_ptr<RegionState> region);
+
+  const std::shared_ptr<Context> context_;
+  const std::string reason_;
+};
+
+std::shared_ptr<RegionState> CoreTransport::NewRegion(Bytes memory,
+                                                      bool writable,
+                                                      Access access) {
+  auto region = std::make_shared<RegionState>();
+  // `writable` guards every write.
+  region->memory = {
+      memory.empty() ? &no_bytes : const_cast<std::byte*>(memory.data()),
+      memory.size()};
+  region->writable = writable;
+  region->access = access;
+  region->secret = RandomId();
+  return region;
+}
+
+absl::StatusOr<MemoryHandle> CoreTransport::Allocate(size_t size,
+                                                     Access access) {
+  if (size > kMaxRegionSize) {
+    return absl::ResourceExhaustedError(
+        absl::StrFormat("Allocate: cannot allocate %d bytes", size));
+  }
+  if (size == 0) return Register({}, access);
+
+  if (access != Access::kLocal) {
+    const size_t preamble = PageSize();
+    backend::SharedMemory shared =
+        context_->fabric->AllocateShared(preamble + size, access);
+    if (shared.region != nullptr) {
+      auto region = NewRegion({shared.data + preamble, size}, true, access);
+      region->native = std::move(shared.region);
+      region->preamble = static_cast<uint32_t>(preamble);
+      WordAt(shared.data).store(region->secret);
+      return Publish("Allocate", std::move(region));
+    }
+  }
+  absl::StatusOr<Pages> pages = Pages::Map(size);
+  if (!pages.ok()) return Annotate("Allocate", pages.status());
+  auto region = NewRegion(pages->bytes(), /*writable=*/true, access);
+  region->pages = *std::move(pages);
+  return Publish("Allocate", std::move(region));
+}
+
+absl::StatusOr<MemoryHandle> CoreTransport::Publish(
+    const char* name, std::shared_ptr<RegionState> region) {
+  if (region->memory.data() == nullptr ||
+      region->memory.size() > kMaxRegionSize ||
+      region->access > Access::kReadWrite || region->access < Access::kLocal) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "%s: the address, size or access is not a valid one", name));
+  }
+  if (region->native == nullptr && !region->memory.empty()) {
+    auto native = context_->fabric->Register(region->memory, region->writable,
+                                             region->access);
+    if (!native.ok()) return Annotate(name, native.status());
+    region->native = *std::move(native);
+  }
+  region->nic_atomics =
+      region->native != nullptr && region->native->nic_atomics();
+  region->context = context_;
+  context_->regions.Add(region);
+  return OwnerAccess::Make<MemoryHandle>(region.get());
+}
+
+}  // namespace
+}  // namespace internal
+
+absl::StatusOr<std::unique_ptr<Transport>> CreateTransport(
+    const TransportOptions& options) {
+  absl::StatusOr<TransportOptions> checked = internal::CheckOptions(options);
+  if (!checked.ok()) {
+    return internal::Annotate("CreateTransport", checked.status());
+  }
+  auto context = std::make_shared<internal::Context>(*std::move(checked));
+  absl::StatusOr<internal::Choice> choice =
+      internal::ChooseBackend(context->options, backend::RegisteredBackends());
+  if (!choice.ok())
+    return internal::Annotate("CreateTransport", choice.status());
+  context->backend = std::move(choice->backend);
+  context->fabric = std::move(choice->fabric);
+  context->Log(absl::LogSeverity::kInfo,
+               "using " + context->backend + ": " + choice->reason);
+  return std::make_unique<internal::CoreTransport>(std::move(context),
+                                                   std::move(choice->reason));
+}
+
+}  // namespace weft

@@ -1,0 +1,109 @@
+#include "weft/transport/worker.h"
+
+#include <string_view>
+#include <utility>
+
+#include "absl/functional/any_invocable.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/time.h"
+#include "weft/transport/internal/address.h"
+#include "weft/transport/internal/connection.h"
+#include "weft/transport/internal/event_loop.h"
+#include "weft/transport/internal/inbox.h"
+#include "weft/transport/internal/listener_state.h"
+#include "weft/transport/internal/op_state.h"
+#include "weft/transport/internal/owner.h"
+#include "weft/transport/internal/text.h"
+#include "weft/transport/internal/timers.h"
+
+namespace weft {
+namespace internal {
+namespace {
+
+class SleepOp final : public OpState, private Timer {
+ public:
+  SleepOp(Executor& executor, absl::Duration duration)
+      : OpState(executor, "Sleep") {
+    executor.timers().Start(*this, After(duration));
+  }
+
+ private:
+  void Fire() override { Finish(); }
+  void Withdraw() override { Stop(); }
+};
+
+}  // namespace
+
+Executor* ExecutorOf(const Worker& worker) {
+  return OwnerAccess::State(worker);
+}
+
+void Release(EventLoop* loop) {
+  loop->Shutdown();
+  loop->Unref();
+}
+
+}  // namespace internal
+
+absl::StatusOr<Listener> Worker::Listen(std::string_view host_port) {
+  if (!*this) return internal::EmptyError();
+  const auto address =
+      internal::ResolveAddress(host_port, state_->context()->backend);
+  if (!address.ok()) return internal::Annotate("Listen", address.status());
+  auto listener = internal::ListenerState::Create(*state_, *address);
+  if (!listener.ok()) {
+    return internal::Annotate("Listen on " + address->ToString(),
+                              listener.status());
+  }
+  return internal::OwnerAccess::Make<Listener>(listener->release());
+}
+
+Op<Endpoint> Worker::Connect(std::string_view address) {
+  if (!*this) return {};
+  auto peer = internal::ResolveAddress(address, state_->context()->backend);
+  if (peer.ok() && (peer->port() == 0 || peer->is_wildcard())) {
+    peer = absl::InvalidArgumentError(absl::StrFormat(
+        "the address %s can be listened on but not dialled; name the peer's "
+        "host and port",
+        internal::Quote(address)));
+  }
+  if (!peer.ok()) {
+    return internal::FailedOp<Endpoint>(
+        *state_, internal::Annotate("Connect", peer.status()));
+  }
+  return internal::Connection::Open(
+      *state_, {true, peer->ToString()}, [&](backend::LinkEvents& events) {
+        return state_->engine().Connect(*peer, events);
+      });
+}
+
+int Worker::Progress() { return *this ? state_->Progress() : 0; }
+
+void Worker::WaitForEvents(absl::Duration timeout) {
+  if (*this) state_->WaitForEvents(timeout);
+}
+
+int Worker::fd() const { return *this ? state_->fd() : -1; }
+
+bool Worker::Arm() { return *this && state_->Arm(); }
+
+void Worker::Wake() {
+  if (state_ != nullptr) state_->inbox()->Wake();
+}
+
+void Worker::Post(absl::AnyInvocable<void()> function) {
+  if (state_ != nullptr) state_->inbox()->Post(std::move(function));
+}
+
+Op<void> Worker::Sleep(absl::Duration duration) {
+  if (!*this) return {};
+  auto* op = state_->NewOp<internal::SleepOp>(*state_, duration);
+  state_->Adopt(op);
+  return internal::OpAccess::Wrap<void>(op);
+}
+
+Worker::operator bool() const { return state_ != nullptr && state_->alive(); }
+
+}  // namespace weft
