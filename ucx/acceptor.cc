@@ -3,7 +3,6 @@
 #include <sys/socket.h>
 
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 
@@ -50,32 +49,23 @@ absl::Status Port::Listen(const backend::SocketAddress& address) {
 }
 
 void Port::OnRequest(ucp_conn_request_h request) {
-  {
-    const std::lock_guard lock(mutex_);
-    ++calls_;
-  }
+  ++calls_;
   auto call = std::make_unique<Call>(shared_from_this(), request);
   if (!closed_) on_call_(std::move(call));
 }
 
 void Port::Close() {
   on_call_ = nullptr;
-  {
-    const std::lock_guard lock(mutex_);
-    closed_ = true;
-  }
+  closed_ = true;
   Finish();
 }
 
 bool Port::Finish() {
-  if (!closed_) return false;
-  const std::lock_guard lock(mutex_);
-  if (calls_ == 0) listener_.reset();
+  if (closed_ && calls_ == 0) listener_.reset();
   return listener_ == nullptr;
 }
 
 void Port::Settle(absl::FunctionRef<void(ucp_listener_h)> settle) {
-  const std::lock_guard lock(mutex_);
   settle(listener_.get());
   if (--calls_ == 0 && closed_) lib().ucp_worker_signal(worker_.get());
 }

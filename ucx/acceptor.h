@@ -5,8 +5,8 @@
 
 #include <ucp/api/ucp.h>
 
+#include <atomic>
 #include <memory>
-#include <mutex>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -45,10 +45,11 @@ class Port : public std::enable_shared_from_this<Port> {
   backend::CallHandler on_call_;
   backend::SocketAddress address_;
 
-  std::mutex mutex_;
   Owned<ucp_listener, &Library::ucp_listener_destroy> listener_;
-  int calls_ = 0;
-  bool closed_ = false;
+  // Not under a mutex: UCX holds its worker's lock when it brings a request,
+  // and takes that lock when it is given one back.
+  std::atomic<int> calls_ = 0;
+  std::atomic<bool> closed_ = false;
 };
 
 class Acceptor final : public backend::Acceptor {

@@ -116,8 +116,10 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   chooser.Prefer("", "MAX_RNDV_RAILS", 1);
   chooser.Prefer("", "CM_REUSEADDR", "y");
   chooser.Prefer("TCP_", "CONN_NB", "y");
-  // Some of these settings are for transports that this host may lack.
-  chooser.Prefer("", "WARN_INVALID_CONFIG", "n");
+  // A disconnect discards what has not been read. With these, each poll reads
+  // from every socket before it looks at disconnects.
+  chooser.Prefer("", "ADAPTIVE_PROGRESS", "n");
+  chooser.Prefer("TCP_", "MAX_POLL", 1024);
   ChooseProbes(options.peer_timeout, host.has_rdma, chooser);
 
   // Peers must agree on these: UCX 1.13 does not negotiate them, and overruns
@@ -129,6 +131,10 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   chooser.Demand("IB_REG_METHODS", "direct");  // The second cache of UCX 1.13.
   // All senders share one queue, which one that is killed can wedge.
   chooser.Demand("MM_ERROR_HANDLING", "n");
+  // Soft-RoCE reports a queue pair's last work request twice, on which UCX 1.13
+  // aborts and 1.22 queues a clean-up twice. Without the reports, a closed
+  // queue pair stays until its worker is destroyed.
+  if (host.has_soft_roce) chooser.Demand("IB_ASYNC_EVENTS", "n");
 
   if (!host.net_devices.empty()) {
     chooser.Demand("NET_DEVICES", absl::StrJoin(host.net_devices, ","));

@@ -26,6 +26,7 @@ struct Host {
   std::vector<std::string> net_devices = {};
   // Whether there is an RDMA port to use.
   bool has_rdma = false;
+  bool has_soft_roce = false;
   // The names of the UCX_ variables in the environment, without that prefix.
   std::vector<std::string> variables = {};
 };

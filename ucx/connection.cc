@@ -139,14 +139,14 @@ void Connection::Send(size_t staged, std::span<const std::byte> loan) {
   ucp_request_param_t param = RequestQueue::Parameters(request);
   const void* buffer = request.staging.get();
   size_t count = staged;
-  if (!loan.empty()) {
-    request.count = ++loans_;
+  if (!loan.empty()) request.count = ++loans_;
+  if (!loan.empty() || always_gather_) {
     request.pieces[0] = {request.staging.get(), staged};
     request.pieces[1] = {const_cast<std::byte*>(loan.data()), loan.size()};
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;
     param.datatype = ucp_dt_make_iov();
     buffer = request.pieces;
-    count = 2;
+    count = loan.empty() ? 1 : 2;
   }
   sends_.Started(request,
                  lib().ucp_stream_send_nbx(endpoint_, buffer, count, &param));

@@ -37,6 +37,10 @@ class Connection {
   void Close();
   ucp_ep_h get() const { return endpoint_; }
 
+  // Sends everything as a list of pieces. On TCP, UCX 1.22 allocates a memory
+  // handle for each contiguous send, and none for a list.
+  void AlwaysGather() { always_gather_ = true; }
+
   // These are as in backend::Link.
   std::span<std::byte> Reserve();
   void Send(size_t staged, std::span<const std::byte> loan);
@@ -61,6 +65,7 @@ class Connection {
   RequestQueue sends_;
   Pool::Block reserved_;
   uint64_t loans_ = 0;
+  bool always_gather_ = false;
 
   RequestQueue transfers_;
   uint64_t transfers_posted_ = 0;

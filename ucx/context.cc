@@ -37,6 +37,13 @@ std::vector<std::string> ActiveInterfaces() {
   return names;
 }
 
+// Only a device that is made in software names a parent interface.
+bool IsSoftRoce(const Device& port) {
+  const std::string path =
+      absl::StrCat("/sys/class/infiniband/", port.name, "/parent");
+  return access(path.c_str(), F_OK) == 0;
+}
+
 absl::StatusOr<Host> SurveyHost(const TransportOptions& options) {
   const bool filtered = options.devices != DeviceFilter{};
   const absl::StatusOr<std::vector<Device>> ports =
@@ -48,8 +55,10 @@ absl::StatusOr<Host> SurveyHost(const TransportOptions& options) {
   if (filtered && host.net_devices.empty()) {
     host.net_devices = ActiveInterfaces();
   }
-  if (ports.ok() && (filtered || !host.net_devices.empty())) {
-    for (const Device& port : *ports) {
+  const bool restricted = filtered || !host.net_devices.empty();
+  for (const Device& port : ports.value_or(std::vector<Device>())) {
+    host.has_soft_roce |= IsSoftRoce(port);
+    if (restricted) {
       host.net_devices.push_back(absl::StrCat(port.name, ":", port.port));
     }
   }

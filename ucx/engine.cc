@@ -105,7 +105,10 @@ absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
     const Context& context) {
   ucp_worker_params_t params = {};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
-  params.thread_mode = UCS_THREAD_MODE_SERIALIZED;
+  // One thread uses it at a time. But in this mode, UCX's own thread cannot
+  // slip a disconnect in between a poll that found no data and the handling of
+  // failures, which would discard the peer's last bytes (1.13 to 1.22).
+  params.thread_mode = UCS_THREAD_MODE_MULTI;
   const Complaint complaint;
   ucp_worker_h created = nullptr;
   ucs_status_t status = lib().ucp_worker_create(context.get(), &params, &created);

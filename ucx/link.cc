@@ -134,6 +134,7 @@ absl::Status Link::OnGreeting(std::string_view bytes) {
         absl::StrCat("UCX reaches the peer with ", lanes_.transports,
                      ", and require_rdma is set"));
   }
+  if (on_tcp()) connection_.AlwaysGather();
 
   const absl::StatusOr<Greeting> theirs = Greeting::Decode(bytes);
   shares_memory_ = theirs.ok() && theirs->domain != 0 &&
@@ -266,7 +267,7 @@ std::span<std::byte> Link::Reserve() {
 // An RDMA lane would register the loan at every send, and fail on memory that
 // is mapped read-only.
 size_t Link::Borrowable(size_t staged, const backend::Loan& loan) {
-  if (ring_ || lanes_.transports != "tcp") return 0;
+  if (ring_ || !on_tcp()) return 0;
   const size_t size =
       std::min(loan.bytes.size(), RequestPool::kStagingSize - staged);
   return size >= kMinLoan ? size : 0;

@@ -78,6 +78,7 @@ class Link final : public backend::Link,
   void Fail(absl::Status status);
   // Whether UCX may be given more work.
   bool usable() const { return state_ == State::kOpen && failure_.ok(); }
+  bool on_tcp() const { return lanes_.transports == "tcp"; }
   bool native() const {
     return lanes_.all_rdma || context_.options().ucx.force_native;
   }

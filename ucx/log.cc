@@ -42,6 +42,9 @@ ucs_log_func_rc_t OnLog(const char* /*file*/, unsigned /*line*/,
   char buffer[1024];
   std::vsnprintf(buffer, sizeof(buffer), format, arguments);
   std::string text = buffer;
+  // UCX 1.13 lists the settings that found no taker. Weft gives it some in two
+  // spellings, and has checked the user's names itself.
+  if (text.starts_with("invalid configuration")) return UCS_LOG_FUNC_RC_STOP;
   // Some lines quote a peer.
   std::replace_if(
       text.begin(), text.end(), [](char c) { return c < ' ' || c > '~'; }, ' ');
