@@ -1,0 +1,247 @@
+"""Measures Weft beside its baselines. docs/performance.md gives the method."""
+
+import argparse
+import json
+import os
+import re
+import shlex
+import signal
+import subprocess
+import sys
+import tempfile
+
+import measure
+import plot
+import rows
+import table
+from pair import Failure, Host, Pairs
+
+ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
+GROUPS = {"host": rows.HOST_SUITES, "rdma": rows.RDMA_SUITES}
+SUITES = rows.HOST_SUITES + rows.RDMA_SUITES
+
+
+def checked(parse, accept, expected):
+    """An argparse type that says what it expected."""
+
+    def convert(text):
+        try:
+            if accept(value := parse(text)):
+                return value
+        except (ValueError, re.error):
+            pass
+        raise argparse.ArgumentTypeError(f"expected {expected}, not {text!r}")
+
+    return convert
+
+
+def parse_flags():
+    cpus = sorted(os.sched_getaffinity(0))
+    suites = checked(
+        lambda text: [suite for name in text.split(",") for suite in GROUPS.get(name, [name])],
+        lambda names: set(names) <= set(SUITES),
+        "some of " + ", ".join([*SUITES, *GROUPS]),
+    )
+    pattern = checked(lambda text: re.compile(text, re.IGNORECASE), bool, "a regular expression")
+    two_cpus = checked(
+        lambda text: [int(cpu) for cpu in text.split(",")],
+        lambda chosen: len(chosen) == 2 and set(chosen) <= set(cpus),
+        "two CPUs that this process may use, such as 0,1",
+    )
+
+    def number(parse, low, high):
+        return checked(parse, lambda value: low <= value <= high, f"a number from {low} to {high}")
+
+    parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("--suite", type=suites, help=f"a list of: {', '.join(SUITES)}; or host, or rdma (default: all)")
+    add("--filter", type=pattern, default="", metavar="REGEX", help="only the rows whose names match")
+    add("--side", type=pattern, default="", metavar="REGEX", help="only the sides whose names match, such as weft")
+    add("--seconds", type=number(float, 0.001, 3600), help="for each side of a row (default: 0.5; on RDMA, 1.5)")
+    add("--rounds", type=number(int, 1, 1000), help="that share those seconds (default: 9; on RDMA, 5)")
+    add("--json", action="store_true", help="print the rows as JSON")
+    add("--list", action="store_true", help="name the rows, and run nothing")
+    add("--ucx", metavar="VERSION", help="use this UCX from conda-forge, such as 1.22")
+    add("--poll", action="store_true", help="have Weft spin on Progress in place of Op::Wait")
+    add("--cpus", type=two_cpus, default=(cpus * 2)[:2], metavar="A,B", help="of the initiator and the target")
+    add("--endpoints", type=number(int, 2, 100000), help="in the scale rows (default: 1000; on RDMA, 256)")
+    add("--bulk", type=number(int, 1, 65536), default=1024, metavar="MIB", help="that a message waits behind")
+    mode = parser.add_mutually_exclusive_group()
+    mode.add_argument("--sweep", action="store_true", help="put, get and stream at each size (default: on the host)")
+    mode.add_argument("--instructions", action="store_true", help="count instructions on verbs, with callgrind")
+    add("--plot", metavar="FILE", help="with --sweep, draw it as an SVG")
+    add("--profiles", metavar="DIRECTORY", help="with --instructions, keep callgrind's files there")
+    add(
+        "--wrap",
+        type=checked(shlex.split, bool, "a command"),
+        default=[],
+        metavar="COMMAND",
+        help="run each peer under this; {role} and {program} are filled in",
+    )
+    add("--programs", required=True, help=argparse.SUPPRESS)
+    # Set for the copy of this program that runs beside the RDMA device.
+    add("--on-rdma", metavar="WHERE", help=argparse.SUPPRESS)
+    flags = parser.parse_args()
+    if flags.plot and not flags.sweep:
+        parser.error("--plot needs --sweep")
+    if flags.profiles and not flags.instructions:
+        parser.error("--profiles needs --instructions")
+    if flags.profiles and os.path.relpath(flags.profiles).startswith(os.pardir):
+        parser.error("--profiles must be under the current directory, where alone the guest can write")
+    if flags.wrap and flags.instructions:
+        parser.error("--instructions runs the peers under callgrind, so it takes no --wrap")
+    if not select_rows(flags):
+        parser.error("no row matches; --list names the rows")
+    return flags
+
+
+def sides_of(row, flags):
+    return [side for side in (row.weft, *row.baselines) if flags.side.search(side.name)]
+
+
+def polling(row):
+    def poll(side):
+        return side._replace(variant=side.variant or "poll") if side.program == "weft_peer" else side
+
+    return row._replace(weft=poll(row.weft), baselines={poll(side): goal for side, goal in row.baselines.items()})
+
+
+def select_rows(flags):
+    suites = [suite for suite in SUITES if suite in (flags.suite or (rows.HOST_SUITES if flags.sweep else SUITES))]
+    if flags.instructions:
+        found = [row for row in rows.instructions() if row.suite in suites]
+    elif flags.sweep:
+        found = [row for suite in suites for row in rows.sweep(suite)]
+    else:
+        found = [row for suite in suites for row in rows.standard(suite, flags.endpoints, flags.bulk * rows.MIB)]
+    found = [row for row in found if flags.filter.search(row.name) and sides_of(row, flags)]
+    return [polling(row) for row in found] if flags.poll else found
+
+
+def measure_row(row, pairs, plan, flags):
+    plan.progress("connecting")
+    running = [pairs.get(side) for side in sides_of(row, flags)]
+    versions = {facts["ucx"] for pair in running for facts in pair.facts if "ucx" in facts}
+    if len(versions) > 1 or not all(f"{version}.".startswith(f"{flags.ucx}.") for version in versions if flags.ucx):
+        raise Failure(f"the sides loaded UCX {' and '.join(sorted(versions))}")
+    result = {"ucx": min(versions, default=None), "link": running[0].facts[0].get("link")}
+    return result | measure.METHODS[row.method](row, running, plan)
+
+
+def run_here(selected, flags, report):
+    """Measures rows on this machine. `report` takes {"progress": text} and {"row": row}."""
+    seconds, rounds = (1.5, 5) if flags.on_rdma else (0.5, 9)
+    seconds, rounds = flags.seconds or seconds, flags.rounds or rounds
+
+    def wrap(side, role):
+        return [word.replace("{role}", role).replace("{program}", side.program) for word in flags.wrap]
+
+    with tempfile.TemporaryDirectory(prefix="weft-bench.") as scratch:
+        host = Host(flags.programs, flags.cpus, wrapper=measure.callgrind(scratch) if flags.instructions else wrap)
+        host = host._replace(timeout=(240 if flags.instructions else 60) + 10 * seconds / rounds)
+        if flags.on_rdma:
+            host = host._replace(address=os.environ["WEFT_RDMA_ADDRESS"], interface=os.environ["WEFT_RDMA_INTERFACE"])
+        pairs = Pairs(host)
+        try:
+            for index, row in enumerate(selected):
+                label = f"[{index + 1}/{len(selected)}] {row.suite}, {row.name}"
+                plan = measure.Plan(
+                    seconds, rounds, lambda text: report({"progress": f"{label}: {text}"}), scratch, flags.profiles or scratch
+                )
+                result = {"suite": row.suite, "name": row.name, "where": flags.on_rdma or "loopback"}
+                result["work"] = row.work and row.work._asdict()
+                try:
+                    result |= measure_row(row, pairs, plan, flags)
+                except Failure as failure:
+                    result["error"] = str(failure)
+                    pairs.close(patience=0)
+                report({"row": result})
+                pairs.close(keep={side for later in selected[index + 1 :] for side in sides_of(later, flags)})
+        finally:
+            pairs.close(patience=0)
+
+
+def run_on_rdma(flags, report):
+    """Runs this program again where there is an RDMA device. Returns whether it got to its end."""
+    if os.environ.get("WEFT_RDMA_ADDRESS"):
+        where, command = "RDMA device", [f"{ROOT}/testing/guest/with_rdma.sh", "no-image"]
+    else:
+        where, command = "Soft-RoCE guest", [f"{ROOT}/tools/dev/guest.sh"]
+    command += [sys.executable, "-B", os.path.abspath(__file__), *sys.argv[1:], f"--on-rdma={where}"]
+    if where != "RDMA device":
+        command.append("--cpus=0,1")
+    report({"progress": f"starting on the {where}"})
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            for line in process.stdout:
+                report(json.loads(line))
+        except BaseException:
+            process.terminate()
+            raise
+    return process.returncode == 0
+
+
+def processor():
+    with open("/proc/cpuinfo", encoding="utf-8") as lines:
+        names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
+    return names[0] if names else os.uname().machine
+
+
+class Output:
+    """Collects the rows, and shows them and the progress as they come."""
+
+    def __init__(self, as_json):
+        self.rows = []
+        self._table = None if as_json else table.Table()
+
+    def report(self, event):
+        if sys.stderr.isatty():
+            width = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
+            print(f"\r\x1b[K{event.get('progress', '')[:width]}", end="", file=sys.stderr, flush=True)
+        if "row" in event:
+            self.rows.append(event["row"])
+            if self._table:
+                self._table.add(event["row"])
+
+
+def main():
+    flags = parse_flags()
+    selected = select_rows(flags)
+    on_host = [row for row in selected if row.suite in rows.HOST_SUITES]
+    on_rdma = [row for row in selected if row.suite in rows.RDMA_SUITES]
+    if flags.list:
+        print("\n".join(f"{row.suite:<11}{row.name}" for row in selected))
+        return 0
+    if flags.on_rdma:
+        run_here(on_rdma, flags, lambda event: print(json.dumps(event), flush=True))
+        return 0
+
+    if flags.profiles:
+        os.makedirs(flags.profiles, exist_ok=True)
+    machine = {"cpu": processor(), "cpus": flags.cpus, "kernel": os.uname().release}
+    if not flags.json:
+        print(f"{machine['cpu']}, CPUs {flags.cpus[0]} and {flags.cpus[1]}, Linux {machine['kernel']}")
+    output = Output(flags.json)
+    run_here(on_host, flags, output.report)
+    complete = not on_rdma or run_on_rdma(flags, output.report)
+    output.report({})
+    if flags.json:
+        print(json.dumps({"machine": machine, "complete": complete, "rows": output.rows}, indent=1))
+    else:
+        print(f"\n{table.summary(output.rows)}")
+    if flags.plot:
+        with open(flags.plot, "w", encoding="utf-8") as file:
+            file.write(plot.svg(output.rows))
+    if not complete:
+        print("bench: the RDMA suites did not run to their end", file=sys.stderr)
+    return 0 if complete and not any("error" in row for row in output.rows) else 1
+
+
+if __name__ == "__main__":
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        sys.exit(main())
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except OSError as error:
+        sys.exit(f"bench: {error}")

@@ -1,0 +1,194 @@
+"""The ways to measure a row. Each returns the row's part of the JSON.
+
+A result has `sides`, with each one's own figures, and `checks`, each of which
+sets a value against a target.
+"""
+
+import math
+import re
+from pathlib import Path
+from typing import Callable, NamedTuple
+
+from pair import Failure
+
+MAX_SAMPLES = 20000
+
+
+class Plan(NamedTuple):
+    seconds: float  # Of timed work, for each side of a row.
+    rounds: int
+    progress: Callable  # Takes a few words on what is running.
+    scratch: str  # The directory that callgrind writes to.
+    profiles: str  # Where to put those of its files that were counted.
+
+
+def quantile(values, fraction):
+    """Interpolates between the two nearest values."""
+    ordered = sorted(values)
+    position = fraction * (len(ordered) - 1)
+    low, high = ordered[math.floor(position)], ordered[math.ceil(position)]
+    return low + (high - low) * (position % 1)
+
+
+def median(values):
+    return quantile(values, 0.5)
+
+
+def _seconds(text, repeat=1):
+    return [int(nanoseconds) * 1e-9 / repeat for nanoseconds in text.split()]
+
+
+def _ratio_check(baseline, ratios, target):
+    ratio = median(ratios)
+    return {
+        "baseline": baseline,
+        "ratio": ratio,
+        "ratio_min": min(ratios),
+        "ratio_max": max(ratios),
+        "target": target,
+        "met": None if target is None else ratio >= target,
+    }
+
+
+def _excess_check(amounts, row, unit):
+    """Weft's amount beyond its baseline's, where it has one."""
+    weft, *others = amounts.values()
+    excess = weft - sum(others)
+    baseline = next((side.name for side in row.baselines), None)
+    return {"baseline": baseline, "excess": excess, "unit": unit, "target": row.target, "met": excess <= row.target}
+
+
+def _times(times):
+    return {"median_us": median(times) * 1e6, "p99_us": quantile(times, 0.99) * 1e6}
+
+
+def _calibrate(pair, work, seconds):
+    """Warms a side up, and returns the samples and repeats that fill a round."""
+    iterations = 1
+    pair.run(work, 1)  # Pays for page faults and lazy set-up.
+    while True:
+        each = _seconds(pair.run(work, 1, iterations)["samples_ns"], iterations)[0]
+        if each * iterations >= seconds / 4:
+            break
+        iterations = min(iterations * 32, math.ceil(seconds / 2 / each))
+    shortest = max(pair.side.sample_seconds, seconds / MAX_SAMPLES)
+    repeat = math.ceil(min(shortest, seconds) / each)
+    return max(1, round(seconds / (each * repeat))), repeat
+
+
+def speed(row, pairs, plan):
+    shapes = {}
+    for pair in pairs:
+        plan.progress(f"warming up {pair.side.name}")
+        shapes[pair] = _calibrate(pair, row.work, plan.seconds / plan.rounds)
+    rounds = {pair: [] for pair in pairs}
+    for number in range(plan.rounds):
+        plan.progress(f"round {number + 1} of {plan.rounds}")
+        # The order turns round each time, so that drift favours no side.
+        for pair in pairs[:: -1 if number % 2 else 1]:
+            samples, repeat = shapes[pair]
+            rounds[pair].append(_seconds(pair.run(row.work, samples, repeat)["samples_ns"], repeat))
+
+    sides, medians = {}, {}
+    for pair in pairs:
+        times = [time for times in rounds[pair] for time in times]
+        medians[pair.side] = [median(times) for times in rounds[pair]]
+        figures = sides[pair.side.name] = _times(times)
+        figures["bytes_per_second"] = row.work.size * row.work.count / figures["median_us"] * 1e6
+        figures.update(samples=len(times), iterations_per_sample=shapes[pair][1])
+    checks = [
+        _ratio_check(side.name, [theirs / ours for ours, theirs in zip(medians[row.weft], medians[side])], target)
+        for side, target in row.baselines.items()
+        if row.weft in medians and side in medians
+    ]
+    return {"sides": sides, "checks": checks}
+
+
+def overtaking(row, pairs, plan):
+    """The time of a large transfer over the p99 round trip of messages beside it."""
+    (pair,) = pairs
+    count = min(plan.rounds, 3)
+    transfers, waits = [], []
+    for number in range(count):
+        plan.progress(f"round {number + 1} of {count}")
+        answer = pair.run(row.work, 1)
+        transfers += _seconds(answer["samples_ns"])
+        waits.append(_seconds(answer["waits_ns"]))
+    ratios = [transfer / quantile(times, 0.99) for transfer, times in zip(transfers, waits)]
+    return {
+        "sides": {"weft": _times([time for times in waits for time in times]), "the transfer": _times(transfers)},
+        "checks": [_ratio_check("the transfer", ratios, row.target)],
+    }
+
+
+def memory(row, pairs, _):
+    """The growth of resident memory for each endpoint, in the process where it is larger."""
+    amounts = {pair.side.name: max(int(facts["endpoint_bytes"]) for facts in pair.facts) for pair in pairs}
+    return _amounts(row, amounts, "bytes")
+
+
+def _amounts(row, amounts, unit):
+    complete = len(amounts) == 1 + len(row.baselines)
+    return {
+        "sides": {name: {unit: amount} for name, amount in amounts.items()},
+        "checks": [_excess_check(amounts, row, unit)] if complete else [],
+    }
+
+
+def callgrind(scratch):
+    """A wrapper for Host: counts the initiator's timed code, less its pauses, into a file per sample."""
+
+    def wrapper(side, role):
+        if role != "initiator":
+            return []
+        return [
+            "valgrind",
+            "--tool=callgrind",
+            "--quiet",
+            "--vgdb=no",
+            # Valgrind 3.19 loses the first toggle if this option follows them.
+            "--dump-after=WeftBenchRun",
+            "--toggle-collect=WeftBenchRun",
+            "--toggle-collect=WeftBenchPause",
+            f"--callgrind-out-file={scratch}/{side.program}.callgrind",
+        ]
+
+    return wrapper
+
+
+def _newest_profile(pair, scratch):
+    """Returns the text of callgrind's file for the last sample."""
+    paths = list(Path(scratch).glob(f"{pair.side.program}.callgrind.*"))
+    if not paths:
+        raise Failure(f"{pair.side.name}: callgrind wrote no profile")
+    profile = max(paths, key=lambda path: int(path.suffix[1:])).read_text(encoding="utf-8", errors="replace")
+    if "Driver::Run" not in profile or "nanosleep" in profile:
+        raise Failure(f"{pair.side.name}: callgrind counted the wrong code")
+    # callgrind_annotate misreads the calls that began before the sample did.
+    return profile.replace("\ncalls=0 ", "\ncalls=1 ")
+
+
+def _count(pair, row, plan):
+    """Instructions per transfer in a round where every poll found work."""
+    repeat = max(4, 64 // row.work.count)
+    pause_us = 5000 + 200 * row.work.count
+    pair.run(row.work, 1, 2, pause_us)  # Fills pools and binds symbols.
+    for _ in range(4):
+        idle = int(pair.run(row.work, 1, repeat, pause_us)["idle_polls"])
+        if idle == 0:
+            profile = _newest_profile(pair, plan.scratch)
+            Path(plan.profiles, f"{pair.side.program}.{row.work.kind}.out").write_text(profile, encoding="utf-8")
+            return int(re.search(r"^totals: (\d+)", profile, re.MULTILINE)[1]) / (repeat * row.work.count)
+        pause_us *= 2
+    raise Failure(f"{pair.side.name}: {idle} polls found nothing, even after a pause of {pause_us // 2000} ms")
+
+
+def instructions(row, pairs, plan):
+    amounts = {}
+    for pair in pairs:
+        plan.progress(f"counting {pair.side.name}")
+        amounts[pair.side.name] = _count(pair, row, plan)
+    return _amounts(row, amounts, "instructions")
+
+
+METHODS = {method.__name__: method for method in (speed, overtaking, memory, instructions)}

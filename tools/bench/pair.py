@@ -1,0 +1,177 @@
+"""Starts the two processes of a side, and gives them orders. See peer.cc."""
+
+import contextlib
+import mmap
+import os
+import select
+import signal
+import socket
+import subprocess
+import sys
+import time
+from typing import Callable, NamedTuple
+
+ROLES = ("initiator", "target")
+
+
+class Failure(Exception):
+    """A side could not run, or delivered the wrong bytes."""
+
+
+class Host(NamedTuple):
+    """Where and how peers run."""
+
+    programs: str
+    cpus: tuple
+    address: str = "127.0.0.1"
+    interface: str = "lo"
+    # Seconds that a peer may take to answer.
+    timeout: float = 60
+    # Gives the command to run a peer under, from its side and role.
+    wrapper: Callable = lambda side, role: []
+
+
+def _environment(side):
+    """Has raw ucp load the UCX that Weft is told to load."""
+    environment = dict(os.environ)
+    library = environment.get("WEFT_UCX_LIBRARY")
+    if library and side.program == "ucp_peer":
+        paths = [os.path.dirname(library), environment.get("LD_LIBRARY_PATH")]
+        environment["LD_LIBRARY_PATH"] = ":".join(filter(None, paths))
+    return environment
+
+
+class Pair:
+    """A side's connected processes. They sleep between rounds."""
+
+    def __init__(self, side, host):
+        self.side = side
+        self.rounds = 0
+        self._host = host
+        self._processes = []
+        self._controls = []
+        try:
+            self._start()
+            # What each process said on connecting.
+            self.facts = self._answers()
+        except BaseException:
+            self.close(patience=0)
+            raise
+        self._pause(signal.SIGSTOP)
+
+    def run(self, work, samples, repeat=1, pause_us=0, seeds=None):
+        """Runs a round, and returns the initiator's answer. The bytes are new each time."""
+        self.rounds += 1
+        self._pause(signal.SIGCONT)
+        for control, seed in zip(self._controls, seeds or (self.rounds, self.rounds)):
+            order = f"{work.kind} {work.size} {work.count} {samples} {repeat} {seed} {pause_us}\n"
+            with contextlib.suppress(ConnectionError):  # Its answer says why it has gone.
+                control.sendall(order.encode())
+        answers = self._answers()
+        self._pause(signal.SIGSTOP)
+        return answers[0]
+
+    def close(self, patience=30):
+        """Ends the processes. A profiler around them needs time to write its file."""
+        self._pause(signal.SIGCONT)
+        for control in self._controls:
+            control.close()
+        for process in self._processes:
+            try:
+                process.wait(patience)
+            except subprocess.TimeoutExpired:
+                os.killpg(process.pid, signal.SIGKILL)
+                process.wait()
+
+    def _start(self):
+        side, host = self.side, self._host
+        partners = socket.socketpair(type=socket.SOCK_SEQPACKET)
+        with partners[0], partners[1], open(os.memfd_create("board"), "wb") as board:
+            board.truncate(mmap.PAGESIZE)
+            for index, role in enumerate(ROLES):
+                arguments = {
+                    "role": role,
+                    "fabric": side.fabric,
+                    "variant": side.variant,
+                    "memory": side.memory,
+                    "endpoints": side.endpoints,
+                    "address": host.address,
+                    "interface": host.interface,
+                    "cpu": host.cpus[index],
+                    "partner_cpu": host.cpus[1 - index],
+                    "partner": partners[index].fileno(),
+                    "board": board.fileno(),
+                }
+                command = [*host.wrapper(side, role), os.path.join(host.programs, side.program)]
+                command += [f"{name}={value}" for name, value in arguments.items()]
+                self._spawn(command, (arguments["partner"], arguments["board"]))
+
+    def _spawn(self, command, descriptors):
+        control, theirs = socket.socketpair()
+        self._controls.append(control)
+        with theirs:
+            try:
+                process = subprocess.Popen(
+                    command,
+                    stdin=theirs,
+                    stdout=sys.stderr,  # UCX logs to standard output.
+                    pass_fds=descriptors,
+                    env=_environment(self.side),
+                    start_new_session=True,
+                )
+            except OSError as error:
+                raise Failure(f"{self.side.name}: {error}") from error
+        self._processes.append(process)
+
+    def _pause(self, number):
+        if self.side.spins:
+            for process in self._processes:
+                if process.poll() is None:
+                    os.killpg(process.pid, number)
+
+    def _answers(self):
+        deadline = time.monotonic() + self._host.timeout
+        texts = {control: b"\n" for control in self._controls}
+        answers = {}
+        while waiting := [control for control in self._controls if control not in answers]:
+            ready = select.select(waiting, [], [], max(0, deadline - time.monotonic()))[0]
+            if not ready:
+                raise self._failure(waiting[0], f"no answer in {self._host.timeout:g} s")
+            for control in ready:
+                texts[control] += self._read(control)
+                if texts[control].endswith(b"\n\n"):
+                    lines = texts[control].decode(errors="replace").split("\n")
+                    answers[control] = dict(line.split(" ", 1) for line in lines if line)
+                    if "error" in answers[control]:
+                        raise self._failure(control, answers[control]["error"])
+        return [answers[control] for control in self._controls]
+
+    def _read(self, control):
+        with contextlib.suppress(ConnectionError):
+            if data := control.recv(1 << 20):
+                return data
+        reason = "hung up"
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            status = self._processes[self._controls.index(control)].wait(5)
+            reason = signal.strsignal(-status) if status < 0 else f"exit status {status}"
+        raise self._failure(control, reason)
+
+    def _failure(self, control, reason):
+        return Failure(f"{self.side.name}, {ROLES[self._controls.index(control)]}: {reason}")
+
+
+class Pairs:
+    """Keeps a pair for as long as rows need it, since starting one is slow in the guest."""
+
+    def __init__(self, host):
+        self._host = host
+        self._pairs = {}
+
+    def get(self, side):
+        if side not in self._pairs:
+            self._pairs[side] = Pair(side, self._host)
+        return self._pairs[side]
+
+    def close(self, keep=(), **options):
+        for side in [side for side in self._pairs if side not in keep]:
+            self._pairs.pop(side).close(**options)

@@ -1,0 +1,181 @@
+"""The benchmark's rows: what is measured, against what, and the target."""
+
+from typing import NamedTuple, Optional
+
+KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
+
+HOST_SUITES = ("tcp", "shm", "scale")
+RDMA_SUITES = ("verbs", "ucx-rdma", "scale-rdma")
+
+
+class Work(NamedTuple):
+    """One iteration: `count` transfers of `size` bytes. work.h has the kinds."""
+
+    kind: str
+    size: int
+    count: int = 1
+
+
+class Side(NamedTuple):
+    """A pair of peer processes. peer.h explains the fields that it is given."""
+
+    name: str
+    program: str
+    fabric: str
+    memory: int
+    variant: str = ""
+    endpoints: int = 1
+    # The shortest time in which the cost of taking a timing disappears.
+    sample_seconds: float = 4e-6
+    # Whether it burns a core between its rounds, and so must be stopped.
+    spins: bool = False
+
+
+class Row(NamedTuple):
+    suite: str
+    name: str
+    work: Optional[Work]
+    weft: Side
+    # Each baseline, with the target for Weft against it, or None.
+    baselines: dict
+    # The function of measure.py that runs the row.
+    method: str = "speed"
+    # The target of a method that needs no baseline.
+    target: Optional[float] = None
+
+
+def size_name(size):
+    for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
+        if size >= unit:
+            return f"{size / unit:g} {name}"
+    return f"{size} B"
+
+
+def _sides(fabric):
+    """Weft and the raw library under it."""
+    # On RDMA, memory is locked, and an ordinary user may lock 8 MiB.
+    memory = 32 * MIB if fabric in ("tcp", "shm") else MIB
+    raw = ("raw verbs", "verbs_peer") if fabric == "verbs" else ("raw ucp", "ucp_peer")
+    return Side("weft", "weft_peer", fabric, memory), Side(*raw, fabric, memory)
+
+
+def _at_its_best(raw, kind):
+    """On shared memory, raw ucp has other settings for puts."""
+    return raw._replace(variant="no-cma") if raw.fabric == "shm" and "put" in kind else raw
+
+
+def _tcp():
+    weft, ucp = _sides("tcp")
+    socket = ucp._replace(name="socket", program="socket_peer")
+    for kind in ("put", "get"):
+        yield f"8 B {kind}", Work(kind, 8), weft, {ucp: 1.0}
+    yield "8 B stream round trip", Work("stream-echo", 8), weft, {ucp: 0.97, socket: None}
+    yield "8 B message round trip", Work("message-echo", 8), weft, {ucp: 0.97}
+    for count, size, target in ((4096, 64, 100), (2048, 4 * KIB, 6), (1024, 16 * KIB, 2)):
+        for kind in ("put", "get"):
+            name = f"{count} x {size_name(size)} scattered {kind}"
+            yield name, Work(f"{kind}-batch", size, count), weft, {ucp: target, socket: 0.85}
+    for kind in ("put", "get"):
+        yield f"1 MiB {kind}", Work(kind, MIB, 16), weft, {ucp: 0.95}
+    yield "1 MiB stream", Work("stream", MIB, 16), weft, {ucp: 0.95, socket: None}
+    yield "64 B stream burst", Work("stream", 64, 1024), weft, {ucp: 10}
+
+
+def _shm():
+    weft, ucp = _sides("shm")
+    memcpy = ucp._replace(name="memcpy", program="memcpy_peer")
+    # Each timing hands over to TensorPipe's thread and back.
+    ring = ucp._replace(name="TensorPipe", program="tensorpipe_peer", sample_seconds=1e-3, spins=True)
+    cma = ring._replace(name="TensorPipe cma", variant="cma")
+    for name, kind in (("8 B posted puts", "posted-put"), ("8 B gets", "get")):
+        yield name, Work(kind, 8, 1024), weft, {_at_its_best(ucp, kind): 1.0, memcpy: None}
+    for kind in ("put", "get"):
+        yield f"1 MiB {kind}", Work(kind, MIB, 16), weft, {memcpy: 0.95, _at_its_best(ucp, kind): None}
+    yield "8 B stream round trip", Work("stream-echo", 8), weft, {ucp: 0.8}
+    yield "1 MiB stream", Work("stream", MIB, 16), weft, {ucp: 0.8}
+    yield "8 B message round trip", Work("message-echo", 8), weft, {ring: 1.5, ucp: None}
+    yield "1 MiB messages", Work("messages", MIB, 16), weft, {ring: 1.5, cma: 1.5, ucp: None}
+
+
+def _rdma(fabric):
+    weft, raw = _sides(fabric)
+    for size, count in ((8, 1), (MIB, 2)):
+        for kind in ("put", "get"):
+            yield f"{size_name(size)} {kind}", Work(kind, size, count), weft, {raw: 0.95}
+    yield "8 B stream round trip", Work("stream-echo", 8), weft, {raw: 0.8}
+    yield "1 MiB stream", Work("stream", MIB, 2), weft, {raw: 0.8}
+    if fabric == "verbs":
+        # Which way of waiting is faster depends on the device, so both must be matched.
+        spinning = raw._replace(name="rsocket", program="socket_peer")
+        blocking = spinning._replace(name="rsocket blocking", variant="blocking")
+        rsockets = {spinning: 1.0, blocking: 1.0}
+        yield "64 B stream round trip", Work("stream-echo", 64), weft, rsockets
+        yield "64 B stream burst", Work("stream", 64, 256), weft, rsockets
+        yield "64 KiB stream", Work("stream", 64 * KIB, 16), weft, rsockets
+
+
+def _crowd(fabric, endpoints):
+    weft, raw = (side._replace(memory=MIB) for side in _sides(fabric))
+    crowded = weft._replace(endpoints=endpoints)
+    name = f"{fabric}: 1 of {endpoints} endpoints busy"
+    yield name, Work("message-echo", 8), crowded, {weft._replace(name="weft alone"): 0.9}
+    # Every UCX endpoint of Weft's has a TCP endpoint of UCX's under it.
+    under = {} if fabric == "verbs" else {raw._replace(fabric="tcp", endpoints=endpoints): None}
+    yield f"{fabric}: memory per idle endpoint", None, crowded, under, "memory", 32 * KIB
+
+
+def _scale(endpoints, bulk):
+    yield from _crowd("tcp", endpoints)
+    yield from _crowd("shm", endpoints)
+    weft = _sides("tcp")[0]._replace(memory=bulk)
+    for kind in ("get", "stream"):
+        # A 64th of 1 GiB is 16 MiB: the window, both sockets' buffers and a few chunks.
+        name = f"tcp: message behind {size_name(bulk)} {kind}"
+        yield name, Work(f"behind-{kind}", bulk), weft, {}, "overtaking", 64
+    # Each timing starts a thread.
+    one = _sides("shm")[0]._replace(name="one thread", sample_seconds=0.01)
+    two = one._replace(name="weft", variant="two-threads")
+    yield "shm: posted puts on two threads", Work("posted-put", 8, 2048), two, {one: 1.8}
+
+
+def standard(suite, endpoints, bulk):
+    """The rows of a suite. `endpoints` is None for the suite's own number."""
+    entries = {
+        "tcp": _tcp,
+        "shm": _shm,
+        "scale": lambda: _scale(endpoints or 1000, bulk),
+        "verbs": lambda: _rdma("verbs"),
+        "ucx-rdma": lambda: _rdma("ucx-rdma"),
+        "scale-rdma": lambda: _crowd("verbs", endpoints or 256),
+    }[suite]()
+    return [Row(suite, *entry) for entry in entries]
+
+
+def sweep(suite):
+    """Put, get and stream at each size, with many transfers in flight."""
+    if suite.startswith("scale"):
+        return []
+    weft, raw = _sides(suite)
+    volume = 16 * MIB if suite in HOST_SUITES else 2 * MIB
+    works = [
+        Work(kind, size, min(256, volume // size))
+        for kind in ("put", "get", "stream")
+        for size in (16 << shift for shift in range(0, 17, 2))
+    ]
+    return [
+        Row(suite, f"{size_name(work.size)} {work.kind}", work, weft, {_at_its_best(raw, work.kind): None})
+        for work in works
+    ]
+
+
+def instructions():
+    weft, raw = _sides("verbs")
+    weft = weft._replace(variant="poll")
+    return [
+        Row("verbs", name, work, weft, {raw: None}, "instructions", target)
+        for name, work, target in (
+            ("per posted put", Work("posted-put", 8, 256), 150),
+            ("per batch piece", Work("put-batch", 64, 256), 60),
+            ("per put with its completion", Work("put", 8), 400),
+        )
+    ]

@@ -1,0 +1,361 @@
+// Weft's side, through the public API, with default options.
+//
+// It finishes operations with Op::Wait. The variant "poll" spins on Progress
+// instead, as the baselines do, and "two-threads" splits one-sided work between
+// two workers.
+
+#include <dlfcn.h>
+
+#include <algorithm>
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/tools/bench/pages.h"
+#include "weft/tools/bench/peer.h"
+#include "weft/weft.h"
+
+namespace weft::bench {
+namespace {
+
+constexpr Tag kLastMessage{1};
+
+void Check(const absl::Status& status) {
+  if (!status.ok()) [[unlikely]]
+    Fail(status.ToString());
+}
+
+template <class T>
+T Check(absl::StatusOr<T> result) {
+  Check(result.status());
+  return *std::move(result);
+}
+
+TransportOptions OptionsFor(const Setup& setup) {
+  TransportOptions options;
+  options.backend = setup.fabric == Fabric::kVerbs ? "verbs" : "ucx";
+  options.interfaces = {setup.interface};
+  options.require_rdma = setup.fabric == Fabric::kUcxRdma;
+  options.ucx.shared_memory = setup.fabric == Fabric::kSharedMemory;
+  return options;
+}
+
+Path PathFor(Fabric fabric) {
+  if (fabric == Fabric::kTcp) return Path::kChecked;
+  return fabric == Fabric::kSharedMemory ? Path::kMapped : Path::kNative;
+}
+
+// Asks the library that Weft loaded, not the one that it was told to load.
+void ReportUcxVersion() {
+  void* library = dlopen("libucp.so.0", RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) return;
+  if (void* function = dlsym(library, "ucp_get_version_string")) {
+    Report("ucx", reinterpret_cast<const char* (*)()>(function)());
+  }
+  dlclose(library);
+}
+
+// A worker, its busy endpoint, and its share of the round's transfers.
+class alignas(128) Lane {
+ public:
+  Lane(Worker worker, bool poll) : worker_(std::move(worker)), poll_(poll) {}
+
+  Worker& worker() { return worker_; }
+  const Endpoint& endpoint() const { return endpoint_; }
+  size_t idle_polls() const { return idle_polls_; }
+
+  void Attach(Endpoint endpoint, const MemoryHandle& memory, Path path) {
+    endpoint_ = std::move(endpoint);
+    memory_ = memory.slice();
+    Check(endpoint_.Send(memory.PackKey()).Wait());
+    key_ = Check(endpoint_.UnpackKey(Check(endpoint_.Recv().Wait()).bytes));
+    if (key_.path() != path) {
+      Fail("Weft took the " + std::string(PathName(key_.path())) +
+           " path, not the " + std::string(PathName(path)) + " one");
+    }
+  }
+
+  void Prepare(const Round& round, std::span<const Place> places) {
+    const size_t size = round.work.size();
+    pause_us_ = round.pause_us;
+    idle_polls_ = 0;
+    pieces_.clear();
+    for (const Place place : places) {
+      pieces_.push_back({memory_.subslice(place.local, size),
+                         key_.slice(place.remote, size)});
+    }
+    pending_.reserve(places.size());
+  }
+
+  void Run(const Work& work, size_t iterations) {
+    const auto repeat = [iterations](auto step) {
+      for (size_t i = 0; i < iterations; ++i) step();
+    };
+    switch (work.kind()) {
+      case Kind::kPut:
+        return repeat([&] {
+          for (const Piece& p : pieces_) Keep(endpoint_.Put(p.local, p.remote));
+          AwaitKept();
+        });
+      case Kind::kGet:
+        return repeat([&] {
+          for (const Piece& p : pieces_) Keep(endpoint_.Get(p.local, p.remote));
+          AwaitKept();
+        });
+      case Kind::kPostedPut:
+        return repeat([&] { PostAll(); });
+      case Kind::kPutBatch:
+        return repeat([&] { Await(endpoint_.PutBatch(pieces_)); });
+      case Kind::kGetBatch:
+        return repeat([&] { Await(endpoint_.GetBatch(pieces_)); });
+      case Kind::kStream:
+      case Kind::kStreamEcho:
+        return repeat([&, answer = AnswerAt(work, work.echo_offset())] {
+          for (const Piece& p : pieces_) Keep(endpoint_.StreamSend(p.local));
+          Await(endpoint_.StreamRecvAll(answer));
+          AwaitKept();
+        });
+      case Kind::kMessages:
+      case Kind::kMessageEcho:
+        return repeat([&, answer = AnswerAt(work, work.echo_offset())] {
+          for (const Piece& p : pieces_) Keep(endpoint_.Send(p.local));
+          Await(endpoint_.RecvInto(answer));
+          AwaitKept();
+        });
+      case Kind::kBehindGet:
+        return repeat([&] {
+          PingBeside(endpoint_.Get(pieces_[0].local, pieces_[0].remote));
+        });
+      case Kind::kBehindStream:
+        return repeat(
+            [&] { PingBeside(endpoint_.StreamSend(pieces_[0].local)); });
+    }
+  }
+
+  void Serve(const Work& work, size_t iterations) {
+    if (work.one_sided()) return;
+    const std::span<std::byte> lap = memory_.bytes().first(work.lap());
+    const MutableBytes answer = AnswerAt(work, 0);
+    while (iterations-- > 0) {
+      switch (work.kind()) {
+        case Kind::kMessages:
+        case Kind::kMessageEcho:
+          for (const Place place : work.places()) {
+            Await(endpoint_.RecvInto(lap.subspan(place.remote, work.size())));
+          }
+          Await(endpoint_.Send(answer));
+          break;
+        case Kind::kBehindGet:
+          EchoBeside(std::nullopt);
+          break;
+        case Kind::kBehindStream:
+          EchoBeside(endpoint_.StreamRecvAll(lap));
+          break;
+        default:
+          for (size_t done = 0; done < work.total(); done += lap.size()) {
+            Await(endpoint_.StreamRecvAll(
+                lap.first(std::min(lap.size(), work.total() - done))));
+          }
+          Await(endpoint_.StreamSend(answer));
+      }
+    }
+  }
+
+ private:
+  MutableBytes AnswerAt(const Work& work, size_t echo_offset) {
+    if (!work.echoed()) return MutableBytes(&answer_, sizeof(answer_));
+    return memory_.bytes().subspan(echo_offset, work.size());
+  }
+
+  template <class T>
+  T Await(Op<T>&& op) {
+    if (!poll_) return Check(std::move(op).Wait());
+    while (!op.done()) {
+      if (pause_us_ != 0) WeftBenchPause(pause_us_);
+      if (worker_.Progress() == 0 && !op.done()) ++idle_polls_;
+    }
+    return Check(std::move(op).Take());
+  }
+
+  void Keep(Op<void>&& op) {
+    if (op.done()) return Check(std::move(op).Take());
+    pending_.push_back(std::move(op));
+  }
+
+  void AwaitKept() {
+    for (Op<void>& op : pending_) Await(std::move(op));
+    pending_.clear();
+  }
+
+  void PostAll() {
+    for (const Piece& piece : pieces_) {
+      const absl::Status status = endpoint_.PostPut(piece.local, piece.remote);
+      if (status.ok()) [[likely]]
+        continue;
+      if (!absl::IsResourceExhausted(status)) Check(status);
+      Await(endpoint_.Writable());
+      Check(endpoint_.PostPut(piece.local, piece.remote));
+    }
+    Await(endpoint_.Flush());
+  }
+
+  // Times one small round trip after another for as long as `transfer` lasts.
+  void PingBeside(Op<void> transfer) {
+    std::string waits;
+    do {
+      const auto start = std::chrono::steady_clock::now();
+      Ping(Tag{});
+      const std::chrono::nanoseconds wait =
+          std::chrono::steady_clock::now() - start;
+      waits += std::to_string(wait.count()) + ' ';
+    } while (!transfer.done());
+    Await(std::move(transfer));
+    Ping(kLastMessage);
+    Report("waits_ns", waits);
+  }
+
+  void Ping(Tag tag) {
+    const uint64_t sent = ++pings_;
+    Await(endpoint_.Send(Bytes(&sent, sizeof(sent)), tag));
+    Await(endpoint_.RecvInto(MutableBytes(&answer_, sizeof(answer_))));
+    if (answer_ != sent) Fail("wrong bytes in an echoed message");
+  }
+
+  void EchoBeside(std::optional<Op<void>> transfer) {
+    const MutableBytes message(&answer_, sizeof(answer_));
+    for (bool last = false; !last;) {
+      last = Await(endpoint_.RecvInto(message)).tag == kLastMessage;
+      if (last && transfer) Await(*std::move(transfer));
+      Await(endpoint_.Send(message));
+    }
+  }
+
+  Worker worker_;
+  const bool poll_;
+  Endpoint endpoint_;
+  RemoteKey key_;
+  LocalSlice memory_;
+  std::vector<Piece> pieces_;
+  std::vector<Op<void>> pending_;
+  uint64_t answer_ = 0;
+  uint64_t pings_ = 0;
+  unsigned pause_us_ = 0;
+  size_t idle_polls_ = 0;
+};
+
+class WeftDriver final : public Driver {
+ public:
+  explicit WeftDriver(const Setup& setup)
+      : setup_(setup), transport_(Check(CreateTransport(OptionsFor(setup)))) {
+    memory_ =
+        Check(setup.fabric == Fabric::kSharedMemory
+                  ? transport_->Allocate(setup.memory, Access::kReadWrite)
+                  : transport_->Register(pages_.emplace(setup.memory).bytes(),
+                                         Access::kReadWrite));
+    const bool two = setup.variant == "two-threads";
+    lanes_.reserve(2);
+    AddLane();
+    if (two && setup.initiator()) {
+      AddLane();
+    } else if (two) {
+      Lane& lane = lanes_[0];
+      second_ = Connect(lane.worker());
+      Check(second_.Send(memory_.PackKey()).Wait());
+      Check(second_.Recv().Wait());
+    }
+    Report("link", lanes_[0].endpoint().description().lanes + ", " +
+                       std::string(PathName(PathFor(setup.fabric))) + " path");
+    if (transport_->backend() == "ucx") ReportUcxVersion();
+  }
+
+  std::span<std::byte> memory() override { return memory_.bytes(); }
+
+  void AddIdleEndpoint() override {
+    Endpoint& endpoint = idle_.emplace_back(Connect(lanes_[0].worker()));
+    uint64_t word = 0;
+    Check(endpoint.Send(Bytes(&word, sizeof(word))).Wait());
+    Check(endpoint.RecvInto(MutableBytes(&word, sizeof(word))).Wait());
+  }
+
+  void Prepare(const Round& round) override {
+    counting_ = round.pause_us != 0;
+    const std::span<const Place> places = round.work.places();
+    const size_t share = places.size() / lanes_.size();
+    lanes_[0].Prepare(round, places.first(share));
+    if (lanes_.size() > 1) lanes_[1].Prepare(round, places.subspan(share));
+  }
+
+  void Finish() override {
+    if (counting_) Report("idle_polls", std::to_string(lanes_[0].idle_polls()));
+  }
+
+  void Run(const Work& work, size_t iterations) override {
+    if (lanes_.size() == 1) return lanes_[0].Run(work, iterations);
+    // The time is that of both threads together, so it shows any contention.
+    // The second takes the core of the target, which sleeps on the mapped path.
+    std::atomic<bool> moved = false;
+    std::thread second([&] {
+      PinThread(setup_.partner_cpu);
+      moved = true;
+      lanes_[1].Run(work, iterations);
+    });
+    while (!moved) std::this_thread::yield();
+    lanes_[0].Run(work, iterations);
+    second.join();
+  }
+
+  void Serve(const Work& work, size_t iterations) override {
+    lanes_[0].Serve(work, iterations);
+  }
+
+  void Progress() override {
+    for (Lane& lane : lanes_) lane.worker().Progress();
+  }
+
+ private:
+  void AddLane() {
+    Lane& lane = lanes_.emplace_back(Check(transport_->CreateWorker()),
+                                     setup_.variant == "poll");
+    lane.Attach(Connect(lane.worker()), memory_, PathFor(setup_.fabric));
+  }
+
+  Endpoint Connect(Worker& worker) {
+    if (setup_.initiator()) {
+      if (address_.empty()) address_ = setup_.partner.Receive();
+      return Check(worker.Connect(address_).Wait());
+    }
+    if (!listener_) {
+      const bool v6 = setup_.address.find(':') != std::string::npos;
+      listener_ = Check(worker.Listen(v6 ? "[" + setup_.address + "]:0"
+                                         : setup_.address + ":0"));
+      setup_.partner.Send(listener_.address());
+    }
+    return Check(listener_.Accept().Wait());
+  }
+
+  const Setup& setup_;
+  std::optional<Pages> pages_;
+  std::unique_ptr<Transport> transport_;
+  MemoryHandle memory_;
+  std::vector<Lane> lanes_;
+  std::string address_;
+  Listener listener_;
+  Endpoint second_;  // The target's end of the initiator's second lane.
+  std::vector<Endpoint> idle_;
+  bool counting_ = false;
+};
+
+}  // namespace
+}  // namespace weft::bench
+
+int main(int argc, char** argv) {
+  return weft::bench::RunPeer<weft::bench::WeftDriver>(argc, argv);
+}
