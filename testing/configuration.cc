@@ -42,6 +42,8 @@ std::string Name(Capability capability) {
       return "processes";
     case Capability::kSockets:
       return "sockets";
+    case Capability::kPassiveTarget:
+      return "passive target";
   }
   return "unknown";
 }

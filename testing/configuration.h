@@ -18,6 +18,7 @@
 #include <memory>
 #include <string>
 
+#include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "weft/testing/process.h"
 #include "weft/transport/options.h"
@@ -27,9 +28,10 @@ namespace weft::testing {
 
 // What a configuration may declare that it lacks.
 enum class Capability {
-  kRevocation,  // Contract rule 7, for a destroyed handle's key.
-  kProcesses,   // Peers are processes, which can be stopped and killed.
-  kSockets,     // A listener is a TCP port, which any program can dial.
+  kRevocation,     // Contract rule 7, for a destroyed handle's key.
+  kProcesses,      // Peers are processes, which can be stopped and killed.
+  kSockets,        // A listener is a TCP port, which any program can dial.
+  kPassiveTarget,  // The native path needs no progress from its target.
 };
 
 struct Configuration {
@@ -43,6 +45,9 @@ struct Configuration {
   Path registered_path = Path::kChecked;
   Path allocated_path = Path::kChecked;
   Path grant_path = Path::kChecked;
+  // What a stale key gives on the native path: Unavailable where the fabric
+  // gives no reason.
+  absl::StatusCode native_denial = absl::StatusCode::kPermissionDenied;
 
   // The capabilities that are absent, each with the reason.
   std::map<Capability, std::string> lacks;

@@ -4,6 +4,7 @@
 #ifndef WEFT_TESTING_PATTERN_H_
 #define WEFT_TESTING_PATTERN_H_
 
+#include <concepts>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -21,6 +22,13 @@ std::string Pattern(size_t size, uint64_t seed, uint64_t position = 0);
 ::testing::AssertionResult HasPattern(Bytes bytes, uint64_t seed,
                                       uint64_t position = 0);
 ::testing::AssertionResult IsZero(Bytes bytes);
+
+// Bytes refuses a temporary, which is harmless here.
+template <std::same_as<std::string> String>
+::testing::AssertionResult HasPattern(String&& text, uint64_t seed,
+                                      uint64_t position = 0) {
+  return HasPattern(Bytes(text), seed, position);
+}
 
 }  // namespace weft::testing
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 #include <string>
 
+#include "absl/status/status.h"
 #include "weft/testing/configuration.h"
 
 namespace weft::testing {
@@ -35,6 +36,7 @@ Configuration UcxNative() {
   c.options.ucx.force_native = true;
   c.registered_path = c.allocated_path = Path::kNative;
   c.lacks[Capability::kRevocation] = "UCX's emulated put and get check no key";
+  c.lacks[Capability::kPassiveTarget] = "UCX emulates put and get on its CPU";
   return c;
 }
 
@@ -58,6 +60,7 @@ Configuration Verbs() {
 
 Configuration UcxRdma() {
   Configuration c = OnRdmaDevice("ucx");
+  c.native_denial = absl::StatusCode::kUnavailable;
   c.options.ucx.shared_memory = false;
   return c;
 }

@@ -1,0 +1,362 @@
+// Listening, connecting, admission and invitations.
+
+#include <arpa/inet.h>
+#include <netinet/in.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "weft/testing/harness.h"
+
+namespace weft::testing {
+namespace {
+
+using namespace std::string_literals;
+
+std::string WithoutScheme(const std::string& address) {
+  return address.substr(address.find("://") + 3);
+}
+
+void ExpectJoined(Endpoint& one, Endpoint& other) {
+  ExpectConfiguredFabric(one);
+  ASSERT_OK(one.Send("there"s));
+  EXPECT_EQ(Must(other.Recv()).bytes, "there");
+  ASSERT_OK(other.Send("back"s));
+  EXPECT_EQ(Must(one.Recv()).bytes, "back");
+}
+
+void ExpectConnects(Listener& listener, const std::string& address) {
+  Op<Endpoint> accept = listener.Accept();
+  Endpoint dialled = Must(worker().Connect(address));
+  Endpoint accepted = Must(std::move(accept));
+  ExpectJoined(dialled, accepted);
+}
+
+WEFT_TEST(Connect, AddressHasSchemeHostAndChosenPort) {
+  const std::string address = Listen().address();
+  const std::string prefix =
+      configuration().backend + "://" + configuration().host + ":";
+  ASSERT_TRUE(address.starts_with(prefix)) << address;
+  EXPECT_GT(std::stoi(address.substr(prefix.size())), 0);
+}
+
+WEFT_TEST(Connect, SchemeIsOptionalAndOneWorkerMayHoldBothEnds) {
+  Listener listener = Listen();
+  ExpectConnects(listener, WithoutScheme(listener.address()));
+}
+
+WEFT_TEST(Connect, Rule9_AcceptorMaySendFirst) {
+  Peer peer([](Party& test) { EXPECT_EQ(Must(test->Recv()).bytes, "hello"); });
+  ASSERT_OK(peer->Send("hello"s));
+}
+
+WEFT_TEST(Connect, Rule9_BothWaysAtOnce) {
+  const auto cross = [](Party& other) {
+    Listener listener = Listen();
+    other.Tell(listener.address());
+    Op<Endpoint> accept = listener.Accept();
+    Endpoint dialled = Must(worker().Connect(other.Hear()));
+    Endpoint accepted = Must(std::move(accept));
+    ExpectConfiguredFabric(dialled);
+    ASSERT_OK(dialled.Send("from the dialler"s));
+    EXPECT_EQ(Must(accepted.Recv()).bytes, "from the dialler");
+    other.Sync();
+  };
+  Peer peer(kUnconnected, cross);
+  cross(peer);
+}
+
+WEFT_TEST(Connect, Rule9_ClosedPortIsUnavailableAndNamed) {
+  const std::string address = Listen().address();
+  EXPECT_ERROR(worker().Connect(address), kUnavailable, WithoutScheme(address));
+  Listener listener = Listen();
+  ExpectConnects(listener, listener.address());
+}
+
+WEFT_TEST(Connect, Rule9_TimesOutIfNobodyAccepts) {
+  options().connect_timeout = absl::Milliseconds(200);
+  const Listener listener = Listen();
+  const absl::Time start = absl::Now();
+  EXPECT_ERROR(worker().Connect(listener.address()), kDeadlineExceeded,
+               "connect_timeout");
+  EXPECT_GE(absl::Now() - start, options().connect_timeout);
+}
+
+WEFT_TEST(Connect, Rule9_TimesOutOnAStoppedListener) {
+  WEFT_REQUIRE(kProcesses);
+  Peer peer(kUnconnected, [](Party& test) {
+    Listener listener = Listen();
+    const Op<Endpoint> accept = listener.Accept();
+    test.Tell(listener.address());
+    test.Sync();
+  });
+  options().connect_timeout = absl::Milliseconds(200);
+  const std::string address = peer.Hear();
+  peer.Stop();
+  EXPECT_CODE(worker().Connect(address), kDeadlineExceeded);
+  peer.Resume();
+  peer.Sync();
+}
+
+WEFT_TEST(Connect, RefusesAnotherBackendsAddress) {
+  const Listener listener = Listen();
+  const std::string other = configuration().backend == "ucx" ? "verbs" : "ucx";
+  const std::string address = other + "://" + WithoutScheme(listener.address());
+  EXPECT_ERROR(worker().Connect(address), kFailedPrecondition, other);
+  EXPECT_ERROR(worker().Listen(address), kFailedPrecondition, other);
+}
+
+WEFT_TEST(Connect, RefusesMalformedAddresses) {
+  const std::string host = configuration().host;
+  for (const std::string& address :
+       {""s, ":"s, host, host + ":", host + ":65536", host + ":-1", host + ":x",
+        host + ":0x", "[::1"s, "[::1]"s, "[::1]0"s,
+        configuration().backend + "://"}) {
+    SCOPED_TRACE(address);
+    EXPECT_ERROR(worker().Listen(address), kInvalidArgument, address);
+    EXPECT_ERROR(worker().Connect(address), kInvalidArgument, address);
+  }
+}
+
+WEFT_TEST(Connect, Ipv6WorksOrIsRefusedClearly) {
+  absl::StatusOr<Listener> listener = worker().Listen("[::1]:0");
+  if (!listener.ok()) {
+    EXPECT_ERROR(listener, kUnavailable, "::1");
+    return;
+  }
+  EXPECT_TRUE(Contains(listener->address(), "://[::1]:"));
+  ExpectConnects(*listener, listener->address());
+}
+
+WEFT_TEST(Listener, RefusesATakenAddress) {
+  Listener listener = Listen();
+  const std::string address = WithoutScheme(listener.address());
+  EXPECT_ERROR(worker().Listen(address), kUnavailable, address);
+  ExpectConnects(listener, address);
+}
+
+WEFT_TEST(Listener, PortCanBeUsedAgainAtOnce) {
+  Listener listener = Listen();
+  const std::string address = listener.address();
+  ExpectConnects(listener, address);
+  listener = Listener();
+  listener = Must(worker().Listen(address));
+  ExpectConnects(listener, address);
+}
+
+WEFT_TEST(Listener, CallersWaitUntilTheyAreAccepted) {
+  Listener listener = Listen();
+  std::vector<Op<Endpoint>> calls(4);
+  for (Op<Endpoint>& call : calls) call = worker().Connect(listener.address());
+  Settle();
+  for (const Op<Endpoint>& call : calls) EXPECT_FALSE(call.done());
+  std::vector<Endpoint> accepted(calls.size());
+  for (Endpoint& endpoint : accepted) endpoint = Must(listener.Accept());
+  for (Op<Endpoint>& call : calls) ASSERT_OK(Must(std::move(call)).status());
+}
+
+WEFT_TEST(Listener, Rule5_CancelledAcceptLeavesItWorking) {
+  Listener listener = Listen();
+  EXPECT_CODE(listener.Accept().Wait(absl::Milliseconds(1)), kDeadlineExceeded);
+  ExpectConnects(listener, listener.address());
+}
+
+WEFT_TEST(Listener, Rule11_DestructorCancelsAccept) {
+  Listener listener = Listen();
+  Op<Endpoint> accept = listener.Accept();
+  listener = Listener();
+  EXPECT_CODE(std::move(accept), kCancelled);
+}
+
+WEFT_TEST(Listener, Rule11_DestructorTurnsWaitingCallersAway) {
+  options().connect_timeout = 2 * Patience();
+  Listener listener = Listen();
+  Op<Endpoint> call = worker().Connect(listener.address());
+  Settle();
+  listener = Listener();
+  // Which of the two depends on whether the call had been seen yet.
+  const absl::Status status = StatusOf(std::move(call));
+  EXPECT_TRUE(absl::IsPermissionDenied(status) || absl::IsUnavailable(status))
+      << status;
+}
+
+// A plain TCP client of the test's own listener.
+class Stray {
+ public:
+  Stray(const Listener& listener, const std::string& greeting) {
+    const std::string address = listener.address();
+    sockaddr_in to = {};
+    to.sin_family = AF_INET;
+    to.sin_port = htons(std::stoi(address.substr(address.rfind(':') + 1)));
+    Open(to, greeting);
+  }
+  Stray(const Stray&) = delete;
+  ~Stray() { close(socket_); }
+
+ private:
+  void Open(sockaddr_in to, const std::string& greeting) {
+    ASSERT_EQ(inet_pton(AF_INET, configuration().host.c_str(), &to.sin_addr),
+              1);
+    ASSERT_EQ(connect(socket_, reinterpret_cast<sockaddr*>(&to), sizeof(to)),
+              0);
+    ASSERT_EQ(send(socket_, greeting.data(), greeting.size(), MSG_NOSIGNAL),
+              std::ssize(greeting));
+  }
+
+  int socket_ = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+};
+
+WEFT_TEST(Listener, Rule13_StraysNeverReachAccept) {
+  WEFT_REQUIRE(kSockets);
+  Listener listener = Listen();
+  Op<Endpoint> accept = listener.Accept();
+  {
+    const Stray hangs_up(listener, "");
+  }
+  const Stray silent(listener, "");
+  const Stray browser(listener, "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n");
+  Settle();
+  ASSERT_FALSE(accept.done());
+  Endpoint dialled = Must(worker().Connect(listener.address()));
+  Endpoint accepted = Must(std::move(accept));
+  ExpectJoined(dialled, accepted);
+}
+
+WEFT_TEST(Admission, ShowsTheCallerAndAccepts) {
+  Listener listener = Listen();
+  Op<Endpoint> call = worker().Connect(listener.address());
+  ConnectionRequest request = Must(listener.NextRequest());
+  EXPECT_TRUE(request.peer().starts_with(configuration().host + ":"))
+      << request.peer();
+  EXPECT_FALSE(call.done());
+  Endpoint accepted = Must(std::move(request).Accept(worker()));
+  Endpoint dialled = Must(std::move(call));
+  ExpectJoined(dialled, accepted);
+}
+
+WEFT_TEST(Admission, RejectedOrDroppedCallerIsDenied) {
+  Peer peer(kUnconnected, [](Party& test) {
+    const std::string address = test.Hear();
+    EXPECT_ERROR(worker().Connect(address), kPermissionDenied, "reject");
+    EXPECT_ERROR(worker().Connect(address), kPermissionDenied, "reject");
+    Endpoint admitted = Must(worker().Connect(address));
+    ExpectUsable(admitted);
+    test.Sync();
+  });
+  Listener listener = Listen();
+  peer.Tell(listener.address());
+  Must(listener.NextRequest()).Reject();
+  {
+    const ConnectionRequest dropped = Must(listener.NextRequest());
+  }
+  Endpoint admitted = Must(Must(listener.NextRequest()).Accept(worker()));
+  ExpectUsable(admitted);
+  peer.Sync();
+}
+
+WEFT_TEST(Admission, AcceptsOnAnotherThreadsWorker) {
+  Peer peer(kUnconnected, [](Party& test) {
+    Endpoint endpoint = Must(worker().Connect(test.Hear()));
+    ExpectUsable(endpoint);
+    ASSERT_OK(endpoint.Close());
+    test.Sync();
+  });
+  Listener listener = Listen();
+  peer.Tell(listener.address());
+  ConnectionRequest request = Must(listener.NextRequest());
+  const std::jthread thread([&request, &shared = transport()] {
+    Worker own = Must(shared.CreateWorker());
+    Endpoint endpoint = Must(std::move(request).Accept(own));
+    ExpectConfiguredFabric(endpoint);
+    ExpectUsable(endpoint);
+    ASSERT_OK(endpoint.Close());
+  });
+  peer.Sync();
+}
+
+WEFT_TEST(Admission, CallerThatHasGoneIsUnavailable) {
+  Listener listener = Listen();
+  Op<Endpoint> call = worker().Connect(listener.address());
+  ConnectionRequest request = Must(listener.NextRequest());
+  call.Cancel();
+  Settle();
+  EXPECT_CODE(std::move(request).Accept(worker()), kUnavailable);
+}
+
+WEFT_TEST(Admission, Rule11_RequestMayOutliveItsListenerAndWorker) {
+  Listener listener = Listen();
+  const Op<Endpoint> call = worker().Connect(listener.address());
+  ConnectionRequest request = Must(listener.NextRequest());
+  listener = Listener();
+  worker() = Worker();
+  EXPECT_CODE(std::move(request).Accept(worker()), kUnavailable);
+}
+
+void ConnectByInvitation(Party& other, const std::string& host, bool late) {
+  Invitation invitation = Must(worker().Invite(host));
+  other.Tell(invitation.ticket());
+  const std::string theirs = other.Hear();
+  if (late) Settle();
+  other.endpoint() = Must(invitation.Connect(theirs));
+  EXPECT_FALSE(invitation);
+  ExpectConfiguredFabric(other.endpoint());
+
+  Memory memory(4 * kKiB);
+  FillPattern(memory.bytes(), 1);
+  other.Share(memory);
+  const RemoteKey key = other.TakeKey();
+  std::string copy(key.size(), '\0');
+  ASSERT_OK(other->Get(copy, key.slice()));
+  EXPECT_TRUE(HasPattern(copy, 1));
+  other.Sync();
+  ASSERT_OK(other->Close());
+}
+
+WEFT_TEST(Invitation, ConnectsWithoutAListener) {
+  Peer peer(kUnconnected,
+            [](Party& test) { ConnectByInvitation(test, "", /*late=*/false); });
+  ConnectByInvitation(peer, "", /*late=*/false);
+}
+
+WEFT_TEST(Invitation, OneSideMayJoinLateAtAGivenHost) {
+  Peer peer(kUnconnected, [](Party& test) {
+    ConnectByInvitation(test, configuration().host, /*late=*/true);
+  });
+  ConnectByInvitation(peer, configuration().host, /*late=*/false);
+}
+
+WEFT_TEST(Invitation, BadTicketsUseUpNothing) {
+  Invitation one = Must(worker().Invite());
+  Invitation other = Must(worker().Invite());
+  const std::string ticket = other.ticket();
+  EXPECT_ERROR(one.Connect(one.ticket()), kInvalidArgument, "own");
+  for (size_t i = 0; i < ticket.size(); ++i) {
+    EXPECT_ERROR(one.Connect(ticket.substr(0, i)), kInvalidArgument, "ticket");
+    std::string damaged = ticket;
+    damaged[i] ^= static_cast<char>(1 << i % 8);
+    EXPECT_ERROR(one.Connect(damaged), kInvalidArgument, "ticket");
+  }
+  Op<Endpoint> joining = other.Connect(one.ticket());
+  Endpoint first = Must(one.Connect(ticket));
+  Endpoint second = Must(std::move(joining));
+  ExpectJoined(first, second);
+  EXPECT_CODE(one.Connect(ticket), kFailedPrecondition);
+}
+
+WEFT_TEST(Invitation, Rule9_TimesOutIfThePeerNeverJoins) {
+  options().connect_timeout = absl::Milliseconds(200);
+  Invitation one = Must(worker().Invite());
+  const Invitation other = Must(worker().Invite());
+  EXPECT_CODE(one.Connect(other.ticket()), kDeadlineExceeded);
+}
+
+}  // namespace
+}  // namespace weft::testing

@@ -1,0 +1,203 @@
+// Destruction in any order, and what is left afterwards: contract rule 11.
+
+#include <sys/resource.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <random>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/time/time.h"
+#include "weft/testing/conformance/targets.h"
+#include "weft/testing/harness.h"
+#include "weft/testing/usage.h"
+
+namespace weft::testing {
+namespace {
+
+using namespace std::string_literals;
+
+WEFT_TEST(Lifetime, Rule11_EmptyOwnersRefusePolitely) {
+  Worker no_worker;
+  Endpoint no_endpoint;
+  EXPECT_CODE(Op<void>().Wait(), kFailedPrecondition);
+  EXPECT_CODE(no_worker.Listen("127.0.0.1:0"), kFailedPrecondition);
+  EXPECT_CODE(no_worker.Sleep(absl::ZeroDuration()), kFailedPrecondition);
+  EXPECT_EQ(no_worker.Progress(), 0);
+  EXPECT_CODE(Listener().Accept(), kFailedPrecondition);
+  EXPECT_CODE(Invitation().Connect(""), kFailedPrecondition);
+  EXPECT_CODE(ConnectionRequest().Accept(worker()), kFailedPrecondition);
+  EXPECT_CODE(no_endpoint.Send("x"s), kFailedPrecondition);
+  EXPECT_CODE(no_endpoint.PostPut(LocalSlice(), {}), kFailedPrecondition);
+  EXPECT_CODE(no_endpoint.UnpackKey(""), kFailedPrecondition);
+  EXPECT_CODE(no_endpoint.Close(), kFailedPrecondition);
+  EXPECT_CODE(no_endpoint.status(), kFailedPrecondition);
+  EXPECT_CODE(Grant().Revoke(), kFailedPrecondition);
+  no_endpoint.Fence();
+  no_endpoint.Abort();
+  EXPECT_EQ(MemoryHandle().size() + RemoteKey().size(), 0u);
+}
+
+WEFT_TEST(Lifetime, Rule1_DyingWorkerCancelsWhatIsPending) {
+  Peer peer([](Party& test) { EXPECT_CODE(test->Recv(), kUnavailable); });
+  Listener listener = Listen();
+  Op<Endpoint> accept = listener.Accept();
+  Op<void> sleep = worker().Sleep(absl::Hours(1));
+  std::vector<absl::Status> results;
+  peer->Recv().Then([&](const absl::StatusOr<Message>& message) {
+    results.push_back(message.status());
+  });
+  worker() = Worker();
+  ASSERT_EQ(results.size(), 1u);
+  EXPECT_CODE(results[0], kCancelled);
+  EXPECT_CODE(std::move(accept).Wait(), kCancelled);
+  EXPECT_CODE(std::move(sleep).Wait(), kCancelled);
+  EXPECT_CODE(peer->Send("x"s), kFailedPrecondition);
+}
+
+WEFT_TEST(Lifetime, Rule11_CallbackMayDestroyTheWorker) {
+  Peer peer([](Party& test) { ASSERT_OK(test->Send("x"s)); });
+  peer->Recv().Then([](const absl::StatusOr<Message>&) { worker() = {}; });
+  EXPECT_CODE(worker().Sleep(Patience()).Wait(), kCancelled);
+}
+
+WEFT_PATH_TEST(Lifetime, Rule11_WorkersAndHandlesOutliveTheirTransport) {
+  Peer peer(FilledTarget(64 * kKiB, /*seed=*/2));
+  const Memory source(64 * kKiB);
+  FillPattern(source.bytes(), 2);
+  Node::Current().transport = nullptr;
+  const RemoteKey key = peer.TakeKey();
+  ASSERT_OK(peer->Put(source.slice(), key.slice()));
+  peer.Sync();
+}
+
+WEFT_PATH_TEST(Lifetime, Rule11_KeyMayDieWhileItsTransfersArePending) {
+  Peer peer(FilledTarget(4 * kMiB, /*seed=*/2));
+  RemoteKey key = peer.TakeKey();
+  const Memory source(key.size());
+  FillPattern(source.bytes(), 2);
+  Op<void> put = peer->Put(source.slice(), key.slice());
+  key = RemoteKey();
+  ASSERT_OK(std::move(put));
+  peer.Sync();
+}
+
+WEFT_PATH_TEST(Lifetime, Rule11_AnyOrderOfDestructionWithWorkPending) {
+  const size_t rounds = Scaled(20, 2'000);
+  Peer peer(kUnconnected, [rounds](Party& test) {
+    Memory memory(kMiB);
+    for (size_t round = 0; round < rounds; ++round) {
+      test.Connect();
+      test.Share(memory);
+      EXPECT_CODE(test->WhenClosed(), kUnavailable);
+    }
+  });
+  std::string into(kMiB, '\0');
+  for (size_t round = 0; round < rounds; ++round) {
+    SCOPED_TRACE(round);
+    peer.Connect();
+    RemoteKey key = peer.TakeKey();
+    Memory granted(4 * kKiB);
+    Grant grant = Must(peer->GrantAccess(granted.slice(), Access::kRead));
+    Listener listener = Listen();
+    Op<Endpoint> call = worker().Connect(listener.address());
+    Op<void> get = peer->Get(into, key.slice());
+    int callbacks = 0;
+    peer->Recv().Then([&](const absl::StatusOr<Message>&) { ++callbacks; });
+
+    std::vector<std::function<void()>> ends = {
+        [&] { Node::Current().transport = nullptr; },
+        [&] { Node::Current().worker = {}; },
+        [&] { peer.endpoint() = {}; },
+        [&] { granted.handle() = {}; },
+        [&] { key = {}; },
+        [&] { grant = {}; },
+        [&] { listener = {}; },
+        [&] { call = {}; },
+        [&] { get = {}; },
+    };
+    std::shuffle(ends.begin(), ends.end(), std::mt19937(round));
+    for (const auto& end : ends) {
+      end();
+      Node::Current().worker.Progress();
+    }
+    EXPECT_EQ(callbacks, 1);
+  }
+}
+
+// One connection that ends in each of four ways, with both ends on this worker.
+void Churn(Listener& listener, Memory& memory) {
+  for (const bool clean : {true, false}) {
+    Op<Endpoint> call = worker().Connect(listener.address());
+    Endpoint accepted = Must(Must(listener.NextRequest()).Accept(worker()));
+    Endpoint dialled = Must(std::move(call));
+    const RemoteKey key = Must(dialled.UnpackKey(memory.handle().PackKey()));
+    ASSERT_EQ(PathName(key.path()), PathName(memory.path()));
+    ASSERT_OK(dialled.PutObject(uint64_t{1}, key.slice()));
+    ASSERT_OK(accepted.GrantAccess(memory.slice(), Access::kRead));
+    if (clean) ASSERT_OK(dialled.Close());
+    dialled = Endpoint();
+    ASSERT_EQ(StatusOf(accepted.WhenClosed()).ok(), clean);
+  }
+  Op<Endpoint> rejected = worker().Connect(listener.address());
+  Must(listener.NextRequest()).Reject();
+  EXPECT_CODE(std::move(rejected), kPermissionDenied);
+
+  Op<Endpoint> abandoned = worker().Connect(listener.address());
+  const ConnectionRequest request = Must(listener.NextRequest());
+  abandoned.Cancel();
+}
+
+WEFT_PATH_TEST(Lifetime, Rule11_ChurnLeaksNothing) {
+  Listener listener = Listen();
+  Memory memory(8);
+  for (int round = 0; round < 3; ++round) Churn(listener, memory);
+  Settle();
+  const size_t descriptors = OpenDescriptors().size();
+  const size_t mappings = SharedMappingCount();
+  const int64_t heap = LiveHeapBytes();
+  for (size_t round = 0; round < Scaled(50, 1'250); ++round) {
+    Churn(listener, memory);
+  }
+  Settle();
+  EXPECT_LE(OpenDescriptors().size(), descriptors);
+  EXPECT_LE(SharedMappingCount(), mappings);
+  EXPECT_LE(LiveHeapBytes() - heap, 4096);  // A table may have grown.
+}
+
+WEFT_TEST(Lifetime, Rule9_RunningOutOfDescriptorsIsAnErrorThatPasses) {
+  WEFT_REQUIRE(kProcesses);
+  WEFT_REQUIRE(kSockets);
+  Peer peer(kUnconnected, [](Party& test) {
+    Listener listener = Listen();
+    test.Tell(listener.address());
+    std::vector<Op<Endpoint>> accepts(16);
+    for (Op<Endpoint>& accept : accepts) accept = listener.Accept();
+    test.Sync();
+  });
+  const std::string address = peer.Hear();
+  options().connect_timeout = absl::Seconds(1);
+  ASSERT_OK(worker().Connect(address));
+  Settle();
+
+  rlimit limit;
+  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
+  limit.rlim_cur = 256;
+  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
+  std::vector<int> hoard;
+  for (int copy; (copy = dup(STDERR_FILENO)) >= 0;) hoard.push_back(copy);
+  EXPECT_FALSE(StatusOf(worker().Connect(address)).ok());
+  for (const int copy : hoard) close(copy);
+
+  ExpectConfiguredFabric(Must(worker().Connect(address)));
+  peer.Sync();
+}
+
+}  // namespace
+}  // namespace weft::testing

@@ -1,0 +1,31 @@
+// Peers that share one region, for the test to TakeKey. Each region starts with
+// the pattern of kTargetSeed.
+
+#ifndef WEFT_TESTING_CONFORMANCE_TARGETS_H_
+#define WEFT_TESTING_CONFORMANCE_TARGETS_H_
+
+#include <cstddef>
+#include <cstdint>
+
+#include "absl/status/status.h"
+#include "weft/testing/peer.h"
+#include "weft/transport/slice.h"
+
+namespace weft::testing {
+
+inline constexpr uint64_t kTargetSeed = 1000;
+
+// Serves the region until the test's Sync.
+Peer::Function Target(size_t size);
+// The same, and then expects it to hold the pattern of `seed`.
+Peer::Function FilledTarget(size_t size, uint64_t seed);
+// Serves it until the test's ExpectUsable, and then expects it to be unchanged.
+Peer::Function UntouchedTarget(size_t size, Access access = Access::kReadWrite);
+
+// Asserts the code that contract rule 7 gives to a late access on `path`.
+void ExpectDenied(const absl::Status& status, Path path,
+                  Location at = Location::current());
+
+}  // namespace weft::testing
+
+#endif  // WEFT_TESTING_CONFORMANCE_TARGETS_H_

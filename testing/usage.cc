@@ -1,0 +1,103 @@
+#include "weft/testing/usage.h"
+
+#include <dirent.h>
+#include <malloc.h>
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <ctime>
+#include <fstream>
+#include <memory>
+#include <new>
+#include <string>
+#include <vector>
+
+#include "absl/time/time.h"
+
+namespace weft::testing {
+namespace {
+
+thread_local uint64_t allocation_count = 0;
+std::atomic<int64_t> live_bytes = 0;
+
+void* TryAllocate(size_t size, size_t alignment) {
+  void* memory = nullptr;
+  if (alignment < sizeof(void*)) alignment = sizeof(void*);
+  if (posix_memalign(&memory, alignment, size) != 0) return nullptr;
+  ++allocation_count;
+  live_bytes.fetch_add(static_cast<int64_t>(malloc_usable_size(memory)),
+                       std::memory_order_relaxed);
+  return memory;
+}
+
+void* Allocate(size_t size, size_t alignment) {
+  void* memory = TryAllocate(size, alignment);
+  if (memory == nullptr) std::abort();
+  return memory;
+}
+
+void Free(void* memory) {
+  live_bytes.fetch_sub(static_cast<int64_t>(malloc_usable_size(memory)),
+                       std::memory_order_relaxed);
+  std::free(memory);
+}
+
+}  // namespace
+
+uint64_t AllocationCount() { return allocation_count; }
+int64_t LiveHeapBytes() { return live_bytes.load(std::memory_order_relaxed); }
+
+std::vector<int> OpenDescriptors() {
+  std::vector<int> descriptors;
+  const std::unique_ptr<DIR, int (*)(DIR*)> list(opendir("/proc/self/fd"),
+                                                 closedir);
+  while (const dirent* entry = readdir(list.get())) {
+    if (entry->d_name[0] == '.') continue;
+    const int descriptor = std::stoi(entry->d_name);
+    if (descriptor != dirfd(list.get())) descriptors.push_back(descriptor);
+  }
+  return descriptors;
+}
+
+size_t SharedMappingCount() {
+  std::ifstream maps("/proc/self/maps");
+  size_t count = 0;
+  for (std::string range, mode, rest;
+       maps >> range >> mode && std::getline(maps, rest);) {
+    count += mode.ends_with('s') ? 1 : 0;
+  }
+  return count;
+}
+
+absl::Duration CpuTime() {
+  timespec time;
+  clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
+  return absl::DurationFromTimespec(time);
+}
+
+}  // namespace weft::testing
+
+// A sanitizer replaces every form, so each that can meet one of these deletes
+// has to be replaced here too. The array forms call these, or pair among
+// themselves.
+void* operator new(size_t size) {
+  return weft::testing::Allocate(size, alignof(std::max_align_t));
+}
+void* operator new(size_t size, std::align_val_t alignment) {
+  return weft::testing::Allocate(size, static_cast<size_t>(alignment));
+}
+void* operator new(size_t size, const std::nothrow_t&) noexcept {
+  return weft::testing::TryAllocate(size, alignof(std::max_align_t));
+}
+void operator delete(void* memory) noexcept { weft::testing::Free(memory); }
+void operator delete(void* memory, size_t) noexcept {
+  weft::testing::Free(memory);
+}
+void operator delete(void* memory, std::align_val_t) noexcept {
+  weft::testing::Free(memory);
+}
+void operator delete(void* memory, size_t, std::align_val_t) noexcept {
+  weft::testing::Free(memory);
+}

@@ -1,0 +1,27 @@
+// What this process is using, for tests of costs and leaks.
+
+#ifndef WEFT_TESTING_USAGE_H_
+#define WEFT_TESTING_USAGE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include "absl/time/time.h"
+
+namespace weft::testing {
+
+// How often this thread has called operator new, which this library replaces.
+uint64_t AllocationCount();
+// The bytes that operator new has handed out and not had back, in all threads.
+int64_t LiveHeapBytes();
+
+std::vector<int> OpenDescriptors();
+// Shared memory segments and device pages, such as those of a queue pair.
+size_t SharedMappingCount();
+// Of all threads together.
+absl::Duration CpuTime();
+
+}  // namespace weft::testing
+
+#endif  // WEFT_TESTING_USAGE_H_
