@@ -197,9 +197,7 @@ void Connection::OnControl(const Frame& frame,
     if (!close_.peer_closed() && !closing_) {
       status_ = Annotate(
           Name(), absl::UnavailableError("the peer has closed the connection"));
-      dropped_ = !one_sided_.all_issued() ||
-                 !std::all_of(senders_.begin(), senders_.end(),
-                              [](const LaneSender& s) { return s.idle(); });
+      dropped_ = !one_sided_.all_issued() || !Drained();
     }
     close_.OnFrame(frame);
   } else {
@@ -275,16 +273,15 @@ void Connection::Tick() {
 
 Op<void> Connection::Close() {
   if (!closing_ && !failed()) {
-    const bool first = !close_.peer_closed();
     closing_ = true;
     status_ = Annotate(
         Name(), absl::FailedPreconditionError("the endpoint was closed here"));
     for (LaneReceiver& receiver : receivers_) receiver.Discard(status_);
-    if (first) {
-      close_flush_ = one_sided_.Flush("Close");
+    if (phase_ != Phase::kOver) {
+      if (!close_.peer_closed()) close_flush_ = one_sided_.Flush("Close");
       StartTimer(context_->options.close_timeout);
+      Pump();
     }
-    if (phase_ != Phase::kOver) Pump();
   }
   return Await("Close", closers_, close_result_);
 }
@@ -314,11 +311,7 @@ Op<void> Connection::Await(const char* name, List<SessionOp>& list,
 
 void Connection::PumpClose() {
   if (link_failed_) return End(absl::OkStatus());
-  const bool drained =
-      close_flush_.done() &&
-      std::all_of(senders_.begin(), senders_.end(),
-                  [](const LaneSender& sender) { return sender.idle(); });
-  if (!drained && !dropped_) return;
+  if (!close_.closed() && !Drained() && !dropped_) return;
 
   if (const std::optional<Frame> frame = close_.Next(LaneBytesReceived())) {
     outbox_.AddControl(*frame);
@@ -376,6 +369,7 @@ void Connection::Abort(std::string_view why) {
   const std::string text =
       absl::StrFormat("%s: the endpoint was aborted: %s", Name(), why);
   if (!failed() && !closing_) status_ = absl::FailedPreconditionError(text);
+  closing_ = true;
   if (phase_ != Phase::kOver) {
     const absl::Status error = failed() ? failure_ : absl::CancelledError(text);
     for (LaneReceiver& receiver : receivers_) receiver.Discard(error);
@@ -418,9 +412,15 @@ void Connection::End(const absl::Status& error) {
   }
 }
 
+bool Connection::Drained() const {
+  return close_flush_.done() &&
+         std::all_of(senders_.begin(), senders_.end(),
+                     [](const LaneSender& sender) { return sender.idle(); });
+}
+
 absl::Status Connection::CloseResult() const {
   if (!dropped_ && close_.Delivered(LaneBytesSent()) &&
-      (close_.closed() || !closing_ || close_flush_.done())) {
+      (close_.closed() || Drained())) {
     return absl::OkStatus();
   }
   return Annotate(Name(),

@@ -102,6 +102,7 @@ class Connection final : public Session, private backend::LinkEvents {
   void OnTimeout();
   // Cuts the link. Operations end with `error`, which is OK for a clean close.
   void End(const absl::Status& error);
+  bool Drained() const;
   absl::Status CloseResult() const;
   Op<void> Await(const char* name, List<SessionOp>& list,
                  const absl::Status& result);
@@ -133,7 +134,7 @@ class Connection final : public Session, private backend::LinkEvents {
   List<SessionOp> opening_;
 
   // Closing.
-  bool closing_ = false;  // Whether the user here has called Close.
+  bool closing_ = false;  // Whether the user has closed or aborted.
   bool dropped_ = false;  // Whether the peer's Close stranded queued output.
   CloseHandshake close_;
   Op<void> close_flush_;
