@@ -152,6 +152,11 @@ struct OpAccess {
   static OpState* State(const Op<T>& op) {
     return op.state_;
   }
+  // Gives up the Op's reference without cancelling.
+  template <class T>
+  static OpState* Release(Op<T>& op) {
+    return std::exchange(op.state_, nullptr);
+  }
 };
 
 template <class T>

@@ -1,0 +1,275 @@
+#include "weft/transport/group_launch.h"
+
+#include <cstdlib>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/time.h"
+#include "absl/types/span.h"
+#include "weft/transport/endpoint.h"
+#include "weft/transport/group.h"
+#include "weft/transport/internal/deadline.h"
+#include "weft/transport/internal/executor.h"
+#include "weft/transport/internal/group_wire.h"
+#include "weft/transport/internal/launcher.h"
+#include "weft/transport/internal/op_state.h"
+#include "weft/transport/internal/rendezvous.h"
+#include "weft/transport/internal/text.h"
+#include "weft/transport/listener.h"
+#include "weft/transport/op.h"
+#include "weft/transport/task.h"
+#include "weft/transport/worker.h"
+
+namespace weft {
+namespace {
+
+using internal::AboutRank;
+using internal::Annotate;
+using internal::Deadline;
+using internal::GroupStep;
+using internal::Introduction;
+using internal::Welcome;
+
+// One member's way into a group: it collects an endpoint to each of the others.
+class Joiner {
+ public:
+  Joiner(Worker& worker, int rank, int size, const JoinOptions& options)
+      : worker_(worker),
+        options_(options),
+        self_{.rank = rank, .size = size, .job_id = options.job_id},
+        deadline_(options.timeout) {}
+
+  // Checks the arguments, connects by `method`, and meets the others.
+  template <class Method, class Argument>
+  absl::StatusOr<Group> Join(Method method, Argument argument) {
+    absl::Status status = CheckArguments();
+    if (status.ok()) {
+      endpoints_.resize(self_.size);
+      status = (this->*method)(argument);
+    }
+    if (status.ok()) {
+      absl::StatusOr<Group> group =
+          Group::FromEndpoints(worker_, self_.rank, std::move(endpoints_),
+                               deadline_.left())
+              .Wait();
+      if (group.ok()) return group;
+      status = group.status();
+    }
+    return Annotate(
+        absl::StrFormat("Join as rank %d of %d", self_.rank, self_.size),
+        status);
+  }
+
+  // All meet at rank 0 first, so that all get one account of who is missing.
+  // After that each hosts the ranks above it, and visits those below.
+  absl::Status ByAddresses(absl::Span<const std::string> addresses) {
+    if (!options_.host.empty()) {
+      return absl::InvalidArgumentError(
+          "JoinOptions::host has no use with a list of addresses");
+    }
+    absl::StatusOr<Listener> listener = worker_.Listen(addresses[self_.rank]);
+    if (!listener.ok()) return CannotListen(listener.status());
+    if (self_.rank == 0) return HostHigherRanks(*listener);
+
+    absl::StatusOr<Welcome> root = Visit(0, addresses[0]).Wait();
+    if (!root.ok()) return root.status();
+    std::vector<Op<Welcome>> visits(self_.rank);
+    for (int rank = 1; rank < self_.rank; ++rank) {
+      visits[rank] = Visit(rank, addresses[rank]);
+    }
+    if (absl::Status status = HostHigherRanks(*listener); !status.ok()) {
+      return status;
+    }
+    endpoints_[0] = std::move(root->host);
+    for (int rank = 1; rank < self_.rank; ++rank) {
+      absl::StatusOr<Welcome> welcome = std::move(visits[rank]).Wait();
+      if (!welcome.ok()) return welcome.status();
+      endpoints_[rank] = std::move(welcome->host);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AtRoot(std::string_view root) {
+    if (self_.rank == 0) {
+      self_.tickets.resize(self_.size);
+      absl::StatusOr<Listener> listener = worker_.Listen(root);
+      if (!listener.ok()) return CannotListen(listener.status());
+      return HostHigherRanks(*listener);
+    }
+    if (absl::Status status = InviteFrom(1); !status.ok()) return status;
+    absl::StatusOr<Welcome> welcome = Visit(0, root).Wait();
+    if (!welcome.ok()) return welcome.status();
+    endpoints_[0] = std::move(welcome->host);
+    return ConnectInvited(welcome->tickets);
+  }
+
+  absl::Status ByAllGather(AllGatherFunction all_gather) {
+    // A member that has failed still takes part, or the others would hang.
+    const absl::Status invited = InviteFrom(0);
+    absl::StatusOr<std::vector<std::string>> all = all_gather(
+        invited.ok()
+            ? EncodeGroupMessage(GroupStep::kJoin, 0, EncodeIntroduction(self_))
+            : EncodeGroupFailure(GroupStep::kJoin, 0, invited));
+    if (!invited.ok()) return invited;
+    if (!all.ok()) return Annotate("the all-gather failed", all.status());
+    if (!std::cmp_equal(all->size(), self_.size)) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "the all-gather gave %d entries, but the world size is %d",
+          all->size(), self_.size));
+    }
+    std::vector<std::string> tickets;
+    for (int rank = 0; rank < self_.size; ++rank) {
+      absl::StatusOr<std::string> ticket =
+          TicketFrom(rank, std::move((*all)[rank]));
+      if (!ticket.ok()) {
+        return Annotate(absl::StrFormat("entry %d of the all-gather", rank),
+                        ticket.status());
+      }
+      tickets.push_back(*std::move(ticket));
+    }
+    deadline_ = Deadline(options_.timeout);
+    return ConnectInvited(tickets);
+  }
+
+ private:
+  absl::Status CheckArguments() const {
+    if (!worker_) return internal::EmptyError();
+    if (internal::ExecutorOf(worker_)->running()) {
+      return absl::FailedPreconditionError(
+          "it blocks, so it cannot be called from a callback or a task");
+    }
+    if (self_.size < 1 || self_.size > internal::kMaxGroupSize) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "the world size must be from 1 to %d", internal::kMaxGroupSize));
+    }
+    if (self_.rank < 0 || self_.rank >= self_.size) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("the rank must be from 0 to %d", self_.size - 1));
+    }
+    if (options_.timeout <= absl::ZeroDuration()) {
+      return absl::InvalidArgumentError(
+          "JoinOptions::timeout must be positive");
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status CannotListen(const absl::Status& status) const {
+    if (!absl::IsUnavailable(status)) return status;
+    return Annotate(
+        absl::StrFormat("cannot listen (the address is another host's, or "
+                        "another program or a duplicate rank %d has it)",
+                        self_.rank),
+        status);
+  }
+
+  absl::Status HostHigherRanks(Listener& listener) {
+    absl::StatusOr<std::vector<Endpoint>> callers =
+        internal::Host(worker_, listener, self_, deadline_);
+    if (callers.ok()) endpoints_ = *std::move(callers);
+    return callers.status();
+  }
+
+  Op<Welcome> Visit(int rank, std::string_view address) {
+    return Spawn(worker_, internal::Visit(worker_, rank, std::string(address),
+                                          self_, deadline_));
+  }
+
+  // Makes an invitation for every other member from `first_rank` up.
+  absl::Status InviteFrom(int first_rank) {
+    invitations_.resize(self_.size);
+    self_.tickets.resize(self_.size);
+    for (int rank = first_rank; rank < self_.size; ++rank) {
+      if (rank == self_.rank) continue;
+      absl::StatusOr<Invitation> invitation = worker_.Invite(options_.host);
+      if (!invitation.ok()) return invitation.status();
+      self_.tickets[rank] = invitation->ticket();
+      invitations_[rank] = *std::move(invitation);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::string> TicketFrom(int rank, std::string entry) const {
+    if (entry.empty()) {
+      return absl::InvalidArgumentError(
+          absl::StrFormat("it is empty: rank %d is missing", rank));
+    }
+    absl::StatusOr<Introduction> member =
+        internal::DecodeJoin(std::move(entry));
+    if (!member.ok()) return member.status();
+    if (absl::Status status = CheckSameGroup(self_, *member); !status.ok()) {
+      return status;
+    }
+    if (member->rank != rank) {
+      return absl::InvalidArgumentError(absl::StrFormat(
+          "it is from rank %d: a duplicate rank, or entries out of order",
+          member->rank));
+    }
+    return std::move(member->tickets[self_.rank]);
+  }
+
+  absl::Status ConnectInvited(const std::vector<std::string>& tickets) {
+    std::vector<Op<Endpoint>> connects(self_.size);
+    for (int rank = 0; rank < self_.size; ++rank) {
+      if (!invitations_[rank]) continue;
+      connects[rank] = invitations_[rank]
+                           .Connect(tickets[rank])
+                           .WithTimeout(deadline_.left());
+    }
+    for (int rank = 0; rank < self_.size; ++rank) {
+      if (!connects[rank]) continue;
+      absl::StatusOr<Endpoint> endpoint = std::move(connects[rank]).Wait();
+      if (!endpoint.ok()) return AboutRank("connect", rank, endpoint.status());
+      endpoints_[rank] = *std::move(endpoint);
+    }
+    return absl::OkStatus();
+  }
+
+  Worker& worker_;
+  const JoinOptions& options_;
+  Introduction self_;
+  Deadline deadline_;
+  std::vector<Invitation> invitations_;
+  std::vector<Endpoint> endpoints_;
+};
+
+}  // namespace
+
+absl::StatusOr<Group> JoinByAddresses(Worker& worker, int rank,
+                                      absl::Span<const std::string> addresses,
+                                      const JoinOptions& options) {
+  return Joiner(worker, rank, static_cast<int>(addresses.size()), options)
+      .Join(&Joiner::ByAddresses, addresses);
+}
+
+absl::StatusOr<Group> JoinAtRoot(Worker& worker, int rank, int size,
+                                 std::string_view root,
+                                 const JoinOptions& options) {
+  return Joiner(worker, rank, size, options).Join(&Joiner::AtRoot, root);
+}
+
+absl::StatusOr<Group> JoinByAllGather(Worker& worker, int rank, int size,
+                                      AllGatherFunction all_gather,
+                                      const JoinOptions& options) {
+  return Joiner(worker, rank, size, options)
+      .Join(&Joiner::ByAllGather, all_gather);
+}
+
+absl::StatusOr<Group> JoinFromEnvironment(Worker& worker,
+                                          const JoinOptions& options) {
+  const absl::StatusOr<internal::Launch> launch = internal::ReadLaunch(
+      [](const char* name) { return std::getenv(name); }, options.host);
+  if (!launch.ok()) return Annotate("JoinFromEnvironment", launch.status());
+  JoinOptions launched = options;
+  if (!options.job_id.empty() && !launch->job_id.empty()) {
+    launched.job_id.push_back('/');
+  }
+  launched.job_id.append(launch->job_id);
+  return JoinAtRoot(worker, launch->rank, launch->size, launch->root, launched);
+}
+
+}  // namespace weft

@@ -1,0 +1,77 @@
+#include "weft/transport/scope.h"
+
+#include <utility>
+
+#include "absl/status/status.h"
+#include "weft/transport/internal/executor.h"
+#include "weft/transport/internal/list.h"
+#include "weft/transport/internal/op_state.h"
+#include "weft/transport/op.h"
+#include "weft/transport/worker.h"
+
+namespace weft {
+
+using internal::OpAccess;
+using internal::OpState;
+
+class Scope::Entry final : public internal::Waiter,
+                           public internal::ListNode<Scope> {
+ public:
+  Entry(Scope& scope, Op<void> op) : scope_(scope), op_(std::move(op)) {}
+
+  void Run() override {
+    Scope& scope = scope_;
+    const Op<void> op = Dissolve();
+    scope.OnEnd(OpAccess::State(op)->status());
+  }
+  void Abandon() override { Run(); }
+
+  // Dropping the operation can run a task's destructors, and so reach the scope
+  // again: the entry must be gone by then.
+  Op<void> Dissolve() {
+    Op<void> op = std::move(op_);
+    --scope_.pending_;
+    OpAccess::State(op)->executor().Delete(this);
+    return op;
+  }
+
+ private:
+  Scope& scope_;
+  Op<void> op_;
+};
+
+Scope::Scope(Worker& worker) : executor_(internal::ExecutorOf(worker)) {}
+
+Scope::~Scope() {
+  while (Entry* entry = entries_.front()) entry->Dissolve().Cancel();
+  while (OpState* join = joins_.front()) join->Cancel();
+}
+
+void Scope::Keep(Op<void> op) {
+  if (op.done()) return failure_.Update(std::move(op).Take());
+  OpState& state = *OpAccess::State(op);
+  auto* entry = state.executor().New<Entry>(*this, std::move(op));
+  entries_.PushBack(entry);
+  ++pending_;
+  state.Notify(entry);
+}
+
+Op<void> Scope::Join() {
+  if (!executor_) return {};
+  auto* join = executor_->NewOp<OpState>(*executor_, "Join");
+  if (pending_ == 0) {
+    join->Finish(std::exchange(failure_, absl::OkStatus()));
+  } else {
+    joins_.PushBack(join);
+  }
+  return OpAccess::Wrap<void>(join);
+}
+
+void Scope::OnEnd(absl::Status status) {
+  failure_.Update(std::move(status));
+  if (pending_ > 0 || joins_.empty()) return;
+  const absl::Status failure = std::exchange(failure_, absl::OkStatus());
+  while (OpState* join = joins_.front()) join->Finish(failure);
+}
+
+}  // namespace weft
