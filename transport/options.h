@@ -72,6 +72,7 @@ struct TransportOptions {
 
   // Unread bytes that an endpoint accepts on its stream, and as many again in
   // messages, each of which counts 16 bytes more than its size: 4 KiB to 1 GiB.
+  // Credits return in steps, so it may accept up to a quarter more.
   size_t window = size_t{2} << 20;
   // The largest message that an endpoint sends or accepts.
   size_t max_message_size = size_t{1} << 30;
