@@ -1,0 +1,44 @@
+// The configurations of the in-memory backend: its default, and each native
+// fabric with the faults that a correct program does not notice.
+
+#include "weft/testing/configuration.h"
+#include "weft/testing/memory/memory.h"
+#include "weft/testing/process.h"
+
+namespace weft::testing {
+namespace {
+
+Configuration Default() {
+  Configuration c;
+  c.options.backend = c.backend = "memory";
+  c.options.interfaces = {"lo"};
+  c.start_peer = StartThread;
+  c.lacks[Capability::kProcesses] = "peers are threads";
+  c.lacks[Capability::kSockets] = "the listener is no real port";
+  return c;
+}
+
+// A process has one configuration, so the options can stay for good.
+Configuration Native(MemoryFabric fabric) {
+  static const ScopedMemoryOptions scope(
+      {fabric, {.seed = 1, .delay = 0.2, .split = 0.1, .full = 0.1}});
+  Configuration c = Default();
+  c.registered_path = c.allocated_path = Path::kNative;
+  return c;
+}
+
+Configuration Ordered() {
+  Configuration c = Native(MemoryFabric::kOrdered);
+  c.grant_path = Path::kNative;
+  return c;
+}
+
+Configuration Unordered() { return Native(MemoryFabric::kUnordered); }
+
+[[maybe_unused]] const bool registered =
+    RegisterConfiguration("memory", Default) &&
+    RegisterConfiguration("memory_ordered", Ordered) &&
+    RegisterConfiguration("memory_unordered", Unordered);
+
+}  // namespace
+}  // namespace weft::testing

@@ -1,0 +1,342 @@
+#include "weft/testing/memory/link.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/insight.h"
+#include "weft/transport/internal/shared_copy.h"
+
+namespace weft::testing::memory {
+namespace {
+
+using backend::Loan;
+using backend::Transfer;
+using Kind = Work::Kind;
+
+constexpr size_t kPacketSize = size_t{64} << 10;
+constexpr size_t kMinLoan = size_t{8} << 10;
+
+// An entry in the network's table, made with the network locked.
+class Key {
+ public:
+  explicit Key(Exposure exposure) : id_(++Network::Get().last_key) {
+    if (exposure.region == 0) exposure.region = id_;
+    Network::Get().keys[id_] = exposure;
+  }
+  Key(const Key&) = delete;
+  Key& operator=(const Key&) = delete;
+  ~Key() {
+    const Lock lock = LockNetwork();
+    Network::Get().keys.erase(id_);
+  }
+
+  uint64_t id() const { return id_; }
+  std::string Pack() const {
+    return {reinterpret_cast<const char*>(&id_), sizeof(id_)};
+  }
+
+ private:
+  const uint64_t id_;
+};
+
+class Region final : public backend::Region {
+ public:
+  Region(const Exposure& exposure, bool nic_atomics)
+      : key_(exposure), nic_atomics_(nic_atomics) {}
+
+  std::string PackKey() const override { return key_.Pack(); }
+  bool nic_atomics() const override { return nic_atomics_; }
+
+  static uint64_t IdOf(const backend::Region* region) {
+    if (region == nullptr) return 0;
+    return static_cast<const Region*>(region)->key_.id();
+  }
+
+ private:
+  const Key key_;
+  const bool nic_atomics_;
+};
+
+class Window final : public backend::Window {
+ public:
+  Window(const Exposure& exposure, size_t& free) : key_(exposure), free_(free) {
+    --free_;
+  }
+  ~Window() override { ++free_; }
+
+  std::string PackKey() const override { return key_.Pack(); }
+  uint64_t id() const { return key_.id(); }
+
+ private:
+  const Key key_;
+  size_t& free_;
+};
+
+struct RemoteRegion final : backend::RemoteRegion {
+  uint64_t key = 0;
+  uint64_t skip = 0;
+};
+
+backend::LinkTraits TraitsOf(const LinkSetup& setup) {
+  if (setup.options.fabric == MemoryFabric::kChecked) return {};
+  const RdmaOptions& rdma = setup.limits.rdma;
+  return {.max_transfers = static_cast<size_t>(rdma.send_depth.value_or(128)),
+          .max_transfer = rdma.max_transfer_size.value_or(size_t{256} << 10),
+          .max_inline = static_cast<size_t>(rdma.inline_size.value_or(64)),
+          .ordered = setup.options.fabric == MemoryFabric::kOrdered};
+}
+
+class Link final : public backend::Link, private Source {
+ public:
+  Link(std::shared_ptr<Wire> wire, End& end, LinkSetup setup)
+      : Source(setup.mailbox),
+        wire_(std::move(wire)),
+        end_(end),
+        events_(setup.events),
+        traits_(TraitsOf(setup)),
+        peer_(std::move(setup.peer)),
+        free_windows_(traits_.ordered ? setup.limits.verbs.max_windows : 0),
+        inlined_(traits_.max_transfers * traits_.max_inline) {
+    end_.link = this;
+    end_.options = setup.options;
+    end_.dice = Dice(setup.options.faults.seed);
+    end_.packets.resize(setup.limits.rdma.receive_depth.value_or(8));
+    end_.works.resize(traits_.max_transfers);
+    Network::Get().wires.insert(wire_.get());
+    Wake();
+  }
+
+  ~Link() override {
+    const Lock lock = LockNetwork();
+    wire_->Break("the peer disconnected");
+    Network::Get().wires.erase(wire_.get());
+    end_.link = nullptr;
+    Unlink();
+  }
+
+  backend::LinkTraits traits() const override { return traits_; }
+  Description Describe() const override {
+    return {.backend = {}, .peer = peer_, .device = "none", .lanes = "memory"};
+  }
+
+  std::span<std::byte> Reserve() override;
+  size_t Borrowable(size_t staged, const Loan& loan) override {
+    if (loan.bytes.size() < kMinLoan || staged + kMinLoan > kPacketSize) {
+      return 0;
+    }
+    return std::min(loan.bytes.size(), kPacketSize - staged);
+  }
+  void Send(size_t staged, const Loan& loan) override;
+
+  absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Import(
+      std::string_view key, uint64_t skip) override;
+
+  void Write(std::span<const Transfer> chain, bool signal) override {
+    Post(Kind::kWrite, chain, signal);
+  }
+  void Read(std::span<const Transfer> chain) override {
+    Post(Kind::kRead, chain, /*signal=*/true);
+  }
+  void FetchAdd(const Transfer& word, uint64_t addend) override {
+    Post(Kind::kAtomic, {&word, 1}, /*signal=*/true, {false, addend});
+  }
+  void CompareSwap(const Transfer& word, uint64_t expected,
+                   uint64_t desired) override {
+    Post(Kind::kAtomic, {&word, 1}, /*signal=*/true, {true, desired, expected});
+  }
+  void Signal() override {
+    const Lock lock = LockNetwork();
+    Push({});
+    Ring();
+  }
+  size_t free_windows() const override { return free_windows_; }
+  std::unique_ptr<backend::Window> Bind(const backend::Region& region,
+                                        std::span<std::byte> memory,
+                                        Access access) override;
+
+ private:
+  const MemoryFaults& faults() const { return end_.options.faults; }
+
+  void Post(Kind kind, std::span<const Transfer> chain, bool signal,
+            internal::AtomicRequest atomic = {});
+  void Push(const Work& work);
+  void Ring();
+  void Poll(Lock& lock) override;
+  // Returns true if all that has arrived is delivered.
+  bool Deliver(End& from, Lock& lock);
+
+  const std::shared_ptr<Wire> wire_;
+  End& end_;
+  backend::LinkEvents& events_;
+  const backend::LinkTraits traits_;
+  const std::string peer_;
+  size_t free_windows_;
+  std::vector<std::byte> inlined_;  // A place for each of End::works.
+  size_t delivered_ = 0;            // Of the peer's oldest packet.
+  bool connected_ = false;
+  bool failed_ = false;
+};
+
+std::span<std::byte> Link::Reserve() {
+  const Lock lock = LockNetwork();
+  if (wire_->broken()) return {};
+  if (end_.sent - end_.consumed == end_.packets.size()) {
+    end_.starved = true;
+    return {};
+  }
+  if (end_.dice.Chance(faults().full)) {
+    Wake();
+    return {};
+  }
+  std::vector<std::byte>& buffer = end_.packet(end_.sent).buffer;
+  buffer.resize(kPacketSize);
+  if (!end_.dice.Chance(faults().split)) return buffer;
+  return {buffer.data(), end_.dice.Between(kMinReserve, 16 * kMinReserve)};
+}
+
+void Link::Send(size_t staged, const Loan& loan) {
+  const Lock lock = LockNetwork();
+  if (wire_->broken()) return;
+  Packet& packet = end_.packet(end_.sent++);
+  packet.size = staged;
+  packet.loan = loan.bytes;
+  packet.loan_region = Region::IdOf(loan.region);
+  packet.transfers_before = end_.posted;
+  wire_->MovePackets(end_);
+}
+
+absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(
+    std::string_view key, uint64_t skip) {
+  if (traits_.max_transfers == 0) return nullptr;
+  if (key.size() != sizeof(uint64_t)) {
+    return absl::InvalidArgumentError("the key is malformed");
+  }
+  const Lock lock = LockNetwork();
+  if (end_.dice.Chance(faults().refusal)) return InjectedRefusal();
+  auto remote = std::make_unique<RemoteRegion>();
+  std::memcpy(&remote->key, key.data(), key.size());
+  remote->skip = skip;
+  return remote;
+}
+
+void Link::Post(Kind kind, std::span<const Transfer> chain, bool signal,
+                internal::AtomicRequest atomic) {
+  const Lock lock = LockNetwork();
+  for (const Transfer& transfer : chain) {
+    const auto& remote = *static_cast<const RemoteRegion*>(transfer.remote);
+    Work work = {.kind = kind,
+                 .signalled = kind != Kind::kWrite ||
+                              (signal && &transfer == &chain.back()),
+                 .local = transfer.local,
+                 .local_region = Region::IdOf(transfer.region),
+                 .key = remote.key,
+                 .offset = remote.skip + transfer.offset,
+                 .length = transfer.length,
+                 .atomic = atomic};
+    if (kind == Kind::kWrite && work.length <= traits_.max_inline) {
+      work.local =
+          &inlined_[end_.posted % traits_.max_transfers * traits_.max_inline];
+      work.local_region = 0;
+      std::memcpy(work.local, transfer.local, work.length);
+    } else if (work.local_region == 0 || work.length > traits_.max_transfer) {
+      wire_->Break("the core posted an invalid transfer");
+    }
+    Push(work);
+  }
+  Ring();
+}
+
+std::unique_ptr<backend::Window> Link::Bind(const backend::Region& region,
+                                            std::span<std::byte> memory,
+                                            Access access) {
+  const Lock lock = LockNetwork();
+  if (end_.dice.Chance(faults().refusal)) return nullptr;
+  auto window = std::make_unique<Window>(
+      Exposure{memory, access, Region::IdOf(&region), wire_.get(), false},
+      free_windows_);
+  Push({.kind = Kind::kBind, .key = window->id()});
+  Ring();
+  return window;
+}
+
+void Link::Push(const Work& work) {
+  if (end_.posted - transfers_done_ >= traits_.max_transfers) {
+    wire_->Break("the core overran the send queue");
+  }
+  if (!wire_->broken()) end_.work(end_.posted++) = work;
+}
+
+// Unordered work waits for a progress call, so that later bytes overtake it.
+void Link::Ring() { traits_.ordered ? wire_->MoveWork(end_) : Wake(); }
+
+void Link::Poll(Lock& lock) {
+  if (failed_) return;
+  End& peer = wire_->peer_of(end_);
+  if (!connected_ && wire_->answered) {
+    connected_ = true;
+    lock.unlock();
+    events_.OnConnected();
+    lock.lock();
+  }
+  wire_->MovePackets(peer);
+  const bool drained = Deliver(peer, lock);
+  if (!drained) Wake();
+  if (peer.arrived != peer.sent) wire_->MoveWork(peer);
+  wire_->MoveWork(end_);
+  wire_->MovePackets(end_);
+
+  loans_returned_ = end_.loans_returned;
+  transfers_done_ = end_.done;
+  const absl::Status failure = drained ? end_.failure : absl::OkStatus();
+  failed_ = !failure.ok();
+  lock.unlock();
+  if (connected_) events_.OnProgress();
+  if (failed_) events_.OnFailure(failure);
+  lock.lock();
+}
+
+bool Link::Deliver(End& from, Lock& lock) {
+  for (const uint64_t last = from.arrived; from.consumed != last;) {
+    if (end_.dice.Chance(faults().delay)) return false;
+    const Packet& packet = from.packet(from.consumed);
+    size_t size = packet.size - delivered_;
+    if (end_.dice.Chance(faults().split)) {
+      // Half of the cuts fall in or near a header.
+      size = end_.dice.Between(
+          1, end_.dice.Chance(0.5) ? size : std::min<size_t>(size, 24));
+    }
+    lock.unlock();
+    events_.OnBytes({&packet.buffer[delivered_], size});
+    lock.lock();
+    delivered_ += size;
+    if (delivered_ < packet.size) continue;
+    delivered_ = 0;
+    ++from.consumed;
+    if (std::exchange(from.starved, false)) from.Wake();
+  }
+  return from.consumed == from.arrived;
+}
+
+}  // namespace
+
+std::unique_ptr<backend::Link> MakeLink(std::shared_ptr<Wire> wire, End& end,
+                                        LinkSetup setup) {
+  return std::make_unique<Link>(std::move(wire), end, std::move(setup));
+}
+
+std::unique_ptr<backend::Region> MakeRegion(std::span<std::byte> memory,
+                                            Access access, bool nic_atomics) {
+  return std::make_unique<Region>(Exposure{memory, access}, nic_atomics);
+}
+
+}  // namespace weft::testing::memory

@@ -1,0 +1,88 @@
+#include "weft/testing/memory/memory.h"
+
+#include <cstdint>
+#include <memory>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "gtest/gtest.h"
+#include "weft/transport/transport.h"
+
+namespace weft::testing {
+namespace {
+
+// Both ends on one worker, which is all that a unit test needs.
+struct Loopback {
+  Loopback() {
+    Listener listener = worker.Listen("127.0.0.1:0").value();
+    Op<Endpoint> accept = listener.Accept();
+    client = worker.Connect(listener.address()).Wait().value();
+    server = std::move(accept).Wait().value();
+  }
+
+  std::unique_ptr<Transport> transport =
+      CreateTransport({.backend = "memory"}).value();
+  Worker worker = transport->CreateWorker().value();
+  Endpoint client;
+  Endpoint server;
+};
+
+Path PathOfAKey() {
+  Loopback loop;
+  const MemoryHandle handle =
+      loop.transport->Allocate(8, Access::kRead).value();
+  return loop.client.UnpackKey(handle.PackKey()).value().path();
+}
+
+int MessagesUntilFailure(uint64_t seed) {
+  const ScopedMemoryOptions scope(
+      {.faults = {.seed = seed, .delay = 0.3, .failure = 0.001}});
+  Loopback loop;
+  int count = 0;
+  while (count < 100'000 && loop.client.Send(std::string("x")).Wait().ok() &&
+         loop.server.Recv().Wait().ok()) {
+    ++count;
+  }
+  EXPECT_TRUE(absl::IsUnavailable(loop.client.WhenClosed().Wait()));
+  return count;
+}
+
+TEST(Memory, AScopeChoosesTheFabricWhileItLasts) {
+  {
+    const ScopedMemoryOptions scope({.fabric = MemoryFabric::kOrdered});
+    EXPECT_EQ(PathOfAKey(), Path::kNative);
+  }
+  EXPECT_EQ(PathOfAKey(), Path::kChecked);
+}
+
+TEST(Memory, ASeedReplaysItsFaults) {
+  std::set<int> counts;
+  for (const uint64_t seed : {1, 2, 3}) {
+    const int count = MessagesUntilFailure(seed);
+    EXPECT_EQ(MessagesUntilFailure(seed), count);
+    counts.insert(count);
+  }
+  EXPECT_GT(counts.size(), 1u);
+}
+
+TEST(Memory, RefusesOnRequest) {
+  const ScopedMemoryOptions scope({.faults = {.refusal = 1}});
+  const auto transport = CreateTransport({.backend = "memory"}).value();
+  EXPECT_TRUE(absl::IsResourceExhausted(transport->CreateWorker().status()));
+  EXPECT_TRUE(absl::IsResourceExhausted(
+      transport->Allocate(8, Access::kRead).status()));
+}
+
+TEST(Memory, BreakingFailsBothEndsAndNoLaterLink) {
+  Loopback broken;
+  BreakMemoryLinks();
+  EXPECT_TRUE(absl::IsUnavailable(broken.client.WhenClosed().Wait()));
+  EXPECT_TRUE(absl::IsUnavailable(broken.server.WhenClosed().Wait()));
+  Loopback later;
+  EXPECT_TRUE(later.client.Close().Wait().ok());
+}
+
+}  // namespace
+}  // namespace weft::testing

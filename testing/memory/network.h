@@ -1,0 +1,79 @@
+// What all in-memory transports of a process share: ports, keys and wake-ups.
+// Network::mutex guards everything here and in wire.h.
+
+#ifndef WEFT_TESTING_MEMORY_NETWORK_H_
+#define WEFT_TESTING_MEMORY_NETWORK_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <mutex>
+#include <set>
+#include <span>
+
+#include "absl/status/status.h"
+#include "weft/testing/memory/memory.h"
+#include "weft/transport/internal/descriptor.h"
+#include "weft/transport/internal/list.h"
+#include "weft/transport/slice.h"
+
+namespace weft::testing::memory {
+
+class Port;
+class Wire;
+
+using Lock = std::unique_lock<std::mutex>;
+
+// A link or port, whose engine polls it once for each time that it is woken.
+class Source : public internal::ListNode<> {
+ public:
+  // An engine's sources that are awake.
+  struct Mailbox {
+    internal::Descriptor event;
+    internal::List<Source> awake;
+    bool armed = false;
+  };
+
+  void Wake();
+  // Releases `lock` round each call to the core.
+  virtual void Poll(Lock& lock) = 0;
+
+ protected:
+  explicit Source(Mailbox& mailbox) : mailbox_(mailbox) {}
+  ~Source() = default;
+
+ private:
+  Mailbox& mailbox_;
+};
+
+// What a key opens: a region, or a window on one.
+struct Exposure {
+  std::span<std::byte> memory;
+  Access access = Access::kLocal;
+  uint64_t region = 0;         // A region's is its own key.
+  const Wire* wire = nullptr;  // The only one that may use a window.
+  bool bound = true;
+};
+
+struct Network {
+  static Network& Get();
+
+  std::mutex mutex;
+  MemoryOptions options;
+  uint64_t fabrics = 0;  // How many were made under these options.
+  std::map<uint16_t, Port*> ports;
+  uint16_t last_port = 0;
+  std::map<uint64_t, Exposure> keys;
+  uint64_t last_key = 0;
+  std::set<Wire*> wires;
+};
+
+inline Lock LockNetwork() { return Lock(Network::Get().mutex); }
+
+inline absl::Status InjectedRefusal() {
+  return absl::ResourceExhaustedError("an injected refusal");
+}
+
+}  // namespace weft::testing::memory
+
+#endif  // WEFT_TESTING_MEMORY_NETWORK_H_

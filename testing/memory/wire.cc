@@ -1,0 +1,145 @@
+#include "weft/testing/memory/wire.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "weft/transport/slice.h"
+
+namespace weft::testing::memory {
+namespace {
+
+using Kind = Work::Kind;
+
+// As on a queue pair, all else may be overtaken.
+bool HoldsBack(const End& end, const Work& work) {
+  return end.options.fabric == MemoryFabric::kOrdered && !work.landed &&
+         (work.kind == Kind::kWrite || work.kind == Kind::kBind);
+}
+
+bool MustWait(End& end, const Packet& packet) {
+  for (uint64_t i = end.landed; i < packet.transfers_before; ++i) {
+    if (HoldsBack(end, end.work(i))) return true;
+  }
+  return false;
+}
+
+}  // namespace
+
+void Wire::Break(std::string_view why) {
+  for (End* end : {&dialler, &answerer}) {
+    end->failure.Update(absl::UnavailableError(std::string(why)));
+    end->Wake();
+  }
+}
+
+void Wire::Deny(End& end, std::string_view why) {
+  end.failure.Update(absl::PermissionDeniedError(std::string(why)));
+  Break("the peer's link failed");
+}
+
+bool Wire::Allow(End& from) {
+  const MemoryFaults& faults = from.options.faults;
+  if (from.dice.Chance(faults.failure)) Break("an injected failure");
+  return !broken() && !from.dice.Chance(faults.delay);
+}
+
+bool Wire::IsRegistered(uint64_t region) {
+  if (region == 0 || Network::Get().keys.contains(region)) return true;
+  Break("a handle was destroyed before the operation that used it");
+  return false;
+}
+
+void Wire::MovePackets(End& from) {
+  if (from.arrived == from.sent || broken()) return;
+  for (; from.arrived != from.sent; ++from.arrived) {
+    Packet& packet = from.packet(from.arrived);
+    if (MustWait(from, packet) || !Allow(from) ||
+        !IsRegistered(packet.loan_region)) {
+      from.Wake();
+      break;
+    }
+    if (packet.loan.empty()) continue;
+    std::memcpy(&packet.buffer[packet.size], packet.loan.data(),
+                packet.loan.size());
+    packet.size += packet.loan.size();
+    ++from.loans_returned;
+    from.Wake();
+  }
+  peer_of(from).Wake();
+}
+
+void Wire::MoveWork(End& from) {
+  if (from.landed == from.posted || broken()) return;
+  const bool newest_first = from.options.fabric == MemoryFabric::kUnordered;
+  for (uint64_t i = 0; i < from.posted - from.landed; ++i) {
+    Work& work =
+        from.work(newest_first ? from.posted - 1 - i : from.landed + i);
+    if (!work.landed && Allow(from)) Execute(from, work);
+    if (HoldsBack(from, work)) break;
+  }
+  while (from.landed != from.posted && from.work(from.landed).landed) {
+    if (from.work(from.landed++).signalled) from.done = from.landed;
+  }
+  from.Wake();
+}
+
+std::byte* Wire::Target(const Work& work) const {
+  const auto& keys = Network::Get().keys;
+  const auto found = keys.find(work.key);
+  if (found == keys.end()) return nullptr;
+  const Exposure& exposure = found->second;
+  const size_t size = exposure.memory.size();
+  const Access needed = work.kind == Kind::kWrite  ? Access::kWrite
+                        : work.kind == Kind::kRead ? Access::kRead
+                                                   : Access::kReadWrite;
+  if (!exposure.bound || !keys.contains(exposure.region) ||
+      (exposure.wire != nullptr && exposure.wire != this) ||
+      (exposure.access != needed && exposure.access != Access::kReadWrite) ||
+      work.offset > size || work.length > size - work.offset) {
+    return nullptr;
+  }
+  std::byte* target = exposure.memory.data() + work.offset;
+  return work.kind != Kind::kAtomic || internal::IsWord(target, work.length)
+             ? target
+             : nullptr;
+}
+
+void Wire::Execute(End& from, Work& work) {
+  if (work.kind == Kind::kBind || work.kind == Kind::kSignal) {
+    auto& keys = Network::Get().keys;
+    if (const auto window = keys.find(work.key); window != keys.end()) {
+      window->second.bound = true;
+    }
+    work.landed = true;
+    return;
+  }
+  if (!IsRegistered(work.local_region)) return;
+  std::byte* target = Target(work);
+  if (target == nullptr) {
+    return Deny(from, "remote access error: the key is stale or revoked");
+  }
+
+  size_t size = work.length;
+  if (size > 2 * internal::kWordSize &&
+      from.dice.Chance(from.options.faults.split)) {
+    size = from.dice.Between(1, size);
+  }
+  if (work.kind == Kind::kWrite) {
+    internal::CopyToShared(target, work.local, size);
+  } else if (work.kind == Kind::kRead) {
+    internal::CopyFromShared(work.local, target, size);
+  } else {
+    const uint64_t earlier = work.atomic.Apply(target);
+    std::memcpy(work.local, &earlier, sizeof(earlier));
+  }
+  work.local += size;
+  work.offset += size;
+  work.length -= size;
+  work.landed = work.length == 0;
+}
+
+}  // namespace weft::testing::memory
