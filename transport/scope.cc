@@ -31,7 +31,9 @@ class Scope::Entry final : public internal::Waiter,
   Op<void> Dissolve() {
     Op<void> op = std::move(op_);
     --scope_.pending_;
-    OpAccess::State(op)->executor().Delete(this);
+    OpState& state = *OpAccess::State(op);
+    state.ForgetWaiter();
+    state.executor().Delete(this);
     return op;
   }
 
