@@ -44,6 +44,10 @@ std::string Name(Capability capability) {
       return "sockets";
     case Capability::kPassiveTarget:
       return "passive target";
+    case Capability::kSparseMemory:
+      return "sparse memory";
+    case Capability::kNamespaces:
+      return "namespaces";
   }
   return "unknown";
 }

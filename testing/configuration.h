@@ -32,6 +32,8 @@ enum class Capability {
   kProcesses,      // Peers are processes, which can be stopped and killed.
   kSockets,        // A listener is a TCP port, which any program can dial.
   kPassiveTarget,  // The native path needs no progress from its target.
+  kSparseMemory,  // Registration does not make pages resident.
+  kNamespaces,  // A peer may enter Linux namespaces of its own.
 };
 
 struct Configuration {
@@ -44,6 +46,7 @@ struct Configuration {
   bool rdma = false;
   Path registered_path = Path::kChecked;
   Path allocated_path = Path::kChecked;
+  Path read_only_path = Path::kChecked;
   Path grant_path = Path::kChecked;
   // What a stale key gives on the native path: Unavailable where the fabric
   // gives no reason.

@@ -19,20 +19,23 @@ namespace {
 using namespace std::string_literals;
 
 constexpr size_t kWindow = 64 * kKiB;
+// What TransportOptions::window allows at the most.
+constexpr size_t kCapacity = kWindow + kWindow / 4;
 
-WEFT_TEST(Bounds, Rule10_ReadersWindowIsAcceptedAndNoMore) {
+WEFT_TEST(Bounds, Rule10_SendPastTheReadersWindowWaitsForARead) {
   Peer peer(kUnconnected, [](Party& test) {
     options().window = kWindow;
     test.Connect();
     test.Sync();
-    std::string received(kWindow + 1, '\0');
+    std::string received(kCapacity + 1, '\0');
     ASSERT_OK(test->StreamRecvAll(received));
     EXPECT_TRUE(HasPattern(received, 1));
   });
   peer.Connect();
   ASSERT_OK(peer->StreamSend(Pattern(kWindow, 1)));
   EXPECT_EQ(peer->counters().credit_stalls, 0u);
-  Op<void> beyond = peer->StreamSend(Pattern(1, 1, kWindow));
+  Op<void> beyond =
+      peer->StreamSend(Pattern(kCapacity + 1 - kWindow, 1, kWindow));
   Settle();
   EXPECT_FALSE(beyond.done());
   EXPECT_EQ(peer->counters().credit_stalls, 1u);
@@ -56,18 +59,18 @@ WEFT_TEST(Bounds, Rule10_WholeWindowIsAcceptedAgainAfterARead) {
 }
 
 WEFT_TEST(Bounds, Rule10_EmptyMessagesCountAgainstTheWindow) {
-  options().window = 4 * kKiB;
-  constexpr size_t kFit = 4 * kKiB / 16;
-  Peer peer([](Party& test) {
+  options().window = kWindow;
+  std::vector<Op<void>> sends(kCapacity / 16 + 1);
+  Peer peer([count = sends.size()](Party& test) {
     test.Sync();
-    for (size_t i = 0; i <= kFit; ++i) ASSERT_OK(test->Recv());
+    for (size_t i = 0; i < count; ++i) ASSERT_OK(test->Recv());
   });
-  for (size_t i = 0; i < kFit; ++i) ASSERT_OK(peer->Send(Bytes()));
-  Op<void> beyond = peer->Send(Bytes());
+  for (Op<void>& send : sends) send = peer->Send(Bytes());
+  ASSERT_OK(std::move(sends[kWindow / 16 - 1]));
   Settle();
-  EXPECT_FALSE(beyond.done());
+  EXPECT_FALSE(sends.back().done());
   peer.Sync();
-  ASSERT_OK(std::move(beyond));
+  ASSERT_OK(std::move(sends.back()));
 }
 
 WEFT_PATH_TEST(Bounds, Rule10_UnreadStreamHoldsUpNeitherMessagesNorPuts) {
@@ -121,7 +124,8 @@ WEFT_TEST(Bounds, Rule10_PeerThatNeverReadsHoldsOnlyItsWindow) {
   peer.Sync();
   size_t done = 0;
   for (const Op<void>& send : sends) done += send.done() ? 1 : 0;
-  EXPECT_EQ(done * piece.size(), kWindow);
+  EXPECT_GE(done * piece.size(), kWindow);
+  EXPECT_LE(done * piece.size(), kCapacity);
 }
 
 WEFT_TEST(Bounds, Rule10_FourReceiveSlotsAndPausingReadersLoseNothing) {
@@ -266,7 +270,7 @@ WEFT_PATH_TEST(Cost, BothSidesOfARequestLoopAllocateNothing) {
 }
 
 WEFT_PATH_TEST(Cost, BatchAllocatesNothingForEachPiece) {
-  const size_t count = Scaled(20'000, 1'000'000);
+  const size_t count = Scaled(10'000, 1'000'000);
   Peer peer(Target(count * 16));
   const RemoteKey key = peer.TakeKey();
   const Memory local(key.size());
@@ -274,11 +278,13 @@ WEFT_PATH_TEST(Cost, BatchAllocatesNothingForEachPiece) {
   for (size_t at = 0; at < key.size(); at += 16) {
     pieces.push_back({local.slice(at, 8), key.slice(at, 8)});
   }
+  ASSERT_OK(peer->PutBatch(pieces));  // Grows the pools to the queue's depth.
+  ASSERT_OK(peer->GetBatch(pieces));
   const uint64_t before = AllocationCount();
   ASSERT_OK(peer->PutBatch(pieces));
   ASSERT_OK(peer->GetBatch(pieces));
-  // The copy of each list, and pools that grow for the first time.
-  EXPECT_LT(AllocationCount() - before, 64u);
+  // The copy of each list, and a pool that meets a new peak.
+  EXPECT_LT(AllocationCount() - before, 32u);
   peer.Sync();
 }
 

@@ -1,11 +1,16 @@
 // The configurations of Weft's own backends.
 
+#include <sched.h>
+#include <sys/mount.h>
+#include <unistd.h>
+
 #include <cstdio>
 #include <cstdlib>
 #include <string>
 
 #include "absl/status/status.h"
 #include "weft/testing/configuration.h"
+#include "weft/testing/process.h"
 
 namespace weft::testing {
 namespace {
@@ -16,8 +21,22 @@ std::string FromEnvironment(const char* name) {
   std::exit(2);
 }
 
+// Container runtimes often forbid this.
+bool MayEnterNamespaces() {
+  const auto attempt = [] {
+    const bool entered =
+        unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID) == 0 &&
+        mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0;
+    _exit(entered ? 0 : 1);
+  };
+  return StartProcess(attempt)->Join().empty();
+}
+
 Configuration UcxChecked() {
   Configuration c;
+  if (!MayEnterNamespaces()) {
+    c.lacks[Capability::kNamespaces] = "this host forbids user namespaces";
+  }
   c.options.backend = c.backend = "ucx";
   c.options.interfaces = {"lo"};
   c.options.ucx.shared_memory = false;
@@ -48,13 +67,14 @@ Configuration OnRdmaDevice(const std::string& backend) {
   c.host = FromEnvironment("WEFT_RDMA_ADDRESS");
   c.registered_path = c.allocated_path = Path::kNative;
   c.lacks[Capability::kSockets] = "the listener is an RDMA port";
+  c.lacks[Capability::kSparseMemory] = "the device pins every page";
   c.emulated = std::getenv("WEFT_GUEST_ADDRESS") != nullptr;
   return c;
 }
 
 Configuration Verbs() {
   Configuration c = OnRdmaDevice("verbs");
-  c.grant_path = Path::kNative;
+  c.read_only_path = c.grant_path = Path::kNative;
   return c;
 }
 

@@ -230,6 +230,18 @@ WEFT_TEST(Listener, Rule13_StraysNeverReachAccept) {
   ExpectJoined(dialled, accepted);
 }
 
+WEFT_TEST(Listener, Rule11_MayDieAtAnyMomentOfACall) {
+  for (size_t round = 0; round < Scaled(200, 20'000); ++round) {
+    Listener listener = Listen();
+    Op<Endpoint> call = worker().Connect(listener.address());
+    call.WaitFor(absl::Microseconds(round % 20 * 25));
+    listener = Listener();
+    const absl::Status status = StatusOf(std::move(call));
+    ASSERT_TRUE(absl::IsPermissionDenied(status) || absl::IsUnavailable(status))
+        << status;
+  }
+}
+
 WEFT_TEST(Admission, ShowsTheCallerAndAccepts) {
   Listener listener = Listen();
   Op<Endpoint> call = worker().Connect(listener.address());

@@ -1,7 +1,15 @@
 // How CreateTransport chooses among Weft's own backends, without an RDMA
 // device.
 
+#include <sched.h>
+#include <sys/mount.h>
+#include <sys/prctl.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
 #include <cstdlib>
+#include <fstream>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -84,6 +92,48 @@ WEFT_TEST(Factory, LogSinkReceivesUcxsOwnLog) {
   ASSERT_OK(CreateTransport(options()));
   const std::lock_guard lock(mutex);
   EXPECT_TRUE(Contains(log, "pigeon"));
+}
+
+// Runs `function` as a container would: with process ids and IPC of its own,
+// and with next to no /dev/shm.
+template <class Function>
+void InAContainer(Function function) {
+  const uid_t user = geteuid();
+  const gid_t group = getegid();
+  ASSERT_EQ(unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWPID), 0);
+  std::ofstream("/proc/self/setgroups") << "deny";
+  std::ofstream("/proc/self/uid_map") << user << ' ' << user << " 1";
+  std::ofstream("/proc/self/gid_map") << group << ' ' << group << " 1";
+  ASSERT_EQ(mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr), 0);
+  ASSERT_EQ(mount("tmpfs", "/dev/shm", "tmpfs", 0, "size=4k"), 0);
+  const pid_t first = fork();  // Only a child gets the new process ids.
+  if (first == 0) {
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    function();
+    _exit(0);
+  }
+  int status = -1;
+  waitpid(first, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
+WEFT_TEST(Container, PeersThatCannotShareMemoryTakeTheCheckedPath) {
+  WEFT_REQUIRE(kNamespaces);
+  options().ucx.shared_memory = true;
+  const auto exchange = [](Party& other) {
+    other.Connect();
+    EXPECT_EQ(other->description().lanes, "tcp");
+    Memory own(8 * kMiB, Access::kReadWrite, MemoryKind::kAllocated);
+    other.Share(own.handle().PackKey(), Path::kChecked);
+    const RemoteKey key = other.TakeKey();
+    const std::string data = Pattern(key.size(), 1);
+    ASSERT_OK(other->Put(data, key.slice()));
+    other.Sync();
+    EXPECT_TRUE(HasPattern(own.bytes(), 1));
+  };
+  Peer peer(kUnconnected,
+            [&](Party& test) { InAContainer([&] { exchange(test); }); });
+  exchange(peer);
 }
 
 }  // namespace

@@ -187,25 +187,29 @@ WEFT_TEST(Cancel, Rule5_HalfSentMessageAbortsTheEndpoint) {
   peer.Sync();
 }
 
-// The peer serves nothing between the test's first Sync and its second.
-void PausingTarget(Party& test) {
-  Memory memory(kMiB);
-  FillPattern(memory.bytes(), kTargetSeed);
-  test.Share(memory);
-  test.SyncIdle();
-  test.SyncIdle();
-  test.Sync();
-  EXPECT_TRUE(HasPattern(memory.bytes(), kTargetSeed));
+// The peer serves nothing between the test's first Sync and its second, then
+// runs `resumed`, and leaves at the third.
+Peer::Function PausingTarget(void (*resumed)(Party&) = [](Party&) {}) {
+  return [resumed](Party& test) {
+    Memory memory(kMiB);
+    FillPattern(memory.bytes(), kTargetSeed);
+    test.Share(memory);
+    test.SyncIdle();
+    test.SyncIdle();
+    resumed(test);
+    test.Sync();
+    test->Abort();  // A cancelled transfer may still be on its way.
+    EXPECT_TRUE(HasPattern(memory.bytes(), kTargetSeed));
+  };
 }
 
 WEFT_PATH_TEST(Cancel, Rule5_DroppedGetAndReceivesNeverWrite) {
-  Peer peer([](Party& test) {
-    PausingTarget(test);
+  Peer peer(PausingTarget([](Party& test) {
     // These fail where the cancelled get has had to abort the endpoint.
     StatusOf(test->Send("message"s)).IgnoreError();
     StatusOf(test->StreamSend("stream"s)).IgnoreError();
     test.Sync();
-  });
+  }));
   const RemoteKey key = peer.TakeKey();
   const Memory registered(kMiB), plain(kMiB), received(64);
   peer.Sync();
@@ -218,16 +222,18 @@ WEFT_PATH_TEST(Cancel, Rule5_DroppedGetAndReceivesNeverWrite) {
   }
   FillPattern(registered.bytes(), 1);
   FillPattern(plain.bytes(), 2);
-  for (int step = 0; step < 3; ++step) peer.Sync();
+  peer.Sync();
+  peer.Sync();
   Settle();
   EXPECT_TRUE(HasPattern(registered.bytes(), 1));
   EXPECT_TRUE(HasPattern(plain.bytes(), 2));
   EXPECT_TRUE(IsZero(received.bytes()));
   if (key.path() != Path::kNative) EXPECT_OK(peer->status());
+  peer.Sync();
 }
 
 WEFT_PATH_TEST(Cancel, Rule5_DroppedPutNeverReadsItsBufferAgain) {
-  Peer peer(PausingTarget);
+  Peer peer(PausingTarget());
   const RemoteKey key = peer.TakeKey();
   const Memory source(key.size());
   FillPattern(source.bytes(), kTargetSeed);
@@ -242,10 +248,7 @@ WEFT_PATH_TEST(Cancel, Rule5_DroppedPutNeverReadsItsBufferAgain) {
 }
 
 WEFT_PATH_TEST(Cancel, Rule5_ObjectsAndAtomicsLeaveTheEndpointUsable) {
-  Peer peer([](Party& test) {
-    PausingTarget(test);
-    ExpectUsable(test.endpoint());
-  });
+  Peer peer(PausingTarget([](Party& test) { ExpectUsable(test.endpoint()); }));
   const RemoteKey key = peer.TakeKey();
   uint64_t same;
   FillPattern({&same, 8}, kTargetSeed);
@@ -257,12 +260,12 @@ WEFT_PATH_TEST(Cancel, Rule5_ObjectsAndAtomicsLeaveTheEndpointUsable) {
   peer.Sync();
   EXPECT_EQ(Must(peer->GetObject<uint64_t>(key.slice(0, 8))), same);
   ASSERT_OK(peer->Flush());
-  peer.Sync();
   ExpectUsable(peer.endpoint());
+  peer.Sync();
 }
 
 WEFT_TEST(Cancel, Rule5_RunsNoUserCode) {
-  Peer peer(PausingTarget);
+  Peer peer(PausingTarget());
   const RemoteKey key = peer.TakeKey();
   const Memory into(key.size());
   peer.Sync();

@@ -79,6 +79,24 @@ WEFT_TEST(Backends, Rule6_RefuseEachOthersKeysAndTickets) {
   ExpectUsable(peer.endpoint());
 }
 
+WEFT_TEST(Backends, Rule9_DiallingTheOtherOneWithoutASchemeIsAnError) {
+  const auto cross = [](Party& other) {
+    Listener listener = Listen();
+    const Op<Endpoint> accept = listener.Accept();
+    const std::string address = listener.address();
+    other.Tell(address.substr(address.find("://") + 3));
+    const absl::Status status = StatusOf(worker().Connect(other.Hear()));
+    EXPECT_TRUE(absl::IsUnavailable(status) || absl::IsPermissionDenied(status))
+        << status;
+    other.Sync();
+    EXPECT_FALSE(accept.done());
+  };
+  Peer peer(kUnconnected, cross);
+  options().backend = "ucx";
+  Node::Current().transport = Must(CreateTransport(options()));
+  cross(peer);
+}
+
 // Root is exempt from the limit.
 void BecomeAnOrdinaryUser() {
   const rlimit limit = {8 * kMiB, 8 * kMiB};

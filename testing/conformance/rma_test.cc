@@ -24,7 +24,7 @@ constexpr size_t kSizes[] = {1,   7,    8,    63,        64,         65,
                              257, 4096, 8193, 64 * kKiB, kMiB + 4097};
 constexpr size_t kRoom = 2 * kMiB;
 
-// The offset is odd so that neither side is aligned.
+// Also zeroes the range, for the next round.
 void ExpectOnlyThisIsWritten(const Memory& memory, size_t offset, size_t size) {
   SCOPED_TRACE(size);
   EXPECT_TRUE(IsZero(memory.bytes(0, offset)));
@@ -159,6 +159,36 @@ WEFT_PATH_TEST(Put, Rule10_LongTransfersAreSplitUnseen) {
     ASSERT_OK(peer->Get(back.slice(0, size), key.slice(0, size)));
     EXPECT_TRUE(HasPattern(back.bytes(0, size), size));
   }
+  peer.Sync();
+}
+
+WEFT_PATH_TEST(Put, Rule10_AnyLengthIsOneOperation) {
+  Peer peer(FilledTarget(Scaled(32 * kMiB, 4096 * kMiB) + 1, /*seed=*/2));
+  const RemoteKey key = peer.TakeKey();
+  const Memory local(key.size());
+  ASSERT_OK(peer->Get(local.slice(), key.slice()));
+  EXPECT_TRUE(HasPattern(local.bytes(), kTargetSeed));
+  FillPattern(local.bytes(), 2);
+  ASSERT_OK(peer->Put(local.slice(), key.slice()));
+  peer.Sync();
+}
+
+WEFT_TEST(Put, Rule10_OffsetsReachPastFourGibibytes) {
+  WEFT_REQUIRE(kSparseMemory);
+  static constexpr size_t kFar = 4096 * kMiB;
+  Peer peer([](Party& test) {
+    Memory target(kFar + kMiB);
+    test.Share(target);
+    test.Sync();
+    EXPECT_TRUE(HasPattern(target.bytes(kFar - kMiB, 2 * kMiB), 1));
+    EXPECT_TRUE(IsZero(target.bytes(0, kMiB)));
+  });
+  const RemoteKey key = peer.TakeKey();
+  std::string data = Pattern(2 * kMiB, 1);
+  ASSERT_OK(peer->Put(data, key.slice(kFar - kMiB, 2 * kMiB)));
+  data.resize(100);
+  ASSERT_OK(peer->Get(data, key.slice(kFar + 5, 100)));
+  EXPECT_TRUE(HasPattern(data, 1, kMiB + 5));
   peer.Sync();
 }
 
@@ -368,7 +398,7 @@ WEFT_TEST(Memory, ServesAReadOnlyFileMapping) {
         Must(transport().RegisterReadOnly({mapping, kSize}, Access::kRead));
     EXPECT_TRUE(handle.bytes().empty());
     EXPECT_EQ(handle.const_bytes().size(), kSize);
-    test.Share(handle.PackKey(), configuration().registered_path);
+    test.Share(handle.PackKey(), configuration().read_only_path);
     ASSERT_OK(test->Send(handle.slice()));
     test.Sync();
   });
