@@ -1,0 +1,105 @@
+#include "weft/ucx/doorway.h"
+
+#include <fcntl.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <map>
+#include <mutex>
+#include <string>
+#include <vector>
+
+#include "weft/transport/socket_address.h"
+
+namespace weft::ucx {
+namespace {
+
+// The mutex guards each doorway's members too.
+struct Registry {
+  std::mutex mutex;
+  std::vector<Doorway*> doorways;
+};
+
+Registry& GetRegistry() {
+  static auto* const registry = new Registry;  // UCX's thread outlives main.
+  return *registry;
+}
+
+// `query` is getsockname or getpeername. Empty if that fails.
+std::string AddressOf(int socket, int (*query)(int, sockaddr*, socklen_t*)) {
+  sockaddr_storage storage = {};
+  auto* const address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof(storage);
+  if (query(socket, address, &size) != 0) return "";
+  return backend::SocketAddress(address).ToString();
+}
+
+std::string PortOf(const std::string& address) {
+  return address.substr(address.rfind(':') + 1);
+}
+
+// After this, a read finds only the end.
+void HangUp(int socket) {
+  shutdown(socket, SHUT_RDWR);
+  char unread[4096];
+  while (recv(socket, unread, sizeof(unread), MSG_DONTWAIT) > 0) continue;
+}
+
+}  // namespace
+
+Doorway::Doorway(const backend::SocketAddress& listener)
+    : address_(listener.ToString()) {
+  const std::lock_guard lock(GetRegistry().mutex);
+  // The newest goes first, in case one that has just unbound is still here.
+  GetRegistry().doorways.insert(GetRegistry().doorways.begin(), this);
+}
+
+Doorway::~Doorway() {
+  const std::lock_guard lock(GetRegistry().mutex);
+  std::erase(GetRegistry().doorways, this);
+}
+
+int Doorway::Accept(int listener, sockaddr* address, socklen_t* size) {
+  const int socket = accept4(listener, address, size, SOCK_CLOEXEC);
+  if (socket < 0) return socket;
+  const std::string bound = AddressOf(listener, getsockname);
+  const std::lock_guard lock(GetRegistry().mutex);
+  for (Doorway* const doorway : GetRegistry().doorways) {
+    if (doorway->address_ != bound) continue;
+    const std::string caller = AddressOf(socket, getpeername);
+    if (doorway->shut_ || caller.empty()) {
+      close(socket);
+      errno = EAGAIN;
+      return -1;
+    }
+    doorway->callers_[socket] = caller;
+    break;
+  }
+  return socket;
+}
+
+void Doorway::Pass(const backend::SocketAddress& caller) {
+  const std::string name = caller.ToString();
+  const std::lock_guard lock(GetRegistry().mutex);
+  std::erase_if(callers_, [&](const auto& one) { return one.second == name; });
+}
+
+void Doorway::Shut() {
+  const std::lock_guard lock(GetRegistry().mutex);
+  shut_ = true;
+  for (const auto& [number, caller] : callers_) {
+    // UCX may close the socket at any moment, and its number may be reused. A
+    // copy stays what it is, and both of its ends show whether it is the one.
+    const int copy = fcntl(number, F_DUPFD_CLOEXEC, 0);
+    if (copy < 0) continue;
+    if (AddressOf(copy, getpeername) == caller &&
+        PortOf(AddressOf(copy, getsockname)) == PortOf(address_)) {
+      HangUp(copy);
+    }
+    close(copy);
+  }
+  callers_.clear();
+}
+
+}  // namespace weft::ucx
