@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "weft/ucx/log.h"
+#include "weft/ucx/shims.h"
 
 namespace weft::ucx {
 namespace {
@@ -20,6 +21,8 @@ backend::SocketAddress ToAddress(const sockaddr_storage& storage) {
 
 Port::Port(SharedWorker worker, backend::CallHandler on_call)
     : worker_(std::move(worker)), on_call_(std::move(on_call)) {}
+
+Port::~Port() { Close(); }
 
 absl::Status Port::Listen(const backend::SocketAddress& address) {
   ucp_listener_params_t params = {};
@@ -45,12 +48,14 @@ absl::Status Port::Listen(const backend::SocketAddress& address) {
   status = lib().ucp_listener_query(listener, &attributes);
   if (status != UCS_OK) return absl::UnavailableError(complaint.Explain(status));
   address_ = ToAddress(attributes.sockaddr);
+  doorway_.emplace(address_);
   return absl::OkStatus();
 }
 
 void Port::OnRequest(ucp_conn_request_h request) {
   ++calls_;
   auto call = std::make_unique<Call>(shared_from_this(), request);
+  if (doorway_) doorway_->Pass(call->caller());
   if (!closed_) on_call_(std::move(call));
 }
 
@@ -61,7 +66,13 @@ void Port::Close() {
 }
 
 bool Port::Finish() {
-  if (closed_ && calls_ == 0) listener_.reset();
+  if (closed_ && calls_ == 0) {
+    // UCX rejects the callers that it has not yet reported.
+    const ShimScope scope(ShimScope::kRejecting);
+    if (doorway_) doorway_->Shut();
+    listener_.reset();
+    doorway_.reset();
+  }
   return listener_ == nullptr;
 }
 
@@ -82,6 +93,7 @@ Call::Call(std::shared_ptr<Port> port, ucp_conn_request_h request)
 Call::~Call() {
   if (request_ == nullptr) return;
   port_->Settle([&](ucp_listener_h listener) {
+    const ShimScope scope(ShimScope::kRejecting);
     lib().ucp_listener_reject(listener, request_);
   });
 }

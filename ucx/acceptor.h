@@ -7,11 +7,13 @@
 
 #include <atomic>
 #include <memory>
+#include <optional>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/socket_address.h"
+#include "weft/ucx/doorway.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/poller.h"
 
@@ -25,6 +27,7 @@ namespace weft::ucx {
 class Port : public std::enable_shared_from_this<Port> {
  public:
   Port(SharedWorker worker, backend::CallHandler on_call);
+  ~Port();
 
   // These are for the engine's thread.
   absl::Status Listen(const backend::SocketAddress& address);
@@ -45,6 +48,7 @@ class Port : public std::enable_shared_from_this<Port> {
   backend::CallHandler on_call_;
   backend::SocketAddress address_;
 
+  std::optional<Doorway> doorway_;
   Owned<ucp_listener, &Library::ucp_listener_destroy> listener_;
   // Not under a mutex: UCX holds its worker's lock when it brings a request,
   // and takes that lock when it is given one back.

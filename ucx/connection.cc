@@ -13,12 +13,10 @@
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
 #include "weft/ucx/region.h"
+#include "weft/ucx/shims.h"
 
 namespace weft::ucx {
 namespace {
-
-// UCX works on one send while the next few wait.
-constexpr size_t kMaxSends = 4;
 
 // Closing needs nothing from the peer, and takes a few polls. This bounds the
 // wait only against a fault in UCX or a device.
@@ -119,16 +117,16 @@ void Connection::Close() {
   // even when no request is left.
   const auto deadline = std::chrono::steady_clock::now() + kCloseLimit;
   do {
-    lib().ucp_worker_progress(poller_.worker().get());
+    poller_.RunUcx();
   } while (receives_.size() + sends_.size() + transfers_.size() > 0 &&
            std::chrono::steady_clock::now() < deadline);
-  if (reserved_ != nullptr) pool_.staging().Give(std::move(reserved_));
+  if (reserved_ != nullptr) pool_.GiveStaging(std::move(reserved_));
 }
 
 std::span<std::byte> Connection::Reserve() {
   if (reserved_ == nullptr) {
-    if (sends_.size() >= kMaxSends) return {};
-    reserved_ = pool_.staging().Take();
+    if (sends_.size() >= RequestPool::kMaxSends) return {};
+    reserved_ = pool_.TakeStaging();
   }
   return {reserved_.get(), RequestPool::kStagingSize};
 }
@@ -148,6 +146,7 @@ void Connection::Send(size_t staged, std::span<const std::byte> loan) {
     buffer = request.pieces;
     count = loan.empty() ? 1 : 2;
   }
+  const ShimScope scope(ShimScope::kSending);
   sends_.Started(request,
                  lib().ucp_stream_send_nbx(endpoint_, buffer, count, &param));
 }
@@ -201,7 +200,5 @@ void Connection::Flush() {
   const ucp_request_param_t param = RequestQueue::Parameters(request);
   transfers_.Started(request, lib().ucp_ep_flush_nbx(endpoint_, &param));
 }
-
-void Connection::Trim() { transfers_.Trim(); }
 
 }  // namespace weft::ucx

@@ -11,7 +11,6 @@
 
 #include "absl/status/status.h"
 #include "weft/transport/link.h"
-#include "weft/ucx/pool.h"
 #include "weft/ucx/poller.h"
 #include "weft/ucx/request.h"
 
@@ -50,8 +49,6 @@ class Connection {
   void Signal();
   uint64_t transfers_done() const { return transfers_.count(); }
 
-  void Trim();
-
  private:
   void StartReceiving();
   void Flush();
@@ -63,7 +60,7 @@ class Connection {
 
   RequestQueue receives_;
   RequestQueue sends_;
-  Pool::Block reserved_;
+  Buffer reserved_;
   uint64_t loans_ = 0;
   bool always_gather_ = false;
 

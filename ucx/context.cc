@@ -17,6 +17,7 @@
 #include "weft/transport/device.h"
 #include "weft/ucx/config.h"
 #include "weft/ucx/segment.h"
+#include "weft/ucx/shims.h"
 
 namespace weft::ucx {
 namespace {
@@ -123,6 +124,7 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Create(
     const TransportOptions& options) {
   absl::Status status = LoadLibrary(options.ucx.library);
   if (!status.ok()) return status;
+  InstallShims();
   auto context = std::make_unique<Context>(options);
   status = context->Start();
   if (!status.ok()) return status;

@@ -26,7 +26,7 @@ using backend::SocketAddress;
 // 1.20 and 1.22.
 absl::Status CheckFamily(const SocketAddress& address) {
   if (address.family() == AF_INET) return absl::OkStatus();
-  return absl::InvalidArgumentError(
+  return absl::UnavailableError(
       "the UCX backend does not support IPv6; use an IPv4 address, or the "
       "verbs backend");
 }

@@ -6,7 +6,7 @@
 //     connection, request       a UCX endpoint
 //     ring, segment             memory shared within a host
 //   region, wire              registered memory and its keys
-//   library, log              libucp in somebody else's process
+//   library, log, shims       libucp in somebody else's process
 
 #ifndef WEFT_UCX_FABRIC_H_
 #define WEFT_UCX_FABRIC_H_

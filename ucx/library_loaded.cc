@@ -10,7 +10,6 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "weft/ucx/close_on_exec.h"
 #include "weft/ucx/library.h"
 
 namespace weft::ucx {
@@ -112,10 +111,7 @@ absl::Status LoadLibrary(const std::string& path) {
         "cannot load UCX: ", dlerror(),
         "; install it, or give the path of libucp in WEFT_UCX_LIBRARY"));
   }
-  if (absl::Status status = FillTable(handle); !status.ok()) return status;
-  MakeDescriptorsCloseOnExec(reinterpret_cast<void*>(lib().ucs_status_string));
-  MakeDescriptorsCloseOnExec(reinterpret_cast<void*>(lib().ucp_cleanup));
-  return absl::OkStatus();
+  return FillTable(handle);
 }
 
 }  // namespace weft::ucx

@@ -231,7 +231,6 @@ size_t Link::PollRing() {
 bool Link::SleepRing() { return ring_->Sleep(); }
 
 void Link::Tick() {
-  connection_.Trim();
   if (ring_) ring_->Trim();
 }
 

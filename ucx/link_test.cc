@@ -179,6 +179,14 @@ TEST_P(CarrierTest, DeliversTheLastBytesBeforeTheFailure) {
   }
 }
 
+TEST_P(CarrierTest, SendingToADeadPeerLosesNoneOfItsBytes) {
+  ASSERT_EQ(near_.Send("last words"), 10U);
+  near_.link.reset();
+  for (int i = 0; i < 3; ++i) far_.Send("anyone there?");
+  ASSERT_TRUE(RunUntil([&] { return !far_.failure.ok(); }));
+  EXPECT_EQ(far_.received, "last words");
+}
+
 TEST_F(LinkTest, ReturnsLoansInOrder) {
   Start({.shared_memory = false});
   Connect(near_, far_);
@@ -197,11 +205,15 @@ TEST_F(LinkTest, ReturnsLoansInOrder) {
 
 TEST_F(LinkTest, ADroppedCallIsRejected) {
   Start();
-  Dial(near_);
-  EXPECT_EQ(call_->caller().host(), "127.0.0.1");
-  call_.reset();
-  ASSERT_TRUE(RunUntil([&] { return !near_.failure.ok(); }));
-  EXPECT_EQ(near_.failure.code(), absl::StatusCode::kPermissionDenied);
+  // Each caller's socket takes the number that the last one's had.
+  for (int round = 0; round < 200; ++round) {
+    End near;
+    Dial(near);
+    EXPECT_EQ(call_->caller().host(), "127.0.0.1");
+    call_.reset();
+    ASSERT_TRUE(RunUntil([&] { return !near.failure.ok(); }));
+    ASSERT_EQ(near.failure.code(), absl::StatusCode::kPermissionDenied);
+  }
 }
 
 TEST_F(LinkTest, AClosedPortIsUnavailable) {

@@ -6,6 +6,7 @@
 #include <cstdint>
 
 #include "weft/ucx/library.h"
+#include "weft/ucx/shims.h"
 
 namespace weft::ucx {
 namespace {
@@ -63,8 +64,13 @@ void Poller::StartPeriod() {
   }
 }
 
+int Poller::RunUcx() {
+  const ShimScope scope(ShimScope::kSending);
+  return static_cast<int>(lib().ucp_worker_progress(worker_.get()));
+}
+
 int Poller::PollWorker() {
-  int events = static_cast<int>(lib().ucp_worker_progress(worker_.get()));
+  int events = RunUcx();
   // One event tends to bring another.
   work_since_worker_ = events > 0 ? kWorkBetweenWorkerPolls : 0;
   while (Client* const client = due_.PopFront()) {

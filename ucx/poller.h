@@ -58,6 +58,9 @@ class Poller {
   bool Arm();
   void Tick();
 
+  // Progresses the worker, and leaves what that schedules for later.
+  int RunUcx();
+
   void Add(Client& client) { known_.PushBack(&client); }
   // After this, the client is not called.
   static void Remove(Client& client);

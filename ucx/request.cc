@@ -1,38 +1,71 @@
 #include "weft/ucx/request.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <new>
 #include <utility>
 
 namespace weft::ucx {
+namespace {
+
+constexpr size_t kRequestsPerSlab = 64;
+
+// Its pages cost nothing until they are written.
+Buffer NewBuffer(size_t size) {
+  return std::make_unique_for_overwrite<std::byte[]>(size);
+}
+
+}  // namespace
 
 RequestPool::RequestPool(size_t ucx_request_size)
     : offset_((ucx_request_size + alignof(Request) - 1) / alignof(Request) *
-              alignof(Request)),
-      requests_(offset_ + sizeof(Request)) {}
+              alignof(Request)) {
+  while (staging_.size() < kMaxSends) GiveStaging(NewBuffer(kStagingSize));
+}
 
 Request* RequestPool::Take() {
-  Pool::Block block = requests_.Take();
-  auto* const request = new (block.get() + offset_) Request;
-  request->storage = std::move(block);
-  return request;
+  if (requests_.empty()) [[unlikely]] {
+    const size_t stride = offset_ + sizeof(Request);
+    slabs_.push_back(NewBuffer(kRequestsPerSlab * stride));
+    // So that giving them all back allocates nothing.
+    requests_.reserve(slabs_.capacity() * kRequestsPerSlab);
+    for (size_t i = 0; i < kRequestsPerSlab; ++i) {
+      requests_.push_back(&slabs_.back()[i * stride + offset_]);
+    }
+  }
+  void* const place = requests_.back();
+  requests_.pop_back();
+  return new (place) Request;
 }
 
 void RequestPool::Give(Request* request) {
-  if (request->staging != nullptr) staging_.Give(std::move(request->staging));
-  Pool::Block block = std::move(request->storage);
+  if (request->staging != nullptr) GiveStaging(std::move(request->staging));
   std::destroy_at(request);
-  requests_.Give(std::move(block));
+  requests_.push_back(request);
 }
 
-// What stays is enough for one busy link.
+Buffer RequestPool::TakeStaging() {
+  if (staging_.empty()) return NewBuffer(kStagingSize);
+  Buffer buffer = std::move(staging_.back());
+  staging_.pop_back();
+  unneeded_staging_ = std::min(unneeded_staging_, staging_.size());
+  return buffer;
+}
+
+void RequestPool::GiveStaging(Buffer buffer) {
+  staging_.push_back(std::move(buffer));
+}
+
 void RequestPool::Trim() {
-  requests_.Trim(/*keep=*/512);
-  staging_.Trim(/*keep=*/4);
+  if (unneeded_staging_ > kMaxSends) {
+    staging_.erase(staging_.begin(),
+                   staging_.begin() + (unneeded_staging_ - kMaxSends));
+  }
+  unneeded_staging_ = staging_.size();
 }
 
-// A request that UCX still holds is leaked, as UCX may yet write to it.
+// A request that UCX still holds is never reused, as UCX may yet write to it.
 RequestQueue::~RequestQueue() {
   while (!requests_.empty()) {
     Request* const request = requests_.Pop();

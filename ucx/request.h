@@ -7,51 +7,63 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <vector>
 
 #include "weft/transport/internal/fifo.h"
 #include "weft/ucx/config.h"
-#include "weft/ucx/pool.h"
 
 namespace weft::ucx {
 
 class RequestQueue;
 
+using Buffer = std::unique_ptr<std::byte[]>;
+
 // UCX keeps its own part of a request in the bytes in front of this.
 struct Request {
   static constexpr size_t kMaxInline = 64;
 
-  Pool::Block storage;  // Holds the request itself.
   RequestQueue* queue = nullptr;
   bool pending = false;
   // The queue's count once this and all earlier requests have ended, or 0.
   uint64_t count = 0;
 
   // What UCX may read until then.
-  Pool::Block staging;
+  Buffer staging;
   union {
     ucp_dt_iov_t pieces[2];
     std::byte bytes[kMaxInline];
   };
 };
 
-// One engine's spare requests and staging buffers.
+// One engine's spare requests and staging buffers, so that steady traffic
+// allocates nothing and an idle link holds nothing.
 class RequestPool {
  public:
   // One segment, less room for UCX's headers.
   static constexpr size_t kStagingSize = kTcpSegmentSize - 64;
+  // For each link. UCX works on one send while the next few wait.
+  static constexpr size_t kMaxSends = 4;
 
   explicit RequestPool(size_t ucx_request_size);
 
   Request* Take();
   // Takes back the request's staging buffer too.
   void Give(Request* request);
-  Pool& staging() { return staging_; }
+
+  Buffer TakeStaging();
+  void GiveStaging(Buffer buffer);
+  // Frees the staging buffers that nobody has needed since the last call, but
+  // for one link's worth.
   void Trim();
 
  private:
-  const size_t offset_;
-  Pool requests_;
-  Pool staging_{kStagingSize};
+  const size_t offset_;  // Of a request from the start of UCX's part.
+  std::vector<Buffer> slabs_;
+  // Both are stacks: what came back last is the likeliest to be cached.
+  std::vector<void*> requests_;
+  std::vector<Buffer> staging_;
+  size_t unneeded_staging_ = 0;
 };
 
 // Retires requests in the order of their start, however they end.
@@ -83,7 +95,6 @@ class RequestQueue {
   size_t size() const { return requests_.size(); }
   // Stops at the first error.
   uint64_t count() const { return count_; }
-  void Trim() { requests_.Trim(); }
 
  private:
   void End(Request& request, ucs_status_t status);

@@ -1,43 +1,23 @@
-#include "weft/ucx/close_on_exec.h"
+#include "weft/ucx/imports.h"
 
 #include <dlfcn.h>
 #include <elf.h>
-#include <fcntl.h>
 #include <link.h>
-#include <sys/epoll.h>
 #include <sys/mman.h>
-#include <sys/socket.h>
-#include <sys/timerfd.h>
 #include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <string_view>
 
 namespace weft::ucx {
 namespace {
 
-int Socket(int domain, int type, int protocol) {
-  return socket(domain, type | SOCK_CLOEXEC, protocol);
-}
-int Accept(int fd, sockaddr* address, socklen_t* size) {
-  return accept4(fd, address, size, SOCK_CLOEXEC);
-}
-int EpollCreate(int /*size*/) { return epoll_create1(EPOLL_CLOEXEC); }
-int Pipe(int* fds) { return pipe2(fds, O_CLOEXEC); }
-int TimerfdCreate(int clock, int flags) {
-  return timerfd_create(clock, flags | TFD_CLOEXEC);
-}
-
-void* Replacement(std::string_view name) {
-  if (name == "socket") return reinterpret_cast<void*>(&Socket);
-  if (name == "accept") return reinterpret_cast<void*>(&Accept);
-  if (name == "epoll_create") return reinterpret_cast<void*>(&EpollCreate);
-  if (name == "pipe") return reinterpret_cast<void*>(&Pipe);
-  if (name == "timerfd_create") return reinterpret_cast<void*>(&TimerfdCreate);
-  return nullptr;
-}
+#if defined(__x86_64__) || defined(__aarch64__)
+constexpr bool kSlotsHoldAddresses = true;
+#else
+constexpr bool kSlotsHoldAddresses = false;
+#endif
 
 // A loaded 64-bit ELF object.
 class Image {
@@ -58,14 +38,15 @@ class Image {
   }
 
   // `table` and `size` are the dynamic tags of one list of relocations.
-  void Rebind(int64_t table, int64_t size) const {
+  void Rebind(int64_t table, int64_t size, std::span<const Import> imports) const {
     const auto* const symbols = Pointer<Elf64_Sym>(DT_SYMTAB);
     const auto* const names = Pointer<char>(DT_STRTAB);
     for (const Elf64_Rela& relocation : std::span(
              Pointer<Elf64_Rela>(table), Value(size) / sizeof(Elf64_Rela))) {
       const Elf64_Sym& symbol = symbols[ELF64_R_SYM(relocation.r_info)];
-      if (void* const function = Replacement(names + symbol.st_name)) {
-        Store(map_.l_addr + relocation.r_offset, function);
+      for (const Import& import : imports) {
+        if (import.name != names + symbol.st_name) continue;
+        Store(map_.l_addr + relocation.r_offset, import.replacement);
       }
     }
   }
@@ -106,16 +87,12 @@ class Image {
 
 }  // namespace
 
-void MakeDescriptorsCloseOnExec([[maybe_unused]] const void* address) {
-  // Elsewhere, a slot is not simply the address of a function.
-#if defined(__x86_64__) || defined(__aarch64__)
-  Dl_info info;
-  void* map = nullptr;
-  if (dladdr1(address, &info, &map, RTLD_DL_LINKMAP) == 0) return;
-  const Image image(*static_cast<const link_map*>(map));
-  image.Rebind(DT_JMPREL, DT_PLTRELSZ);
-  image.Rebind(DT_RELA, DT_RELASZ);  // For a library built with -fno-plt.
-#endif
+void Redirect(void* library, std::span<const Import> imports) {
+  link_map* map = nullptr;
+  if (!kSlotsHoldAddresses || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0) return;
+  const Image image(*map);
+  image.Rebind(DT_JMPREL, DT_PLTRELSZ, imports);
+  image.Rebind(DT_RELA, DT_RELASZ, imports);  // Those built with -fno-plt.
 }
 
 }  // namespace weft::ucx

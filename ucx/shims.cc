@@ -1,0 +1,92 @@
+#include "weft/ucx/shims.h"
+
+#include <dlfcn.h>
+#include <fcntl.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/timerfd.h>
+#include <sys/uio.h>
+#include <ucs/type/status.h>
+#include <unistd.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+
+#include "weft/ucx/doorway.h"
+#include "weft/ucx/imports.h"
+
+namespace weft::ucx {
+namespace {
+
+int Socket(int domain, int type, int protocol) {
+  return socket(domain, type | SOCK_CLOEXEC, protocol);
+}
+int EpollCreate(int /*size*/) { return epoll_create1(EPOLL_CLOEXEC); }
+int Pipe(int* fds) { return pipe2(fds, O_CLOEXEC); }
+int TimerfdCreate(int clock, int flags) {
+  return timerfd_create(clock, flags | TFD_CLOEXEC);
+}
+
+ucs_status_t (*real_send)(int, const void*, size_t*);
+ucs_status_t (*real_sendv)(int, iovec*, size_t, size_t*);
+ucs_status_t (*real_modify_handler)(int, uint8_t);
+
+// The socket seems full, until UCX has read it to the end and finds the reset.
+ucs_status_t HideReset(ucs_status_t status, size_t* sent) {
+  if (status != UCS_ERR_CONNECTION_RESET ||
+      ShimScope::current() != ShimScope::kSending) {
+    return status;
+  }
+  *sent = 0;
+  return UCS_ERR_NO_PROGRESS;
+}
+ucs_status_t Send(int fd, const void* data, size_t* size) {
+  return HideReset(real_send(fd, data, size), size);
+}
+ucs_status_t Sendv(int fd, iovec* pieces, size_t count, size_t* sent) {
+  return HideReset(real_sendv(fd, pieces, count, sent), sent);
+}
+
+// A rejection is the first few bytes on its socket, so it never has to wait.
+ucs_status_t ModifyHandler(int fd, uint8_t events) {
+  if (ShimScope::current() == ShimScope::kRejecting) return UCS_OK;
+  return real_modify_handler(fd, events);
+}
+
+void* Address(auto* function) { return reinterpret_cast<void*>(function); }
+
+template <class Function>
+void Wrap(void* library, const char* name, Function*& real, Function* wrapper) {
+  real = reinterpret_cast<Function*>(dlsym(library, name));
+  const Import import = {name, Address(wrapper)};
+  if (real != nullptr) Redirect(library, {&import, 1});
+}
+
+void Install() {
+  constexpr int kIfLoaded = RTLD_NOW | RTLD_NOLOAD;
+  const Import descriptors[] = {{"socket", Address(&Socket)},
+                                {"accept", Address(&Doorway::Accept)},
+                                {"epoll_create", Address(&EpollCreate)},
+                                {"pipe", Address(&Pipe)},
+                                {"timerfd_create", Address(&TimerfdCreate)}};
+  for (const char* name : {"libucs.so.0", "libucp.so.0"}) {
+    if (void* const library = dlopen(name, kIfLoaded)) {
+      Redirect(library, descriptors);
+    }
+  }
+  if (void* const uct = dlopen("libuct.so.0", kIfLoaded)) {
+    Wrap(uct, "ucs_socket_send_nb", real_send, &Send);
+    Wrap(uct, "ucs_socket_sendv_nb", real_sendv, &Sendv);
+    Wrap(uct, "ucs_async_modify_handler", real_modify_handler, &ModifyHandler);
+  }
+}
+
+}  // namespace
+
+void InstallShims() {
+  static constinit std::once_flag installed;
+  std::call_once(installed, &Install);
+}
+
+}  // namespace weft::ucx
