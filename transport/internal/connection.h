@@ -60,7 +60,7 @@ class Connection final : public Session, private backend::LinkEvents {
 
   // Follows each call that may have framed something, or failed the session.
   void Kick() {
-    if (outbox_.has_packed() || failed()) KickOutput();
+    if (outbox_.holds_buffer() || failed()) KickOutput();
   }
 
   Op<void> Close();

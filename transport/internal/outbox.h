@@ -76,10 +76,11 @@ class Outbox {
   // Gives `op` a part that ends once all present loans are back.
   void CoverLoans(Transmission& op);
 
-  bool has_packed() const { return cursor_ != begin_; }
+  // Even an empty buffer has to go back before the engine is next driven.
+  bool holds_buffer() const { return begin_ != nullptr; }
   // Gives the link all that it will take.
   void Flush() {
-    if (has_packed() || !spill_.empty()) Send();
+    if (holds_buffer() || !spill_.empty()) Send();
   }
   // Ends the parts whose loans are back.
   void Collect() {
