@@ -8,7 +8,7 @@ PATH=$PATH:/usr/sbin:/sbin
 
 readonly kernel_package=linux-image-6.12-amd64
 # rxe asks for crc32 by algorithm name, so it is not among its dependencies.
-readonly modules=(9pnet_virtio 9p overlay dummy crc32_generic rdma_rxe rdma_ucm)
+readonly modules=(9pnet_virtio 9p overlay dummy crc32_generic rdma_rxe rdma_ucm virtio_net sch_netem)
 
 die() {
   echo "guest: $*" >&2

@@ -21,6 +21,7 @@ load_modules() {
 mount_files() {
   mount_share job /job cache=none
   mount_share host /host ro,cache=loose
+  mount -t proc proc /host/proc # tc reads the length of a tick there.
   mount -t sysfs sysfs /host/sys
   mount -t devtmpfs devtmpfs /host/dev
   mkdir /host/dev/shm /host/dev/pts
@@ -43,18 +44,28 @@ mount_files() {
   done
 }
 
-# Makes an interface that leads nowhere.
-add_interface() {
-  ip link add "$1" type dummy
+# Without `env`, BusyBox would prefer its own program of that name.
+from_host() {
+  PATH=/usr/sbin:/usr/bin:/sbin:/bin /bin/chroot /host /usr/bin/env "$@"
 }
 
-# start_rdma INTERFACE ADDRESS
+# Names the end of the wire or, without one, makes an interface that leads nowhere.
+add_interface() {
+  if [ -e /host/sys/class/net/eth0 ]; then
+    ip link set eth0 name "$1"
+  else
+    ip link add "$1" type dummy
+  fi
+}
+
+# start_rdma INTERFACE ADDRESS MTU [NETEM SETTINGS]
 start_rdma() {
   ip link set lo up
   ip address add "$2/24" dev "$1"
-  # Large enough for RoCE's largest MTU, 4096.
-  ip link set "$1" mtu 9000 up
-  PATH=/usr/sbin:/usr/bin:/sbin:/bin /bin/chroot /host rdma link add rxe0 type rxe netdev "$1"
+  ip link set "$1" mtu "$3" up
+  # shellcheck disable=SC2086 # The settings are several words.
+  [ -z "$4" ] || from_host tc qdisc add dev "$1" root netem $4
+  from_host rdma link add rxe0 type rxe netdev "$1"
   export WEFT_GUEST_INTERFACE="$1" WEFT_GUEST_ADDRESS="$2"
   export WEFT_RDMA_INTERFACE="$1" WEFT_RDMA_ADDRESS="$2"
 }
@@ -84,6 +95,7 @@ mount -t proc proc /proc
 load_modules
 mount_files
 add_interface roce0
-start_rdma roce0 192.0.2.1 # Reserved for documentation, so it is nobody's.
+read -r address mtu netem </job/network
+start_rdma roce0 "$address" "$mtu" "$netem"
 run_job
 poweroff -f

@@ -17,10 +17,13 @@
 #   WEFT_GUEST_TIMEOUT      seconds, boot included (default: Bazel's, or 900)
 #   WEFT_GUEST_MEMORY       as for QEMU's -m (default 2G)
 #   WEFT_GUEST_ACCELERATOR  kvm or tcg (default: what prepare.sh found to work)
+#   WEFT_GUEST_MTU          of the interface (default 9000, enough for RoCE's 4096)
+#   WEFT_GUEST_NETEM        `tc netem` settings for the packets that it sends
+#   WEFT_GUEST_WIRE         server:DIRECTORY or client:DIRECTORY; see run_two.sh
 set -euo pipefail
 
 # These describe the host or this shell, so the command does not inherit them.
-readonly host_variables='^(TMPDIR|PWD|OLDPWD|SHLVL|_|BASHOPTS|SHELLOPTS|WEFT_(GUEST|RDMA)_(ADDRESS|INTERFACE))$'
+readonly host_variables='^(TMPDIR|PWD|OLDPWD|SHLVL|_|BASHOPTS|SHELLOPTS|WEFT_(GUEST|RDMA)_(ADDRESS|INTERFACE|WIRE))$'
 
 die() {
   echo "guest: $*" >&2
@@ -36,6 +39,7 @@ here=$(dirname "$(realpath "$0")")
 # Ending before Bazel's limit leaves time to show the guest's console.
 seconds=${WEFT_GUEST_TIMEOUT:-$((${TEST_TIMEOUT:-0} > 10 ? TEST_TIMEOUT - 3 : 900))}
 [[ $seconds =~ ^[1-9][0-9]*$ ]] || die "WEFT_GUEST_TIMEOUT must be a positive number of seconds, not '$seconds'"
+wire=${WEFT_GUEST_WIRE:-}
 
 # The job directory is all that passes between this script and init.sh.
 job=$(mktemp -d --tmpdir weft-guest.XXXXXX)
@@ -62,13 +66,26 @@ add_files() {
   share job "$job"
   mkdir "$job/writable"
   local directory count=0
-  for directory in "$PWD" "${TEST_TMPDIR:-}" "${XML_OUTPUT_FILE:+$(dirname "$XML_OUTPUT_FILE")}"; do
+  for directory in "$PWD" "${wire#*:}" "${TEST_TMPDIR:-}" "${XML_OUTPUT_FILE:+$(dirname "$XML_OUTPUT_FILE")}"; do
     [[ -d $directory ]] || continue
     directory=$(realpath "$directory")
     [[ $directory != / ]] || continue
     share "writable$((++count))" "$directory"
     printf %s "$directory" >"$job/writable/writable$count"
   done
+}
+
+# The addresses are reserved for documentation, so they are nobody's.
+add_network() {
+  local host=1 listens=on mtu=${WEFT_GUEST_MTU:-9000}
+  if [[ ! $mtu =~ ^[1-9][0-9]{2,4}$ ]] || ((mtu < 576 || mtu > 65535)); then
+    die "the MTU must be from 576 to 65535, not '$mtu'"
+  fi
+  [[ $wire != client:* ]] || host=2 listens=off
+  echo "192.0.2.$host $mtu ${WEFT_GUEST_NETEM:-}" >"$job/network"
+  [[ $wire ]] || return 0
+  qemu+=(-netdev "stream,id=wire,server=$listens,addr.type=unix,addr.path=${wire#*:}/socket")
+  qemu+=(-device "virtio-net-pci,netdev=wire,romfile=,mac=52:54:00:00:00:0$host")
 }
 
 add_processors() {
@@ -113,6 +130,7 @@ stream() {
 }
 
 add_files
+add_network
 add_processors
 add_kernel
 command_script "$@" >"$job/command"
