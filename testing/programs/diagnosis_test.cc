@@ -1,0 +1,77 @@
+// `weft info` on hosts that a test cannot arrange to run on.
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include "weft/tools/cli/host.h"
+#include "weft/transport/device.h"
+
+namespace weft::cli {
+namespace {
+
+using ::testing::HasSubstr;
+
+Host HealthyHost() {
+  Host host;
+  host.ucx = host.choice = {"ucx", "UCX with rc_verbs"};
+  host.verbs = {"verbs", "verbs on mlx5_0:1"};
+  host.ucx_has_rdma = host.has_usable_port = true;
+  host.shared_memory = uint64_t{1} << 30;
+  Device& port = host.ports.emplace_back();
+  port.name = "mlx5_0";
+  port.state = PortState::kActive;
+  port.interfaces = {"eth2"};
+  return host;
+}
+
+void ExpectProblem(const Host& host, const char* what, const char* fix) {
+  const std::vector<Problem> problems = Diagnose(host);
+  ASSERT_EQ(problems.size(), 1);
+  EXPECT_THAT(problems[0].what, HasSubstr(what));
+  EXPECT_THAT(problems[0].fix, HasSubstr(fix));
+}
+
+TEST(Diagnosis, FindsNothingOnAHealthyHost) {
+  EXPECT_TRUE(Diagnose(HealthyHost()).empty());
+}
+
+TEST(Diagnosis, NamesAPortThatIsNotActive) {
+  Host host = HealthyHost();
+  host.ports[0].state = PortState::kDown;
+  ExpectProblem(host, "mlx5_0:1 is down", "ip link set eth2 up");
+  host.ports[0].state = PortState::kInit;
+  ExpectProblem(host, "mlx5_0:1 has a link", "subnet manager");
+}
+
+TEST(Diagnosis, NamesAUcxWithoutRdma) {
+  Host host = HealthyHost();
+  host.ucx_has_rdma = false;
+  ExpectProblem(host, "no RDMA transport", "--with-verbs");
+}
+
+TEST(Diagnosis, NamesVerbsThatCannotOpenAUsablePort) {
+  Host host = HealthyHost();
+  host.verbs = {"", "permission denied"};
+  ExpectProblem(host, "permission denied", "/dev/infiniband");
+}
+
+TEST(Diagnosis, MindsLockedMemoryOnlyWithADevice) {
+  Host host = HealthyHost();
+  host.locked_memory = 8 << 20;
+  ExpectProblem(host, "8192 KiB", "ulimit -l");
+  host.ports.clear();
+  ExpectProblem(host, "no RDMA device", "rdma link add");
+}
+
+TEST(Diagnosis, NamesASmallDevShm) {
+  Host host = HealthyHost();
+  host.shared_memory = 64 << 20;
+  ExpectProblem(host, "64 MiB", "--shm-size");
+}
+
+}  // namespace
+}  // namespace weft::cli

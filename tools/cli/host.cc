@@ -1,0 +1,150 @@
+#include "weft/tools/cli/host.h"
+
+#include <linux/capability.h>
+#include <sys/resource.h>
+#include <sys/statvfs.h>
+#include <sys/syscall.h>
+#include <unistd.h>
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_format.h"
+#include "weft/weft.h"
+
+namespace weft::cli {
+namespace {
+
+// Less than these is a default that nobody chose: 8 MiB of locked memory, or a
+// container's 64 MiB of /dev/shm.
+constexpr uint64_t kAmpleLockedMemory = uint64_t{1} << 30;
+constexpr uint64_t kAmpleSharedMemory = uint64_t{256} << 20;
+
+Attempt Try(const TransportOptions& options) {
+  const auto transport = CreateTransport(options);
+  if (!transport.ok()) {
+    return {"", std::string(transport.status().message()),
+            absl::IsInvalidArgument(transport.status())};
+  }
+  return {std::string((*transport)->backend()),
+          std::string((*transport)->reason())};
+}
+
+// Keeps what is said of the backend itself. That it was asked for by name,
+// which the library's sentences begin with, is no news here.
+Attempt TryBackend(TransportOptions options, const std::string& name) {
+  options.backend = name;
+  Attempt attempt = Try(options);
+  std::string& detail = attempt.detail;
+  const std::string lead = attempt.ok() ? "the backend option names it ("
+                                        : "CreateTransport: " + name + ": ";
+  if (detail.starts_with(lead)) {
+    detail.erase(0, lead.size());
+    if (attempt.ok()) detail.pop_back();
+  }
+  return attempt;
+}
+
+std::optional<uint64_t> LockedMemoryLimit() {
+  __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
+  const bool exempt = syscall(SYS_capget, &header, sets) == 0 &&
+                      (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
+  rlimit limit = {};
+  if (exempt || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
+      limit.rlim_cur == RLIM_INFINITY) {
+    return std::nullopt;
+  }
+  return limit.rlim_cur;
+}
+
+uint64_t FreeSharedMemory() {
+  struct statvfs shm = {};
+  return statvfs("/dev/shm", &shm) == 0 ? shm.f_bavail * shm.f_frsize : 0;
+}
+
+void DiagnosePort(const Device& port, std::vector<Problem>& problems) {
+  if (port.state == PortState::kActive) return;
+  const std::string name = absl::StrFormat("%s:%d", port.name, port.port);
+  if (port.state != PortState::kDown) {
+    problems.push_back(
+        {"port " + name + " has a link, but is not active",
+         "start a subnet manager, such as opensm, on the fabric"});
+  } else if (port.interfaces.empty()) {
+    problems.push_back(
+        {"port " + name + " is down", "check its cable and its switch port"});
+  } else {
+    problems.push_back({"port " + name + " is down",
+                        "run `ip link set " + port.interfaces.front() +
+                            " up`, then check its cable and its switch port"});
+  }
+}
+
+}  // namespace
+
+Host SurveyHost(const TransportOptions& options) {
+  TransportOptions plain = options;
+  plain.require_rdma = false;
+  TransportOptions strict = options;
+  strict.require_rdma = true;
+  return {
+      .ucx = TryBackend(plain, "ucx"),
+      .verbs = TryBackend(plain, "verbs"),
+      .choice = Try(options),
+      .ucx_has_rdma = TryBackend(strict, "ucx").ok(),
+      .has_usable_port = FindDevices(options.devices, options.interfaces).ok(),
+      .ports = ListDevices(),
+      .locked_memory = LockedMemoryLimit(),
+      .shared_memory = FreeSharedMemory()};
+}
+
+std::vector<Problem> Diagnose(const Host& host) {
+  std::vector<Problem> problems;
+  if (host.ports.empty()) {
+    problems.push_back(
+        {"there is no RDMA device, so other hosts are reached over TCP at best",
+         "load the NIC's driver, or pass its device into the container; "
+         "`rdma link add rxe0 type rxe netdev INTERFACE` makes one in "
+         "software"});
+  }
+  for (const Device& port : host.ports) DiagnosePort(port, problems);
+  if (!host.ucx.ok()) {
+    problems.push_back({"UCX does not start: " + host.ucx.detail,
+                        "install UCX 1.13 or later, or set WEFT_UCX_LIBRARY to "
+                        "the path of its libucp.so.0"});
+  } else if (host.has_usable_port && !host.ucx_has_rdma) {
+    problems.push_back(
+        {"UCX has no RDMA transport, although there is a usable device",
+         "install a UCX that was built --with-verbs, check UCX_TLS, or use the "
+         "verbs backend"});
+  }
+  if (host.has_usable_port && !host.verbs.ok()) {
+    problems.push_back({"verbs does not start: " + host.verbs.detail,
+                        "install the device's provider (ibverbs-providers), "
+                        "load rdma_ucm, and allow access to /dev/infiniband"});
+  }
+  if (!host.ports.empty() &&
+      host.locked_memory.value_or(UINT64_MAX) < kAmpleLockedMemory) {
+    problems.push_back(
+        {absl::StrFormat("the locked-memory limit lets only %d KiB be "
+                         "registered for RDMA",
+                         *host.locked_memory >> 10),
+         "raise it: `ulimit -l unlimited`, memlock in "
+         "/etc/security/limits.conf, LimitMEMLOCK=infinity for systemd, or "
+         "--ulimit memlock=-1 for a container"});
+  }
+  if (host.shared_memory < kAmpleSharedMemory) {
+    problems.push_back(
+        {absl::StrFormat("/dev/shm has only %d MiB free, so peers on this host "
+                         "may not get the mapped path",
+                         host.shared_memory >> 20),
+         "`mount -o remount,size=4G /dev/shm`, or --shm-size=4g for a "
+         "container"});
+  }
+  return problems;
+}
+
+}  // namespace weft::cli

@@ -1,0 +1,126 @@
+#include "weft/tools/cli/info.h"
+
+#include <array>
+#include <cstddef>
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_format.h"
+#include "weft/tools/cli/host.h"
+#include "weft/tools/cli/json.h"
+#include "weft/transport/device.h"
+
+namespace weft::cli {
+namespace {
+
+const char* Name(PortState state) {
+  constexpr std::array kNames = {"down", "init", "armed", "active"};
+  return kNames[static_cast<size_t>(state)];
+}
+
+const char* Name(GidType type) {
+  constexpr std::array kNames = {"InfiniBand", "RoCE v1", "RoCE v2"};
+  return kNames[static_cast<size_t>(type)];
+}
+
+const char* Name(LinkLayer layer) {
+  return layer == LinkLayer::kEthernet ? "Ethernet" : "InfiniBand";
+}
+
+void PrintPort(const Device& port) {
+  absl::PrintF("  %s:%d  %s, %s, %g Gb/s", port.name, port.port,
+               Name(port.state), Name(port.link_layer), port.gbps);
+  if (port.mtu != 0) absl::PrintF(", MTU %d", port.mtu);
+  if (port.numa_node >= 0) absl::PrintF(", NUMA node %d", port.numa_node);
+  for (const std::string& name : port.interfaces) absl::PrintF(", %s", name);
+  absl::PrintF("\n");
+  for (const Gid& gid : port.gids) {
+    absl::PrintF("    GID %-3d %-10s %s %s\n", gid.index, Name(gid.type),
+                 gid.address, gid.interface);
+  }
+}
+
+void PrintText(const Host& host) {
+  const auto line = [](const Attempt& attempt) {
+    return attempt.ok() ? attempt.detail : "unavailable: " + attempt.detail;
+  };
+  absl::PrintF("weft %s\n\nBackends\n  ucx    %s\n  verbs  %s\n", kVersion,
+               line(host.ucx), line(host.verbs));
+  absl::PrintF("\nChoice\n  %s: %s\n",
+               host.choice.ok() ? host.choice.backend : "none",
+               host.choice.detail);
+
+  absl::PrintF("\nRDMA ports\n%s", host.ports.empty() ? "  none\n" : "");
+  for (const Device& port : host.ports) PrintPort(port);
+
+  absl::PrintF("\nLimits\n  locked memory  %s\n  /dev/shm       %d MiB free\n",
+               host.locked_memory
+                   ? absl::StrFormat("%d KiB", *host.locked_memory >> 10)
+                   : "unlimited",
+               host.shared_memory >> 20);
+
+  const std::vector<Problem> problems = Diagnose(host);
+  absl::PrintF("\nProblems\n%s", problems.empty() ? "  none\n" : "");
+  for (const Problem& problem : problems) {
+    absl::PrintF("  %s\n    fix: %s\n", problem.what, problem.fix);
+  }
+}
+
+Json AsJson(const Attempt& attempt) {
+  return Json::Object({{"usable", attempt.ok()}, {"detail", attempt.detail}});
+}
+
+Json AsJson(const Device& port) {
+  std::vector<Json> gids;
+  for (const Gid& gid : port.gids) {
+    gids.push_back(Json::Object({{"index", gid.index},
+                                 {"type", Name(gid.type)},
+                                 {"address", gid.address},
+                                 {"interface", gid.interface}}));
+  }
+  const std::vector<Json> interfaces(port.interfaces.begin(),
+                                     port.interfaces.end());
+  return Json::Object(
+      {{"device", port.name},
+       {"port", port.port},
+       {"state", Name(port.state)},
+       {"link_layer", Name(port.link_layer)},
+       {"gbps", port.gbps},
+       {"mtu", port.mtu != 0 ? Json(port.mtu) : Json()},
+       {"numa_node", port.numa_node >= 0 ? Json(port.numa_node) : Json()},
+       {"interfaces", Json::Array(interfaces)},
+       {"gids", Json::Array(gids)}});
+}
+
+Json AsJson(const Host& host) {
+  std::vector<Json> ports;
+  for (const Device& port : host.ports) ports.push_back(AsJson(port));
+  std::vector<Json> problems;
+  for (const Problem& problem : Diagnose(host)) {
+    problems.push_back(
+        Json::Object({{"what", problem.what}, {"fix", problem.fix}}));
+  }
+  return Json::Object(
+      {{"version", kVersion},
+       {"backends", Json::Object({{"ucx", AsJson(host.ucx)},
+                                  {"verbs", AsJson(host.verbs)}})},
+       {"choice", host.choice.ok() ? Json(host.choice.backend) : Json()},
+       {"reason", host.choice.detail},
+       {"ports", Json::Array(ports)},
+       {"locked_memory_limit",
+        host.locked_memory ? Json(*host.locked_memory) : Json()},
+       {"shared_memory_free", host.shared_memory},
+       {"problems", Json::Array(problems)}});
+}
+
+}  // namespace
+
+void PrintInfo(const Host& host, bool json) {
+  if (json) {
+    absl::PrintF("%s\n", AsJson(host).text());
+  } else {
+    PrintText(host);
+  }
+}
+
+}  // namespace weft::cli
