@@ -3,11 +3,9 @@
 #
 # Runs an example as a server and as its client, shows what each printed, and
 # fails if either does. The server must print `listening on ADDRESS`.
-#
-#   WEFT_RDMA_ADDRESS    the address to listen on (default 127.0.0.1)
-#   WEFT_RDMA_INTERFACE  its interface (default: the one that has the address)
-#   WEFT_PAIR_TIMEOUT    seconds that each process may take (default 120)
+# local_address.sh has the environment variables.
 set -euo pipefail
+source "$(dirname "$(realpath "$0")")/local_address.sh"
 
 die() {
   echo "run_pair: $*" >&2
@@ -17,16 +15,7 @@ die() {
 (($#)) || die "usage: run_pair.sh PROGRAM [FLAGS]"
 program=$1
 flags=("${@:2}")
-seconds=${WEFT_PAIR_TIMEOUT:-120}
-[[ $seconds =~ ^[1-9][0-9]*$ ]] || die "WEFT_PAIR_TIMEOUT must be a positive number of seconds, not '$seconds'"
-
-host=${WEFT_RDMA_ADDRESS:-127.0.0.1}
-interface=lo
-if [[ -n ${WEFT_RDMA_ADDRESS:-} ]]; then
-  interface=${WEFT_RDMA_INTERFACE:-$(PATH=$PATH:/usr/sbin:/sbin ip -oneline address show to "$host" | awk 'NR == 1 { print $2 }')}
-  [[ $interface ]] || die "no interface of this host has WEFT_RDMA_ADDRESS, '$host'"
-fi
-[[ $host != *:* ]] || host=[$host]
+find_local_address
 
 logs=$(mktemp -d --tmpdir weft-pair.XXXXXX)
 declare -A running=()

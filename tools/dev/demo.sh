@@ -1,15 +1,27 @@
 #!/usr/bin/env bash
-# ./dev demo: runs the remote get/put example as two processes.
+# ./dev demo: runs an example, or `weft perf`, as separate processes.
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
-cd "$root"
-need_bazel
-"${bazel[@]}" build --show_result=0 --ui_event_filters=-info //examples:rma
-pair=(examples/run_pair.sh "$("${bazel[@]}" info bazel-bin)/examples/rma" "$@")
-
-if [[ " $* " == *" --backend"[=\ ]"verbs "* && -z ${WEFT_RDMA_ADDRESS:-} ]]; then
-  say "running in the Soft-RoCE guest; to use a device of this host, set WEFT_RDMA_ADDRESS to its IP address"
-  exec tools/dev/guest.sh "${pair[@]}"
+name=rma
+if [[ ${1:--} != -* ]]; then
+  name=$1
+  shift
 fi
-exec "${pair[@]}"
+case $name in
+  rma | kv_cache) runner=run_pair.sh program=examples/$name ;;
+  block_store) runner=run_block_store.sh program=examples/$name ;;
+  perf) runner=run_perf.sh program=tools/weft ;;
+  *) die "there is no demo '$name'; choose from rma, kv_cache, block_store and perf" ;;
+esac
+program=$(build_program "$program")
+demo=("$root/examples/$runner" "$program")
+
+cd "$root"
+if wants_verbs "$@" && [[ -z ${WEFT_RDMA_ADDRESS:-} ]]; then
+  say "running in the Soft-RoCE guest; to use a device of this host, set WEFT_RDMA_ADDRESS to its IP address"
+  # Connecting is slow under emulation, and most aborts cost a connection.
+  [[ $name != kv_cache ]] || demo+=(--aborts=100)
+  exec tools/dev/guest.sh "${demo[@]}" "$@"
+fi
+exec "${demo[@]}" "$@"

@@ -105,6 +105,18 @@ need_bazel() {
   bazel+=("--output_user_root=$cache/output" "--bazelrc=$rc")
 }
 
+# build_program PACKAGE/NAME: builds it quietly, and prints its path.
+build_program() (
+  set -e
+  cd "$root"
+  need_bazel
+  "${bazel[@]}" build --show_result=0 --ui_event_filters=-info "//${1%/*}:${1##*/}" >&2
+  echo "$("${bazel[@]}" info bazel-bin)/$1"
+)
+
+# wants_verbs FLAGS
+wants_verbs() { [[ " $* " == *" --backend"[=\ ]"verbs "* ]]; }
+
 # These repeat .bazelrc, so that they also reach workspaces other than Weft's.
 offline_flags() {
   local name
