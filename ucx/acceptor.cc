@@ -24,7 +24,8 @@ Port::Port(SharedWorker worker, backend::CallHandler on_call)
 
 Port::~Port() { Close(); }
 
-absl::Status Port::Listen(const backend::SocketAddress& address) {
+absl::Status Port::Listen(const backend::SocketAddress& address,
+                          const TcpProbes& probes) {
   ucp_listener_params_t params = {};
   params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
                       UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
@@ -40,15 +41,17 @@ absl::Status Port::Listen(const backend::SocketAddress& address) {
   if (status == UCS_ERR_BUSY) {
     return absl::UnavailableError("the address is already in use");
   }
-  if (status != UCS_OK) return absl::UnavailableError(complaint.Explain(status));
+  if (status != UCS_OK)
+    return absl::UnavailableError(complaint.Explain(status));
   listener_.reset(listener);
 
   ucp_listener_attr_t attributes = {};
   attributes.field_mask = UCP_LISTENER_ATTR_FIELD_SOCKADDR;
   status = lib().ucp_listener_query(listener, &attributes);
-  if (status != UCS_OK) return absl::UnavailableError(complaint.Explain(status));
+  if (status != UCS_OK)
+    return absl::UnavailableError(complaint.Explain(status));
   address_ = ToAddress(attributes.sockaddr);
-  doorway_.emplace(address_);
+  doorway_.emplace(address_, probes);
   return absl::OkStatus();
 }
 

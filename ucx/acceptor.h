@@ -16,6 +16,7 @@
 #include "weft/ucx/doorway.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/poller.h"
+#include "weft/ucx/probes.h"
 
 namespace weft::ucx {
 
@@ -30,7 +31,8 @@ class Port : public std::enable_shared_from_this<Port> {
   ~Port();
 
   // These are for the engine's thread.
-  absl::Status Listen(const backend::SocketAddress& address);
+  absl::Status Listen(const backend::SocketAddress& address,
+                      const TcpProbes& probes);
   const backend::SocketAddress& address() const { return address_; }
   // Rejects all later callers, and unbinds if none is waiting.
   void Close();

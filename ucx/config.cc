@@ -1,7 +1,6 @@
 #include "weft/ucx/config.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -11,6 +10,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
+#include "weft/ucx/probes.h"
 
 namespace weft::ucx {
 namespace {
@@ -54,28 +54,18 @@ class Chooser {
   Settings settings_;
 };
 
-// TCP_USER_TIMEOUT is left alone: it also ends a connection whose peer is alive
-// but has not read for that long.
 void ChooseProbes(absl::Duration timeout, bool has_rdma, Chooser& chooser) {
-  if (timeout == absl::InfiniteDuration()) {
+  const TcpProbes probes = TcpProbes::Within(timeout);
+  if (!probes.enabled()) {
     chooser.Prefer("", "KEEPALIVE_INTERVAL", "inf");
     chooser.Prefer("TCP_", "KEEPIDLE", "inf");
     return;
   }
-  timeout = std::min(timeout, absl::Hours(9));  // The kernel's limit.
+  chooser.Prefer("TCP_", "KEEPIDLE", absl::StrCat(probes.idle, "s"));
+  chooser.Prefer("TCP_", "KEEPINTVL", absl::StrCat(probes.interval, "s"));
+  chooser.Prefer("TCP_", "KEEPCNT", probes.count);
 
-  // The kernel gives up after idle + count * interval, in whole seconds. One
-  // interval is kept in hand for its coarse timers.
-  const int64_t seconds = absl::ToInt64Seconds(timeout);
-  const int64_t idle = std::max<int64_t>(1, seconds / 3);
-  const int64_t interval = std::max<int64_t>(1, seconds / 8);
-  chooser.Prefer("TCP_", "KEEPIDLE", absl::StrCat(idle, "s"));
-  chooser.Prefer("TCP_", "KEEPINTVL", absl::StrCat(interval, "s"));
-  chooser.Prefer("TCP_", "KEEPCNT",
-                 std::max<int64_t>(1, (seconds - idle) / interval - 1));
-
-  // UCX's own probe is data, and the kernel does not probe a connection that
-  // has data in flight: it retransmits for a quarter of an hour.
+  // UCX's own probe is data, which on TCP only wakes the peer for nothing.
   chooser.Prefer("", "KEEPALIVE_INTERVAL",
                  has_rdma ? Microseconds(timeout / 4) : "inf");
   if (has_rdma) {
@@ -111,7 +101,11 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   Chooser chooser(host);
   // In peer-failure mode UCX sends nothing through shared memory, but every
   // worker would still fill megabytes of /dev/shm for it.
-  chooser.Prefer("", "TLS", options.require_rdma ? "^sm,self,tcp" : "^sm,self");
+  // On Soft-RoCE, UCX 1.13 drops every datagram for its GID. A probe over UD is
+  // then never acknowledged, and holds up every later flush.
+  chooser.Prefer("", "TLS",
+                 absl::StrCat("^sm,self", options.require_rdma ? ",tcp" : "",
+                              host.has_soft_roce ? ",ud" : ""));
   // A second rail could be TCP, and would cost a link its native path.
   chooser.Prefer("", "MAX_RNDV_RAILS", 1);
   chooser.Prefer("", "CM_REUSEADDR", "y");

@@ -29,7 +29,8 @@ ucp_datatype_t ObserverDatatype() {
   static constexpr ucp_generic_dt_ops_t kOperations = {
       .start_pack = nullptr,
       .start_unpack = [](void*, void* observer, size_t) { return observer; },
-      .packed_size = [](void*) { return std::numeric_limits<size_t>::max() / 2; },
+      .packed_size =
+          [](void*) { return std::numeric_limits<size_t>::max() / 2; },
       .pack = nullptr,
       .unpack =
           [](void* observer, size_t, const void* bytes, size_t size) {
@@ -77,6 +78,7 @@ absl::Status Connection::Open(ucp_ep_params_t params) {
     static_cast<Observer*>(observer)->OnError(status);
   };
   const Complaint complaint;
+  const ShimScope scope(ShimScope::kSending, &poller_.probes());
   ucp_ep_h endpoint = nullptr;
   const ucs_status_t status =
       lib().ucp_ep_create(poller_.worker().get(), &params, &endpoint);

@@ -49,7 +49,11 @@ absl::StatusOr<Host> SurveyHost(const TransportOptions& options) {
   const bool filtered = options.devices != DeviceFilter{};
   const absl::StatusOr<std::vector<Device>> ports =
       FindDevices(options.devices, options.interfaces);
-  if (!ports.ok() && (filtered || options.require_rdma)) return ports.status();
+  if (!ports.ok() && options.require_rdma) {
+    return absl::UnavailableError(
+        absl::StrCat("require_rdma is set, and ", ports.status().message()));
+  }
+  if (!ports.ok() && filtered) return ports.status();
 
   Host host = {.net_devices = options.interfaces, .has_rdma = ports.ok()};
   // One list restricts both kinds of device.
@@ -101,8 +105,8 @@ absl::Status CheckNames(const Settings& settings) {
   if (settings.empty()) return absl::OkStatus();
   const std::string manual = Printed([](FILE* stream) {
     // UCX 1.22 takes a filter as well, which older versions never look at.
-    using Print = void (*)(FILE*, const char*, int, ucs_list_link_t*,
-                           const char* filter);
+    using Print =
+        void (*)(FILE*, const char*, int, ucs_list_link_t*, const char* filter);
     const auto print = reinterpret_cast<Print>(
         reinterpret_cast<void (*)()>(lib().ucs_config_parser_print_all_opts));
     print(stream, "UCX_",
@@ -188,9 +192,9 @@ absl::Status Context::Start() {
   lanes_ = ParseContextLanes(Printed(
       [&](FILE* stream) { lib().ucp_context_print_info(context, stream); }));
   if (lanes_.transports.empty()) {
-    return absl::UnavailableError(
-        absl::StrCat(name, " has no network transport: ",
-                     complaint.Explain(UCS_ERR_NO_DEVICE)));
+    return absl::UnavailableError(absl::StrCat(
+        name,
+        " has no network transport: ", complaint.Explain(UCS_ERR_NO_DEVICE)));
   }
   if (options_.require_rdma && !lanes_.any_rdma) {
     return absl::UnavailableError(absl::StrCat(

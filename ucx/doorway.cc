@@ -48,8 +48,9 @@ void HangUp(int socket) {
 
 }  // namespace
 
-Doorway::Doorway(const backend::SocketAddress& listener)
-    : address_(listener.ToString()) {
+Doorway::Doorway(const backend::SocketAddress& listener,
+                 const TcpProbes& probes)
+    : address_(listener.ToString()), probes_(probes) {
   const std::lock_guard lock(GetRegistry().mutex);
   // The newest goes first, in case one that has just unbound is still here.
   GetRegistry().doorways.insert(GetRegistry().doorways.begin(), this);
@@ -74,6 +75,7 @@ int Doorway::Accept(int listener, sockaddr* address, socklen_t* size) {
       return -1;
     }
     doorway->callers_[socket] = caller;
+    doorway->probes_.ApplyTo(socket);
     break;
   }
   return socket;

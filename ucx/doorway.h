@@ -13,13 +13,15 @@
 #include <string>
 
 #include "weft/transport/socket_address.h"
+#include "weft/ucx/probes.h"
 
 namespace weft::ucx {
 
 // One for each listener, which it must outlive. Thread-safe.
 class Doorway {
  public:
-  explicit Doorway(const backend::SocketAddress& listener);
+  // `probes` are for each caller's socket.
+  Doorway(const backend::SocketAddress& listener, const TcpProbes& probes);
   Doorway(const Doorway&) = delete;
   Doorway& operator=(const Doorway&) = delete;
   ~Doorway();
@@ -35,6 +37,7 @@ class Doorway {
 
  private:
   const std::string address_;
+  const TcpProbes probes_;
   bool shut_ = false;
   // By descriptor. One that UCX has closed stays until its number comes again.
   std::map<int, std::string> callers_;

@@ -14,6 +14,7 @@
 #include "weft/ucx/link.h"
 #include "weft/ucx/log.h"
 #include "weft/ucx/poller.h"
+#include "weft/ucx/probes.h"
 #include "weft/ucx/request.h"
 
 namespace weft::ucx {
@@ -36,7 +37,8 @@ class Engine final : public backend::Engine {
   Engine(const Context& context, SharedWorker worker, int fd)
       : context_(context),
         pool_(context.request_size()),
-        poller_(std::move(worker)),
+        poller_(std::move(worker),
+                TcpProbes::Within(context.options().peer_timeout)),
         fd_(fd) {}
 
   int Progress() override {
@@ -62,7 +64,8 @@ class Engine final : public backend::Engine {
     if (absl::Status status = CheckFamily(address); !status.ok()) return status;
     DropFinishedPorts();
     auto port = std::make_shared<Port>(poller_.worker(), std::move(on_call));
-    if (absl::Status status = port->Listen(address); !status.ok()) {
+    if (absl::Status status = port->Listen(address, poller_.probes());
+        !status.ok()) {
       return status;
     }
     return std::make_unique<Acceptor>(*ports_.emplace_back(std::move(port)));
@@ -111,7 +114,8 @@ absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
   params.thread_mode = UCS_THREAD_MODE_MULTI;
   const Complaint complaint;
   ucp_worker_h created = nullptr;
-  ucs_status_t status = lib().ucp_worker_create(context.get(), &params, &created);
+  ucs_status_t status =
+      lib().ucp_worker_create(context.get(), &params, &created);
   if (status == UCS_OK) {
     SharedWorker worker(created, Releaser<&Library::ucp_worker_destroy>());
     int fd = -1;

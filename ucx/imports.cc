@@ -38,7 +38,8 @@ class Image {
   }
 
   // `table` and `size` are the dynamic tags of one list of relocations.
-  void Rebind(int64_t table, int64_t size, std::span<const Import> imports) const {
+  void Rebind(int64_t table, int64_t size,
+              std::span<const Import> imports) const {
     const auto* const symbols = Pointer<Elf64_Sym>(DT_SYMTAB);
     const auto* const names = Pointer<char>(DT_STRTAB);
     for (const Elf64_Rela& relocation : std::span(
@@ -89,7 +90,8 @@ class Image {
 
 void Redirect(void* library, std::span<const Import> imports) {
   link_map* map = nullptr;
-  if (!kSlotsHoldAddresses || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0) return;
+  if (!kSlotsHoldAddresses || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0)
+    return;
   const Image image(*map);
   image.Rebind(DT_JMPREL, DT_PLTRELSZ, imports);
   image.Rebind(DT_RELA, DT_RELASZ, imports);  // Those built with -fno-plt.

@@ -39,7 +39,8 @@ Lanes Summarise(const Words& resources) {
     if (!Has(transports, parts[0])) transports.push_back(parts[0]);
     if (!Has(devices, parts[1])) devices.push_back(parts[1]);
   }
-  const size_t rdma = std::count_if(transports.begin(), transports.end(), IsRdma);
+  const size_t rdma =
+      std::count_if(transports.begin(), transports.end(), IsRdma);
   return {.transports = absl::StrJoin(transports, ","),
           .devices = absl::StrJoin(devices, ","),
           .any_rdma = rdma > 0,

@@ -11,9 +11,8 @@
 namespace weft::ucx {
 
 #define WEFT_UCX_ADDRESS(name) .name = &::name,
-constinit Library loaded_library = {
-    WEFT_UCX_FUNCTIONS(WEFT_UCX_ADDRESS)
-        WEFT_UCX_ADDRESS(ucs_config_global_list)};
+constinit Library loaded_library = {WEFT_UCX_FUNCTIONS(
+    WEFT_UCX_ADDRESS) WEFT_UCX_ADDRESS(ucs_config_global_list)};
 #undef WEFT_UCX_ADDRESS
 
 namespace {

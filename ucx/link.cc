@@ -130,15 +130,15 @@ absl::Status Link::OnGreeting(std::string_view bytes) {
     lib().ucp_ep_print_info(connection_.get(), stream);
   }));
   if (context_.options().require_rdma && !lanes_.all_rdma) {
-    return absl::UnavailableError(
-        absl::StrCat("UCX reaches the peer with ", lanes_.transports,
-                     ", and require_rdma is set"));
+    return absl::UnavailableError(absl::StrCat("UCX reaches the peer with ",
+                                               lanes_.transports,
+                                               ", and require_rdma is set"));
   }
   if (on_tcp()) connection_.AlwaysGather();
 
   const absl::StatusOr<Greeting> theirs = Greeting::Decode(bytes);
-  shares_memory_ = theirs.ok() && theirs->domain != 0 &&
-                   theirs->domain == context_.domain();
+  shares_memory_ =
+      theirs.ok() && theirs->domain != 0 && theirs->domain == context_.domain();
   if (!dialler_) {
     // Even a peer of another version is answered, so that it can say so.
     if (shares_memory_ && !lanes_.any_rdma) ring_ = Ring::Create();

@@ -6,6 +6,7 @@
 #include <arpa/inet.h>
 #include <netinet/in.h>
 #include <poll.h>
+#include <sys/socket.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -79,10 +80,10 @@ class LinkTest : public ::testing::Test {
     fabric_ = CreateFabric(options_).value();
     client_ = fabric_->CreateEngine().value();
     server_ = fabric_->CreateEngine().value();
-    acceptor_ = server_
-                    ->Listen(Loopback(),
-                             [this](auto call) { call_ = std::move(call); })
-                    .value();
+    acceptor_ =
+        server_
+            ->Listen(Loopback(), [this](auto call) { call_ = std::move(call); })
+            .value();
     address_ = acceptor_->address();
   }
 
@@ -133,9 +134,8 @@ class CarrierTest : public LinkTest,
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, CarrierTest, ::testing::Bool(), [](auto test) {
-  return test.param ? "Ring" : "Tcp";
-});
+INSTANTIATE_TEST_SUITE_P(, CarrierTest, ::testing::Bool(),
+                         [](auto test) { return test.param ? "Ring" : "Tcp"; });
 
 TEST_P(CarrierTest, NamesItsLanes) {
   for (const End* end : {&near_, &far_}) {
@@ -243,6 +243,28 @@ TEST_F(LinkTest, APortIsFreedWithItsLastCall) {
   ASSERT_TRUE(RunUntil([&] { return !near_.failure.ok(); }));
   other.join();
   EXPECT_EQ(server_->Listen(address_, [](auto) {}).status(), absl::OkStatus());
+}
+
+TEST_F(LinkTest, BothSidesProbeForACutLink) {
+  Start();
+  Connect(near_, far_);
+  int probing = 0;
+  for (int fd = 0; fd < 1024; ++fd) {
+    sockaddr_in near = {};
+    sockaddr_in far = {};
+    socklen_t size = sizeof(near);
+    if (getsockname(fd, reinterpret_cast<sockaddr*>(&near), &size) != 0 ||
+        near.sin_family != AF_INET ||
+        getpeername(fd, reinterpret_cast<sockaddr*>(&far), &size) != 0) {
+      continue;
+    }
+    int on = 0;
+    size = sizeof(on);
+    getsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, &size);
+    const auto port = htons(address_.port());
+    if (near.sin_port == port || far.sin_port == port) probing += on;
+  }
+  EXPECT_EQ(probing, 2);
 }
 
 TEST_F(LinkTest, RefusesIpv6) {

@@ -65,7 +65,7 @@ void Poller::StartPeriod() {
 }
 
 int Poller::RunUcx() {
-  const ShimScope scope(ShimScope::kSending);
+  const ShimScope scope(ShimScope::kSending, &probes_);
   return static_cast<int>(lib().ucp_worker_progress(worker_.get()));
 }
 

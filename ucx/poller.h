@@ -12,8 +12,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <utility>
 
 #include "weft/transport/internal/list.h"
+#include "weft/ucx/probes.h"
 
 namespace weft::ucx {
 
@@ -49,9 +51,11 @@ class Poller {
     uint32_t active_in_ = 0;  // The last period in which its ring was used.
   };
 
-  explicit Poller(SharedWorker worker) : worker_(std::move(worker)) {}
+  Poller(SharedWorker worker, const TcpProbes& probes)
+      : worker_(std::move(worker)), probes_(probes) {}
 
   const SharedWorker& worker() const { return worker_; }
+  const TcpProbes& probes() const { return probes_; }
 
   // As in backend::Engine.
   int Progress();
@@ -82,6 +86,7 @@ class Poller {
   int PollWorker();
 
   const SharedWorker worker_;
+  const TcpProbes probes_;
   internal::List<Client, Due> due_;
   internal::List<Client, Awake> awake_;
   internal::List<Client, Known> known_;

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <sys/ipc.h>
+#include <sys/mman.h>
 #include <sys/random.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
@@ -52,7 +53,15 @@ std::optional<Segment> Segment::Create(size_t size) {
   const int id = shmget(IPC_PRIVATE, size + kNonceSize, S_IRUSR | S_IWUSR);
   if (id < 0) return std::nullopt;
   name.id = id;
-  std::optional<Segment> segment = Map(name, 0);
+  // ThreadSanitizer sees mmap but not shmat. Without this placeholder it takes
+  // two threads' successive segments at one address for a race.
+  void* const place = mmap(nullptr, size + kNonceSize, PROT_NONE,
+                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  std::optional<Segment> segment;
+  if (place != MAP_FAILED) {
+    segment = Map(name, SHM_REMAP, place);
+    if (!segment) munmap(place, size + kNonceSize);
+  }
   // Linux lets peers attach a removed segment for as long as anyone holds it.
   shmctl(id, IPC_RMID, nullptr);
   if (segment) std::memcpy(segment->data() + size, &name.nonce, kNonceSize);
@@ -72,8 +81,9 @@ std::optional<Segment> Segment::Attach(const SegmentName& name, bool writable) {
   return segment;
 }
 
-std::optional<Segment> Segment::Map(const SegmentName& name, int flags) {
-  void* const data = shmat(static_cast<int>(name.id), nullptr, flags);
+std::optional<Segment> Segment::Map(const SegmentName& name, int flags,
+                                    void* at) {
+  void* const data = shmat(static_cast<int>(name.id), at, flags);
   if (reinterpret_cast<intptr_t>(data) == -1) return std::nullopt;
   return Segment(static_cast<std::byte*>(data), name);
 }

@@ -43,7 +43,8 @@ class Segment {
     void operator()(std::byte* data) const;
   };
 
-  static std::optional<Segment> Map(const SegmentName& name, int flags);
+  static std::optional<Segment> Map(const SegmentName& name, int flags,
+                                    void* at = nullptr);
   Segment(std::byte* data, const SegmentName& name)
       : data_(data), name_(name) {}
 

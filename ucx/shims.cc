@@ -20,7 +20,10 @@ namespace weft::ucx {
 namespace {
 
 int Socket(int domain, int type, int protocol) {
-  return socket(domain, type | SOCK_CLOEXEC, protocol);
+  const int fd = socket(domain, type | SOCK_CLOEXEC, protocol);
+  const TcpProbes* const probes = ShimScope::probes();
+  if (fd >= 0 && type == SOCK_STREAM && probes != nullptr) probes->ApplyTo(fd);
+  return fd;
 }
 int EpollCreate(int /*size*/) { return epoll_create1(EPOLL_CLOEXEC); }
 int Pipe(int* fds) { return pipe2(fds, O_CLOEXEC); }
@@ -35,7 +38,7 @@ ucs_status_t (*real_modify_handler)(int, uint8_t);
 // The socket seems full, until UCX has read it to the end and finds the reset.
 ucs_status_t HideReset(ucs_status_t status, size_t* sent) {
   if (status != UCS_ERR_CONNECTION_RESET ||
-      ShimScope::current() != ShimScope::kSending) {
+      !ShimScope::Is(ShimScope::kSending)) {
     return status;
   }
   *sent = 0;
@@ -50,7 +53,7 @@ ucs_status_t Sendv(int fd, iovec* pieces, size_t count, size_t* sent) {
 
 // A rejection is the first few bytes on its socket, so it never has to wait.
 ucs_status_t ModifyHandler(int fd, uint8_t events) {
-  if (ShimScope::current() == ShimScope::kRejecting) return UCS_OK;
+  if (ShimScope::Is(ShimScope::kRejecting)) return UCS_OK;
   return real_modify_handler(fd, events);
 }
 

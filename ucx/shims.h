@@ -1,4 +1,4 @@
-// Four faults of UCX, from 1.13 to 1.22 at least, that no setting or call
+// Five faults of UCX, from 1.13 to 1.22 at least, that no setting or call
 // avoids. Each is mended by redirecting a call that UCX's own libraries make.
 // A UCX that is linked statically keeps them.
 //
@@ -11,34 +11,47 @@
 //    and closes it. The event can then reach the next caller, whose socket has
 //    the same number, and abort the process.
 // 4. A caller in mid-request outlives its listener: see doorway.h.
+// 5. Only one side of a connection notices a cut link: see probes.h.
 
 #ifndef WEFT_UCX_SHIMS_H_
 #define WEFT_UCX_SHIMS_H_
 
 #include <utility>
 
+#include "weft/ucx/probes.h"
+
 namespace weft::ucx {
 
 // Call it once UCX is loaded. Thread-safe; later calls do nothing.
 void InstallShims();
 
-// Says what this thread is doing in UCX. Outside such a scope the second and
-// third shims do nothing, as the program may have a use of its own for UCX.
+// Says what this thread is doing in UCX. Without one, its sends, rejections and
+// probes are left as they are, as the program may have its own use for UCX.
 class ShimScope {
  public:
-  enum Activity { kNone, kSending, kRejecting };
+  enum Activity { kSending, kRejecting };
 
-  explicit ShimScope(Activity activity)
-      : outer_(std::exchange(current_, activity)) {}
+  // `probes` are for the sockets that are opened meanwhile.
+  explicit ShimScope(Activity activity, const TcpProbes* probes = nullptr)
+      : activity_(activity),
+        probes_(probes),
+        outer_(std::exchange(current_, this)) {}
   ShimScope(const ShimScope&) = delete;
   ShimScope& operator=(const ShimScope&) = delete;
   ~ShimScope() { current_ = outer_; }
 
-  static Activity current() { return current_; }
+  static bool Is(Activity activity) {
+    return current_ != nullptr && current_->activity_ == activity;
+  }
+  static const TcpProbes* probes() {
+    return current_ == nullptr ? nullptr : current_->probes_;
+  }
 
  private:
-  static constinit inline thread_local Activity current_ = kNone;
-  const Activity outer_;
+  static constinit inline thread_local const ShimScope* current_ = nullptr;
+  const Activity activity_;
+  const TcpProbes* const probes_;
+  const ShimScope* const outer_;
 };
 
 }  // namespace weft::ucx
