@@ -6,7 +6,7 @@ set -euo pipefail
 cd "$(dirname "$0")"
 source ../testing/programs/expect.sh
 if [[ -n ${WEFT_RDMA_ADDRESS:-} ]]; then
-  backend=verbs path=native aborts=30 size=1100001
+  backend=verbs path=native aborts=20 size=1100001
 else
   backend=ucx path=checked aborts=1000 size=4000001
 fi

@@ -7,14 +7,15 @@
 #
 #   --ready=TEXT         the client starts once the server has printed this
 #                        (default "listening on"; if empty, once it has started)
+#   --linger=SECONDS     how long the server may outlast the client (default 3)
 #   --server-mtu=N       that side's MTU (default 9000)
 #   --client-mtu=N
 #   --server-netem=TEXT  `tc netem` settings for what that side sends, such as
 #   --client-netem=TEXT  "delay 2ms loss 1%"
 #
 # The run ends when either command fails, with its status, or else with the
-# client's command. A server that has not ended three seconds later is stopped,
-# which is no failure. run.sh has the other statuses, and the time limit.
+# client's command. A server that lingers for longer is stopped, which is no
+# failure. run.sh has the other statuses, and the time limit.
 set -euo pipefail
 
 die() {
@@ -39,9 +40,9 @@ readonly usage="usage: run_two.sh IMAGE --server=COMMAND --client=COMMAND [OPTIO
 (($#)) || die "$usage"
 image=$1
 shift
-declare -A option=([ready]="listening on")
+declare -A option=([ready]="listening on" [linger]=3)
 while (($#)); do
-  [[ $1 =~ ^--(ready|(server|client)(-mtu|-netem)?)(=|$) ]] || die "unknown option '$1'"
+  [[ $1 =~ ^--(ready|linger|(server|client)(-mtu|-netem)?)(=|$) ]] || die "unknown option '$1'"
   if [[ $1 == *=* ]]; then
     option[${BASH_REMATCH[1]}]=${1#*=}
   else
@@ -52,6 +53,7 @@ while (($#)); do
   shift
 done
 [[ ${option[server]:-} && ${option[client]:-} ]] || die "$usage"
+[[ ${option[linger]} =~ ^(0|[1-9][0-9]*)$ ]] || die "--linger takes a number of seconds"
 
 # Not under TMPDIR, which may be too long for a socket's path.
 wire=$(mktemp -d /tmp/weft-wire.XXXXXX)
@@ -119,7 +121,7 @@ until server_is_ready; do
 done
 touch "$wire/client.start"
 until [[ -s $wire/client.status ]]; do watch; done
-for _ in {1..30}; do
+for ((tenths = option[linger] * 10; tenths > 0; --tenths)); do
   [[ -s $wire/server.status ]] || watch
 done
 watch

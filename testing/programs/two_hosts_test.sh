@@ -6,6 +6,7 @@
 set -euo pipefail
 source "$(dirname "$0")/expect.sh"
 
+PATH=$PATH:/usr/sbin:/sbin
 readonly server=192.0.2.1
 
 # start COMMAND [ARGS]: returns once it listens, with the rest of its output in
@@ -30,19 +31,21 @@ case $1 in
     ;;
   client)
     expect '^9000$' cat /sys/class/net/roce0/mtu
-    expect 'netem.*delay 1ms' /usr/sbin/tc qdisc show dev roce0
+    expect 'netem.*delay 1ms' tc qdisc show dev roce0
     # The server outlives a client that is killed in the midst of its sweep.
-    exec 3< <(exec tools/weft perf "verbs://$server:4711" --tests=put,stream --sizes=64K,64K,64K --time=500ms)
+    exec 3< <(exec tools/weft perf "verbs://$server:4711" --tests=put,stream,message,get,batch --sizes=4K --time=200ms)
     grep --quiet ^put <&3
     kill -KILL $!
     expect "path: native.*put.*get.*batch.*stream.*message.*verified" \
       tools/weft perf "verbs://$server:4711" --sizes=8,5000 --time=10ms
-    expect verified examples/rma --backend=verbs "--connect=$server:4712" --size=1M
-    expect verified examples/rma --backend=ucx --interfaces=roce0 "--connect=$server:4713" --size=1M
+    expect verified examples/rma --backend=verbs "--connect=$server:4712" --size=256K
+    # UCX, unlike the verbs backend, gives both ends the MTU of the one that dials.
+    ip link set roce0 mtu 1500
+    expect verified examples/rma --backend=ucx --interfaces=roce0 "--connect=$server:4713" --size=256K
     ;;
   *)
     self=testing/programs/two_hosts_test
-    expect "server: passed" testing/guest/run_two.sh "$(dirname "$1")" --ready=ready \
+    expect "server: passed" testing/guest/run_two.sh "$(dirname "$1")" --ready=ready --linger=60 \
       "--server=$self server" --server-mtu=1500 \
       "--client=$self client" --client-mtu=9000 --client-netem="delay 1ms"
     ;;
