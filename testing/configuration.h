@@ -32,8 +32,8 @@ enum class Capability {
   kProcesses,      // Peers are processes, which can be stopped and killed.
   kSockets,        // A listener is a TCP port, which any program can dial.
   kPassiveTarget,  // The native path needs no progress from its target.
-  kSparseMemory,  // Registration does not make pages resident.
-  kNamespaces,  // A peer may enter Linux namespaces of its own.
+  kSparseMemory,   // Registration does not make pages resident.
+  kNamespaces,     // A peer may enter Linux namespaces of its own.
 };
 
 struct Configuration {

@@ -1,12 +1,25 @@
 #include "weft/testing/harness.h"
 
+#include <unistd.h>
+
+#include <cstdio>
+#include <cstdlib>
+#include <string_view>
+
+#include "absl/base/log_severity.h"
 #include "weft/testing/process.h"
 
 namespace weft::testing {
 namespace {
 
+void Print(absl::LogSeverity, std::string_view line) {
+  std::fprintf(stderr, "[%d] %.*s\n", getpid(), static_cast<int>(line.size()),
+               line.data());
+}
+
 void RunWith(MemoryKind memory, void (*body)()) {
-  const Node::Settings settings = {configuration().options, memory};
+  Node::Settings settings = {configuration().options, memory};
+  if (std::getenv("WEFT_TEST_LOG") != nullptr) settings.options.log = Print;
   RunIsolated(
       [&] {
         Node node(settings);

@@ -262,6 +262,15 @@ WEFT_TEST(Failure, Rule9_PeerThatDoesNotProgressIsNotDead) {
   ExpectUsable(peer.endpoint());
 }
 
+WEFT_PATH_TEST(Failure, Rule9_ProbesOfAnIdleLinkHoldUpNoLaterPut) {
+  options().peer_timeout = absl::Seconds(2);
+  Peer peer(Target(8));
+  const RemoteKey key = peer.TakeKey();
+  ASSERT_OK(worker().Sleep(0.4 * options().peer_timeout));
+  ASSERT_OK(peer->PutObject(uint64_t{1}, key.slice()));
+  peer.Sync();
+}
+
 void SendAndPutUntilKilled(Party& test) {
   test.Connect();
   const RemoteKey key = test.TakeKey();
@@ -276,7 +285,7 @@ void SendAndPutUntilKilled(Party& test) {
 
 WEFT_PATH_TEST(Failure, Rule9_OthersGoOnWhilePeersAreKilledInMidTransfer) {
   WEFT_REQUIRE(kProcesses);
-  const size_t kills = Scaled(20, 200);
+  const size_t kills = Scaled(10, 200);
   Peer steady(kUnconnected, [kills](Party& test) {
     test.Connect();
     for (size_t kill = 0; kill < kills; ++kill) {

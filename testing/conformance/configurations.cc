@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "weft/testing/configuration.h"
 #include "weft/testing/process.h"
+#include "weft/transport/transport.h"
 
 namespace weft::testing {
 namespace {
@@ -82,6 +83,8 @@ Configuration UcxRdma() {
   Configuration c = OnRdmaDevice("ucx");
   c.native_denial = absl::StatusCode::kUnavailable;
   c.options.ucx.shared_memory = false;
+  // Loads UCX once, not in every process. Without a worker, nothing stays open.
+  if (c.emulated) CreateTransport(c.options).IgnoreError();
   return c;
 }
 

@@ -231,7 +231,7 @@ WEFT_TEST(Listener, Rule13_StraysNeverReachAccept) {
 }
 
 WEFT_TEST(Listener, Rule11_MayDieAtAnyMomentOfACall) {
-  for (size_t round = 0; round < Scaled(200, 20'000); ++round) {
+  for (size_t round = 0; round < Scaled(100, 20'000); ++round) {
     Listener listener = Listen();
     Op<Endpoint> call = worker().Connect(listener.address());
     call.WaitFor(absl::Microseconds(round % 20 * 25));

@@ -100,7 +100,8 @@ template <class Function>
 void InAContainer(Function function) {
   const uid_t user = geteuid();
   const gid_t group = getegid();
-  ASSERT_EQ(unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWPID), 0);
+  ASSERT_EQ(unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWPID),
+            0);
   std::ofstream("/proc/self/setgroups") << "deny";
   std::ofstream("/proc/self/uid_map") << user << ' ' << user << " 1";
   std::ofstream("/proc/self/gid_map") << group << ' ' << group << " 1";

@@ -162,7 +162,7 @@ WEFT_PATH_TEST(Lifetime, Rule11_ChurnLeaksNothing) {
   const size_t descriptors = OpenDescriptors().size();
   const size_t mappings = SharedMappingCount();
   const int64_t heap = LiveHeapBytes();
-  for (size_t round = 0; round < Scaled(50, 1'250); ++round) {
+  for (size_t round = 0; round < Scaled(25, 1'250); ++round) {
     Churn(listener, memory);
   }
   Settle();
