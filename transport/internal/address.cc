@@ -42,6 +42,11 @@ absl::StatusOr<std::vector<SocketAddress>> AddressesOf(
   if (getifaddrs(&list) != 0) return SystemError("cannot list the interfaces");
   const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
   std::vector<SocketAddress> addresses;
+  // Not std::stable_sort: in libstdc++ 12, Clang 19 finds it deprecated.
+  const auto better = [](const SocketAddress& a, const SocketAddress& b) {
+    return std::pair(a.is_loopback(), a.family() != AF_INET) <
+           std::pair(b.is_loopback(), b.family() != AF_INET);
+  };
   for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
     const SocketAddress address(entry->ifa_addr);
     // An alias such as "eth0:1" belongs to eth0.
@@ -50,14 +55,11 @@ absl::StatusOr<std::vector<SocketAddress>> AddressesOf(
     if (address.family() != AF_UNSPEC && (entry->ifa_flags & IFF_UP) != 0 &&
         (interfaces.empty() ||
          std::count(interfaces.begin(), interfaces.end(), name) > 0)) {
-      addresses.push_back(address);
+      addresses.insert(
+          std::upper_bound(addresses.begin(), addresses.end(), address, better),
+          address);
     }
   }
-  std::stable_sort(addresses.begin(), addresses.end(),
-                   [](const SocketAddress& a, const SocketAddress& b) {
-                     return std::pair(a.is_loopback(), a.family() != AF_INET) <
-                            std::pair(b.is_loopback(), b.family() != AF_INET);
-                   });
   return addresses;
 }
 
