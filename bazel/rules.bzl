@@ -13,7 +13,8 @@ def weft_cc_library(name, **kwargs):
     """
     cc_library(
         name = name,
-        include_prefix = ("weft/" + native.package_name()).rstrip("/"),
+        include_prefix = "weft",
+        strip_include_prefix = "/",
         linkstatic = True,
         **kwargs
     )
