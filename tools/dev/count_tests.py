@@ -1,4 +1,4 @@
-"""Usage: count_tests.py BUILD_EVENTS_JSON BAZEL_EXIT_STATUS
+"""Usage: count_tests.py BUILD_EVENTS_JSON BAZEL_EXIT_STATUS [CONSUMERS_JSON]
 
 Counts the test cases of one `bazel test`, and exits with 0 only if some passed
 and nothing failed. A case may be skipped only for a capability that its
@@ -58,19 +58,31 @@ def count_run(label, result, tally):
         tally.failures.append(f"{label}: {result['status']} outside its cases")
 
 
-def count(events, bazel_status):
-    tally = Tally()
+def read_events(path):
+    with open(path, encoding="utf-8") as lines:
+        # An interrupted Bazel leaves its last line unfinished.
+        return [json.loads(line) for line in lines if line.endswith("\n")]
+
+
+def runs(events):
+    """Returns the label and the result of each run and shard."""
     last_attempts = {}
     for event in events:
         if "testResult" in event:
             run = event["id"]["testResult"]
             last_attempts[run["label"], run.get("run", 0), run.get("shard", 0)] = event["testResult"]
-        elif "targetCompleted" in event["id"]:
+    return [(label, result) for (label, _, _), result in sorted(last_attempts.items())]
+
+
+def count(events, bazel_status):
+    tally = Tally()
+    for event in events:
+        if "targetCompleted" in event["id"]:
             built = event.get("completed", {}).get("success")
             incompatible = event.get("aborted", {}).get("reason") == "SKIPPED"
             if not built and not incompatible:
                 tally.failures.append(f"{event['id']['targetCompleted']['label']}: not built")
-    for (label, _, _), result in sorted(last_attempts.items()):
+    for label, result in runs(events):
         count_run(label, result, tally)
     if not tally.failures and bazel_status != 0:
         tally.failures.append(f"Bazel exited with status {bazel_status}")
@@ -79,11 +91,21 @@ def count(events, bazel_status):
     return tally
 
 
-def main(events_path, bazel_status):
-    with open(events_path, encoding="utf-8") as lines:
-        # An interrupted Bazel leaves its last line unfinished.
-        events = [json.loads(line) for line in lines if line.endswith("\n")]
-    tally = count(events, int(bazel_status))
+def count_consumers(path, tally):
+    try:
+        with open(path, encoding="utf-8") as file:
+            outcome = json.load(file)
+    except (OSError, ValueError):
+        tally.failures.append("consumers: ended with no result")
+        return
+    tally.passed += outcome["passed"]
+    tally.failures += outcome["failures"]
+
+
+def main(events_path, bazel_status, consumers_path=None):
+    tally = count(read_events(events_path), int(bazel_status))
+    if consumers_path:
+        count_consumers(consumers_path, tally)
     for failure in tally.failures:
         print("FAILED", failure)
     if tally.declared_skips:

@@ -20,10 +20,17 @@ names_a_target() {
 need_bazel
 need_guest_packages
 [[ $(pwd -P)/ == "$root"/* ]] || cd "$root"
+everything=$(($# == 0))
 names_a_target "$@" || set -- "$@" //...
 
 events=$(mktemp --tmpdir weft-test-events.XXXXXX)
-trap 'rm -f "$events"' EXIT
+consumers=()
+trap 'rm -f "$events" "${consumers[@]}"' EXIT
 status=0
 "${bazel[@]}" test --keep_going "--build_event_json_file=$events" "$@" || status=$?
-python3 "$root/tools/dev/count_tests.py" "$events" "$status"
+if ((everything)); then
+  consumers=("$(mktemp --tmpdir weft-test-consumers.XXXXXX)")
+  # The count reports a failure, and a result that is missing.
+  "$root/tools/dev/consumers.sh" "--results=${consumers[0]}" || true
+fi
+python3 "$root/tools/dev/count_tests.py" "$events" "$status" "${consumers[@]}"
