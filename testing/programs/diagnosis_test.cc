@@ -1,12 +1,11 @@
 // `weft info` on hosts that a test cannot arrange to run on.
 
-#include <gmock/gmock.h>
-#include <gtest/gtest.h>
-
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
 #include "weft/tools/cli/host.h"
 #include "weft/transport/device.h"
 
