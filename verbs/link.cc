@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <array>
 #include <chrono>
 #include <cstddef>
@@ -190,12 +191,13 @@ void Link::OnReceived(uint32_t size) {
 
 backend::LinkTraits Link::traits() const {
   const Plan& plan = queue_pair_->plan();
-  return {
-      .max_transfers = plan.transfers,
-      .max_transfer = reactor_.nics().options().rdma.max_transfer_size.value_or(
-          kDefaultMaxTransfer),
-      .max_inline = plan.inline_size,
-      .ordered = true};
+  const size_t wish = reactor_.nics().options().rdma.max_transfer_size.value_or(
+      kDefaultMaxTransfer);
+  return {.max_transfers = plan.transfers,
+          .max_transfer =
+              std::min<size_t>(wish, queue_pair_->port_attributes().max_msg_sz),
+          .max_inline = plan.inline_size,
+          .ordered = true};
 }
 
 Description Link::Describe() const {

@@ -160,7 +160,9 @@ int Reactor::ReadCmEvents() {
 
 absl::StatusOr<CmId> Reactor::CreateId(CmHandler& handler) {
   rdma_cm_id* id;
-  if (rdma_create_id(cm_channel_.get(), &id, &handler, RDMA_PS_TCP) != 0) {
+  // UCX listens in RDMA_PS_TCP, and aborts when a caller's private data is not
+  // its own. In another port space, a mistaken address finds nobody.
+  if (rdma_create_id(cm_channel_.get(), &id, &handler, RDMA_PS_IB) != 0) {
     return Cannot("create a connection id");
   }
   return CmId(id);
