@@ -43,6 +43,8 @@ Peer::Function UntouchedTarget(size_t size, Access access) {
 }
 
 void ExpectDenied(const absl::Status& status, Path path, Location at) {
+  // Even on a fabric that gives no reason, a CPU that serves an atomic does.
+  if (absl::IsPermissionDenied(status)) return;
   ExpectStatus(status,
                path == Path::kNative ? configuration().native_denial
                                      : absl::StatusCode::kPermissionDenied,
