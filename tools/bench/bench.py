@@ -141,13 +141,12 @@ def run_here(selected, flags, report):
         host = host._replace(timeout=(240 if flags.instructions else 60) + 10 * seconds / rounds)
         if flags.on_rdma:
             host = host._replace(address=os.environ["WEFT_RDMA_ADDRESS"], interface=os.environ["WEFT_RDMA_INTERFACE"])
+        plan = measure.Plan(seconds, rounds, None, scratch, flags.profiles or scratch)
         pairs = Pairs(host)
         try:
             for index, row in enumerate(selected):
                 label = f"[{index + 1}/{len(selected)}] {row.suite}, {row.name}"
-                plan = measure.Plan(
-                    seconds, rounds, lambda text: report({"progress": f"{label}: {text}"}), scratch, flags.profiles or scratch
-                )
+                plan = plan._replace(progress=lambda text: report({"progress": f"{label}: {text}"}))
                 result = {"suite": row.suite, "name": row.name, "where": flags.on_rdma or "loopback"}
                 result["work"] = row.work and row.work._asdict()
                 try:

@@ -32,10 +32,14 @@ class Host(NamedTuple):
 
 
 def _environment(side):
-    """Has raw ucp load the UCX that Weft is told to load."""
+    """Has raw ucp load the UCX that Weft is told to load.
+
+    On RDMA, Weft needs that directory too: a newer UCX may bring its own
+    libibverbs, and finds no device with the one that the verbs backend links.
+    """
     environment = dict(os.environ)
     library = environment.get("WEFT_UCX_LIBRARY")
-    if library and side.program == "ucp_peer":
+    if library and (side.program == "ucp_peer" or side.fabric == "ucx-rdma"):
         paths = [os.path.dirname(library), environment.get("LD_LIBRARY_PATH")]
         environment["LD_LIBRARY_PATH"] = ":".join(filter(None, paths))
     return environment

@@ -129,9 +129,9 @@ def _scale(endpoints, bulk):
     yield from _crowd("shm", endpoints)
     weft = _sides("tcp")[0]._replace(memory=bulk)
     for kind in ("get", "stream"):
-        # A 64th of 1 GiB is 16 MiB: the window, both sockets' buffers and a few chunks.
+        # It may wait for 16 MiB: the window, both sockets' buffers and a few chunks.
         name = f"tcp: message behind {size_name(bulk)} {kind}"
-        yield name, Work(f"behind-{kind}", bulk), weft, {}, "overtaking", 64
+        yield name, Work(f"behind-{kind}", bulk), weft, {}, "overtaking", bulk / (16 * MIB)
     # Each timing starts a thread.
     one = _sides("shm")[0]._replace(name="one thread", sample_seconds=0.01)
     two = one._replace(name="weft", variant="two-threads")

@@ -33,6 +33,8 @@ void Configure(const Setup& setup) {
   const auto set = [](const char* name, const char* value) {
     setenv(name, value, /*overwrite=*/0);
   };
+  // UCX 1.13 probes on a UD lane. On Soft-RoCE, a later flush never ends.
+  set("UCX_KEEPALIVE_INTERVAL", "inf");
   if (setup.fabric == Fabric::kTcp) {
     set("UCX_TLS", "tcp");
     set("UCX_NET_DEVICES", setup.interface.c_str());

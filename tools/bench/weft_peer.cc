@@ -10,6 +10,7 @@
 #include <atomic>
 #include <chrono>
 #include <cstdint>
+#include <cstdio>
 #include <memory>
 #include <optional>
 #include <string>
@@ -17,8 +18,10 @@
 #include <utility>
 #include <vector>
 
+#include "absl/base/log_severity.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/escaping.h"
 #include "weft/tools/bench/pages.h"
 #include "weft/tools/bench/peer.h"
 #include "weft/weft.h"
@@ -45,6 +48,11 @@ TransportOptions OptionsFor(const Setup& setup) {
   options.interfaces = {setup.interface};
   options.require_rdma = setup.fabric == Fabric::kUcxRdma;
   options.ucx.shared_memory = setup.fabric == Fabric::kSharedMemory;
+  options.log = [](absl::LogSeverity severity, std::string_view text) {
+    if (severity < absl::LogSeverity::kWarning) return;
+    std::fprintf(stderr, "weft: %s\n",
+                 absl::CHexEscape(std::string(text)).c_str());
+  };
   return options;
 }
 
@@ -148,9 +156,13 @@ class alignas(128) Lane {
       switch (work.kind()) {
         case Kind::kMessages:
         case Kind::kMessageEcho:
+          // Receives are posted ahead, as in the baselines.
           for (const Place place : work.places()) {
-            Await(endpoint_.RecvInto(lap.subspan(place.remote, work.size())));
+            receives_.push_back(
+                endpoint_.RecvInto(lap.subspan(place.remote, work.size())));
           }
+          for (Op<MessageInfo>& op : receives_) Await(std::move(op));
+          receives_.clear();
           Await(endpoint_.Send(answer));
           break;
         case Kind::kBehindGet:
@@ -161,9 +173,10 @@ class alignas(128) Lane {
           break;
         default:
           for (size_t done = 0; done < work.total(); done += lap.size()) {
-            Await(endpoint_.StreamRecvAll(
+            Keep(endpoint_.StreamRecvAll(
                 lap.first(std::min(lap.size(), work.total() - done))));
           }
+          AwaitKept();
           Await(endpoint_.StreamSend(answer));
       }
     }
@@ -245,6 +258,7 @@ class alignas(128) Lane {
   LocalSlice memory_;
   std::vector<Piece> pieces_;
   std::vector<Op<void>> pending_;
+  std::vector<Op<MessageInfo>> receives_;
   uint64_t answer_ = 0;
   uint64_t pings_ = 0;
   unsigned pause_us_ = 0;
