@@ -27,20 +27,25 @@ for mode in --poll=true --poll=false; do
 done
 check 1 "verified 20 echoes" ./run_pair.sh ./asio_loop "--backend=$backend"
 
-# Keeps a port for rank 0, by binding it without listening, until the script ends.
-coproc reservation {
-  python3 -I -S -c '
+root=()
+if [[ -n ${WEFT_GUEST_ADDRESS:-} ]]; then
+  # Open MPI refuses the name that a kernel has until it is given one.
+  [[ $HOSTNAME != "(none)" ]] || echo guest >/proc/sys/kernel/hostname
+else
+  # On a shared host the default port may be taken. This keeps one for rank 0,
+  # by binding it without listening, until the script ends.
+  coproc reservation {
+    python3 -I -S -c '
 import socket, sys
 port = socket.socket()
 port.bind((sys.argv[1], 0))
 port.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
 print(port.getsockname()[1], flush=True)
 sys.stdin.read()' "$host"
-}
-read -r port <&"${reservation[0]}"
-
-# Open MPI refuses the name that a kernel has until it is given one.
-[[ -z ${WEFT_GUEST_ADDRESS:-} || $HOSTNAME != "(none)" ]] || echo guest >/proc/sys/kernel/hostname
+  }
+  read -r port <&"${reservation[0]}"
+  root=(-x "WEFT_ROOT=$host:$port")
+fi
 
 # Each member prints its last line only if all its checks have passed. Open MPI
 # wants a home, and a path short enough for a Unix socket.
@@ -48,6 +53,6 @@ session=$(mktemp -d /tmp/weft-mpi.XXXXXX)
 trap 'rm -rf "$session"' EXIT
 check 4 "removed" env "HOME=$session" "TMPDIR=$session" \
   mpirun -np 4 --host localhost:4 --bind-to none --allow-run-as-root --timeout 200 \
-  --mca plm isolated --mca oob_tcp_if_include lo -x "WEFT_ROOT=$host:$port" \
+  --mca plm isolated --mca oob_tcp_if_include lo "${root[@]}" \
   ./shared_table "--backend=$backend" "--interfaces=$interface" "--host=$host" \
   "--updates=$updates" </dev/null
