@@ -170,8 +170,9 @@ class Joiner {
   absl::Status HostHigherRanks(Listener& listener) {
     absl::StatusOr<std::vector<Endpoint>> callers =
         internal::Host(worker_, listener, self_, deadline_);
-    if (callers.ok()) endpoints_ = *std::move(callers);
-    return callers.status();
+    if (!callers.ok()) return callers.status();
+    endpoints_ = *std::move(callers);
+    return absl::OkStatus();
   }
 
   Op<Welcome> Visit(int rank, std::string_view address) {
