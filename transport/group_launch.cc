@@ -110,7 +110,7 @@ class Joiner {
 
   absl::Status ByAllGather(AllGatherFunction all_gather) {
     // A member that has failed still takes part, or the others would hang.
-    const absl::Status invited = InviteFrom(0);
+    absl::Status invited = InviteFrom(0);
     absl::StatusOr<std::vector<std::string>> all = all_gather(
         invited.ok()
             ? EncodeGroupMessage(GroupStep::kJoin, 0, EncodeIntroduction(self_))

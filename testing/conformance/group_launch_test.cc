@@ -14,6 +14,8 @@
 #include "weft/testing/members.h"
 #include "weft/transport/task.h"
 
+// Each lambda that is a coroutine here outlives its tasks.
+// NOLINTBEGIN(cppcoreguidelines-avoid-capturing-lambda-coroutines)
 namespace weft::testing {
 namespace {
 
@@ -196,3 +198,4 @@ WEFT_TEST(Join, RefusesBadArguments) {
 
 }  // namespace
 }  // namespace weft::testing
+// NOLINTEND(cppcoreguidelines-avoid-capturing-lambda-coroutines)

@@ -17,6 +17,8 @@
 #include "weft/transport/scope.h"
 #include "weft/transport/when_any.h"
 
+// Each lambda that is a coroutine here outlives its tasks.
+// NOLINTBEGIN(cppcoreguidelines-avoid-capturing-lambda-coroutines)
 namespace weft::testing {
 namespace {
 
@@ -161,15 +163,14 @@ WEFT_TEST(Task, ThatDropsItsOwnOpStopsAtItsNextAwait) {
   const auto alive = std::make_shared<int>();
   Op<void> self;
   int steps = 0;
-  const auto task = [&]() -> Task<void> {
-    const std::shared_ptr<int> held = alive;
+  const auto task = [&](std::shared_ptr<int> held) -> Task<void> {
     self = {};
     steps += 1 + *held;
     Op<void> ready;
     (co_await std::move(ready)).IgnoreError();
     ++steps;
   };
-  self = Spawn(worker(), task());
+  self = Spawn(worker(), task(alive));
   Settle();
   EXPECT_EQ(steps, 1);
   EXPECT_EQ(alive.use_count(), 1);
@@ -372,3 +373,4 @@ WEFT_TEST(Scope, RunManualScopeReportsWhatWasLeft) {
 
 }  // namespace
 }  // namespace weft::testing
+// NOLINTEND(cppcoreguidelines-avoid-capturing-lambda-coroutines)

@@ -21,6 +21,8 @@
 #include "weft/transport/task.h"
 #include "weft/transport/worker_thread.h"
 
+// Each lambda that is a coroutine here outlives its tasks.
+// NOLINTBEGIN(cppcoreguidelines-avoid-capturing-lambda-coroutines)
 namespace weft::testing {
 namespace {
 
@@ -269,3 +271,4 @@ WEFT_TEST(MemoryPool, ThreadsGetAlignedBuffersThatNeverOverlap) {
 
 }  // namespace
 }  // namespace weft::testing
+// NOLINTEND(cppcoreguidelines-avoid-capturing-lambda-coroutines)
