@@ -227,8 +227,9 @@ class Client {
     if (!server.ok()) return server.status();
     server_ = *std::move(server);
     absl::StatusOr<RemoteKey> file = ReceiveKey();
-    if (file.ok()) file_ = *std::move(file);
-    return file.status();
+    if (!file.ok()) return file.status();
+    file_ = *std::move(file);
+    return absl::OkStatus();
   }
 
   absl::StatusOr<RemoteKey> ReceiveKey() {
