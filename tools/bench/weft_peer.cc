@@ -244,11 +244,11 @@ class alignas(128) Lane {
 
   void EchoBeside(std::optional<Op<void>> transfer) {
     const MutableBytes message(&answer_, sizeof(answer_));
-    for (bool last = false; !last;) {
-      last = Await(endpoint_.RecvInto(message)).tag == kLastMessage;
-      if (last && transfer) Await(*std::move(transfer));
+    while (Await(endpoint_.RecvInto(message)).tag != kLastMessage) {
       Await(endpoint_.Send(message));
     }
+    if (transfer) Await(*std::move(transfer));
+    Await(endpoint_.Send(message));
   }
 
   Worker worker_;
