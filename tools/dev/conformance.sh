@@ -8,7 +8,10 @@ need_guest_packages
 cd "$root"
 
 package=//testing/conformance
-known=$("${bazel[@]}" query --noshow_progress "tests($package:all) intersect rdeps($package:all, $package:suite)")
+# A configuration links the suite, or runs :conformance in the guest. rdeps() would
+# say it better, but loads Bazel's coverage tools, which need a network.
+known=$("${bazel[@]}" query --noshow_progress \
+  "tests(attr(deps, ':suite', $package:all) + attr(test, ':conformance\$', $package:all))")
 targets=()
 while (($#)) && [[ $1 != -* ]]; do
   grep -qxF "$package:$1" <<<"$known" || die "there is no configuration \"$1\"; choose from:"$'\n'"${known//$package:/  }"
