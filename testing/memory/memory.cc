@@ -202,9 +202,9 @@ class Fabric final : public backend::Fabric {
     if (settings_.Refuses()) return InjectedRefusal();
     const MemoryFabric fabric = settings_.options.fabric;
     if (fabric == MemoryFabric::kChecked) return nullptr;
-    return MakeRegion(
-        memory, access,
-        fabric == MemoryFabric::kOrdered && !settings_.limits.verbs.cpu_atomics);
+    return MakeRegion(memory, access,
+                      fabric == MemoryFabric::kOrdered &&
+                          !settings_.limits.verbs.cpu_atomics);
   }
 
  private:
@@ -217,7 +217,8 @@ absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
   Network& network = Network::Get();
   const uint64_t seed =
       Dice(network.options.faults.seed).Next() + network.fabrics++;
-  return std::make_unique<Fabric>(Settings{limits, network.options, Dice(seed)});
+  return std::make_unique<Fabric>(
+      Settings{limits, network.options, Dice(seed)});
 }
 
 [[maybe_unused]] const bool registered =

@@ -15,15 +15,15 @@ namespace {
 
 // Both ends on one worker, which is all that a unit test needs.
 struct Loopback {
-  Loopback() {
+  explicit Loopback(const TransportOptions& options = {.backend = "memory"})
+      : transport(CreateTransport(options).value()) {
     Listener listener = worker.Listen("127.0.0.1:0").value();
     Op<Endpoint> accept = listener.Accept();
     client = worker.Connect(listener.address()).Wait().value();
     server = std::move(accept).Wait().value();
   }
 
-  std::unique_ptr<Transport> transport =
-      CreateTransport({.backend = "memory"}).value();
+  std::unique_ptr<Transport> transport;
   Worker worker = transport->CreateWorker().value();
   Endpoint client;
   Endpoint server;
@@ -82,6 +82,26 @@ TEST(Memory, BreakingFailsBothEndsAndNoLaterLink) {
   EXPECT_TRUE(absl::IsUnavailable(broken.server.WhenClosed().Wait()));
   Loopback later;
   EXPECT_TRUE(later.client.Close().Wait().ok());
+}
+
+// An operation that is never freed keeps its transport, and so the log sink.
+TEST(Memory, AnAbortFreesOperationsThatArePartlyIssued) {
+  for (const bool get : {false, true}) {
+    const auto witness = std::make_shared<int>();
+    {
+      const ScopedMemoryOptions scope({.faults = {.delay = 0.9}});
+      std::string buffer(16 << 20, 'x');
+      Loopback loop({.backend = "memory", .log = [witness](auto, auto) {}});
+      const MemoryHandle handle =
+          loop.transport->Allocate(buffer.size(), Access::kRead).value();
+      const RemoteKey key = loop.client.UnpackKey(handle.PackKey()).value();
+      Op<void> op = get ? loop.client.Get(buffer, key.slice())
+                        : loop.client.StreamSend(buffer);
+      loop.client.Abort();
+      EXPECT_TRUE(absl::IsCancelled(std::move(op).Take()));
+    }
+    EXPECT_EQ(witness.use_count(), 1) << (get ? "a get" : "a send");
+  }
 }
 
 }  // namespace

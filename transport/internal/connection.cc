@@ -398,9 +398,10 @@ void Connection::End(const absl::Status& error) {
       error.ok() ? Annotate(Name(), absl::UnavailableError(
                                         "the peer has closed the connection"))
                  : error;
-  outbox_.End(error.ok() ? close_result_ : error);
   one_sided_.End(unfinished);
   for (LaneSender& sender : senders_) sender.End(unfinished);
+  // After the queues, which a failed loan would take its operation off.
+  outbox_.End(error.ok() ? close_result_ : error);
   for (LaneReceiver& receiver : receivers_) receiver.End(error);
   while (KeyState* key = keys_.PopFront()) key->segments.clear();
   close_flush_ = {};

@@ -245,9 +245,10 @@ void OneSided::Trim() {
 }
 
 void OneSided::End(const absl::Status& error) {
+  // First, because failing a part takes its operation off the queue.
+  FailQueue(queue_, error);
   native_.End(error);
   checked_.End(error);
-  FailQueue(queue_, error);
   while (SessionOp* op = writable_.front()) op->FinishWith(error);
   last_write_ = {};
   gate_ = {};
