@@ -105,6 +105,7 @@ WEFT_PATH_TEST(Bounds, Rule10_UnreadMessagesHoldUpNeitherStreamNorPuts) {
 }
 
 WEFT_TEST(Bounds, Rule10_PeerThatNeverReadsHoldsOnlyItsWindow) {
+  WEFT_REQUIRE(kProcesses);  // It measures the heap of the peer alone.
   options().window = kWindow;
   Peer peer([](Party& test) {
     Endpoint other = test.NewEndpoint();

@@ -23,7 +23,7 @@ Configuration Native(MemoryFabric fabric) {
   static const ScopedMemoryOptions scope(
       {fabric, {.seed = 1, .delay = 0.2, .split = 0.1, .full = 0.1}});
   Configuration c = Default();
-  c.registered_path = c.allocated_path = Path::kNative;
+  c.registered_path = c.allocated_path = c.read_only_path = Path::kNative;
   return c;
 }
 
