@@ -1,0 +1,17 @@
+#include "weft/testing/model/model.h"
+
+#include <cstdint>
+
+#include "weft/testing/harness.h"
+
+namespace weft::testing {
+namespace {
+
+TEST(Model, RandomOperationsKeepTheContract) {
+  model::PlaySeeds([](uint64_t seed) {
+    return model::PlayEpisode(seed, {configuration().options});
+  });
+}
+
+}  // namespace
+}  // namespace weft::testing
