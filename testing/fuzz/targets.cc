@@ -1,0 +1,198 @@
+#include "weft/testing/fuzz/targets.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "weft/testing/fuzz/victim.h"
+#include "weft/transport/internal/address.h"
+#include "weft/transport/internal/codec.h"
+#include "weft/transport/internal/envelope.h"
+#include "weft/transport/internal/wire.h"
+
+namespace weft::testing::fuzz {
+namespace {
+
+using internal::Frame;
+using internal::FrameType;
+using internal::PackedKey;
+using internal::Ticket;
+
+constexpr std::string_view kBackend = "memory";
+
+void Require(bool holds, const char* what) {
+  if (holds) return;
+  std::fprintf(stderr, "Finding: %s\n", what);
+  std::abort();
+}
+
+// Inputs carry no checksum, which no mutation would get past.
+std::string Seal(std::string_view body) {
+  return std::string(body) +
+         internal::Encoder().Add<uint32_t>(internal::Checksum(body)).Finish();
+}
+std::string Unseal(const std::string& sealed) {
+  return sealed.substr(0, sealed.size() - sizeof(uint32_t));
+}
+
+PackedKey PeerKey() {
+  return {.owner = Victim::kPeerIncarnation,
+          .length = 512,
+          .secret = 1,
+          .access = Access::kReadWrite,
+          .atomics = internal::Atomics::kCpu,
+          .segments = {{256, "12345678"}, {256, "87654321"}}};
+}
+
+uint64_t SecretOf(const std::string& packed) {
+  return PackedKey::Decode(packed, kBackend).value().secret;
+}
+
+// Secrets are random, so a kSelect names one by its index.
+std::string WithSecrets(std::string_view input,
+                        std::span<const uint64_t> secrets) {
+  std::string bytes(input);
+  for (size_t at = 0; at + Frame::kSize <= bytes.size();) {
+    auto* header = reinterpret_cast<std::byte*>(&bytes[at]);
+    Frame frame = Frame::Load(header);
+    if (frame.type == FrameType::kSelect && frame.value < secrets.size()) {
+      frame.value = secrets[frame.value];
+      frame.Store(header);
+    }
+    at += Frame::kSize + frame.payload_size();
+  }
+  return bytes;
+}
+
+void Frames(std::string_view input) {
+  // Each has an allocation of its own, whose ends a sanitizer guards.
+  std::vector<char> open(1000), read_only(100), revoked(100), granted(192);
+  std::vector<char> stream(300), message(40), fetched(300);
+  Victim victim({.faults = {.seed = input.size(), .split = 0.6}});
+  victim.Greet();
+  Transport& transport = victim.transport();
+  Endpoint& endpoint = victim.endpoint();
+  const MemoryHandle a = transport.Register(open, Access::kReadWrite).value();
+  const MemoryHandle b = transport.Register(read_only, Access::kRead).value();
+  const MemoryHandle c = transport.Register(granted, Access::kLocal).value();
+  const Grant grant =
+      endpoint
+          .GrantAccess({c.slice(128, 64), c.slice(0, 64)}, Access::kReadWrite)
+          .Take()
+          .value();
+  const std::array secrets = {
+      SecretOf(a.PackKey()), SecretOf(b.PackKey()), SecretOf(c.PackKey()),
+      SecretOf(grant.PackKey()),
+      SecretOf(transport.Register(revoked, Access::kReadWrite)->PackKey())};
+
+  const RemoteKey key = endpoint.UnpackKey(PeerKey().Encode(kBackend)).value();
+  endpoint.StreamRecvAll(stream).Detach();
+  endpoint.RecvInto(message).Detach();
+  endpoint.Recv().Detach();
+  endpoint.Get(fetched, key.slice(0, fetched.size())).Detach();
+  endpoint.FetchAdd(key.slice(0, 8), 1).Detach();
+  endpoint.PutObject(uint64_t{1}, key.slice(8, 8)).Detach();
+  endpoint.Send(std::string(2 * Victim::kWindow, 'x')).Detach();
+  if (input.size() % 8 == 7) endpoint.Close().Detach();
+  victim.Feed(WithSecrets(input, secrets));
+
+  for (const std::span<char> bytes : {std::span(read_only), std::span(revoked),
+                                      std::span(granted).subspan(64, 64)}) {
+    Require(std::all_of(bytes.begin(), bytes.end(), [](char x) { return !x; }),
+            "the peer wrote where it has no right to");
+  }
+}
+
+std::string SampleFrames() {
+  const std::string word(8, '\1');
+  return Encode({FrameType::kSelect}) + Encode({FrameType::kPut, 0, 8}, word) +
+         Encode({FrameType::kGet, 0, 100, 900}) +
+         Encode({FrameType::kSelect, 0, 0, 3}) +
+         Encode({FrameType::kPut, 0, 8, 60}, word) +
+         Encode({FrameType::kFetchAdd, 0, 8, 8}, word) +
+         Encode({FrameType::kCompareSwap, 0, 16}, word + word) +
+         Encode({FrameType::kSync}) +
+         Encode({FrameType::kData, internal::kStreamLane, 8}, word) +
+         Encode({FrameType::kData, internal::kMessageLane, 24},
+                internal::Encoder().Add<uint64_t>(8).Finish() + word + word) +
+         Encode({FrameType::kReply, 0, 308}, std::string(308, 'r')) +
+         Encode({FrameType::kAck, 0, 0, 1}) +
+         Encode({FrameType::kCredit, internal::kMessageLane, 0, 1 << 20}) +
+         Encode({FrameType::kEnd}) + Encode({FrameType::kClose});
+}
+
+void Handshake(std::string_view input) {
+  Victim victim({.faults = {.seed = input.size(), .split = 0.6}});
+  victim.Feed(input);
+  victim.endpoint().Send(std::string(100, 'x')).Detach();
+  victim.Feed(Encode({FrameType::kSync}));
+}
+
+std::string SampleHandshake() {
+  const std::string hello = internal::Hello{1, 1, 0, 1 << 20, 1000}.Encode();
+  return Encode({FrameType::kHello, 0, static_cast<uint32_t>(hello.size()),
+                 internal::kHelloMagic},
+                hello) +
+         Encode({FrameType::kReady});
+}
+
+void Key(std::string_view input) {
+  const std::string packed = Seal(input);
+  const auto fields = PackedKey::Decode(packed, kBackend);
+  if (!fields.ok()) return;
+  Require(fields->Encode(kBackend) == packed, "a key has two encodings");
+
+  std::vector<char> buffer(std::min<uint64_t>(fields->length, 600));
+  Victim victim({.fabric = MemoryFabric::kOrdered});
+  victim.Greet();
+  Endpoint& endpoint = victim.endpoint();
+  const auto key = endpoint.UnpackKey(packed);
+  if (!key.ok()) return;
+  const RemoteSlice tail =
+      key->slice(key->size() - buffer.size(), buffer.size());
+  if (input.back() % 2 == 0) endpoint.FetchAdd(tail.subslice(0, 8), 1).Detach();
+  endpoint.Get(buffer, tail).Detach();
+  endpoint.Put(buffer, tail).Detach();
+  victim.Feed(Encode({FrameType::kSync}));
+}
+
+// This and the next only parse, since the text could name any host.
+void TicketText(std::string_view input) {
+  const auto ticket = Ticket::Decode(Seal(input), kBackend);
+  if (!ticket.ok()) return;
+  Require(Ticket::Decode(ticket->Encode(kBackend), kBackend).value().address ==
+              ticket->address,
+          "a ticket changes when it is packed again");
+}
+
+void Address(std::string_view input) {
+  const auto address = internal::ParseAddress(input);
+  if (!address.ok()) return;
+  const auto again = internal::ParseAddress(
+      "[" + address->host + "]:" + std::to_string(address->port));
+  Require(again.ok() && again->host == address->host &&
+              again->port == address->port,
+          "an address changes when it is parsed again");
+}
+
+constexpr std::array<Target, 5> kTargets = {{
+    {"frames", Frames, SampleFrames},
+    {"handshake", Handshake, SampleHandshake},
+    {"key", Key, [] { return Unseal(PeerKey().Encode(kBackend)); }},
+    {"ticket", TicketText,
+     [] { return Unseal(Ticket{1, false, "127.0.0.1:1"}.Encode(kBackend)); }},
+    {"address", Address, [] { return std::string("ucx://[::1]:4711"); }},
+}};
+
+}  // namespace
+
+std::span<const Target> Targets() { return kTargets; }
+
+}  // namespace weft::testing::fuzz
