@@ -137,7 +137,7 @@ class WithWorkspace(Consumer):
         self.assertEqual(matching(VENDOR_HEADER, outside_backends), [])
 
     def test_only_documented_targets_are_visible(self):
-        visible = self.workspace.bazel("query", "visible(//app:job, @weft//...)").stdout.split()
+        visible = self.workspace.query("visible(//app:job, @weft//...)")
         documented = re.findall(r"(?m)^\| `(?:--)?(@weft//[^`=]*)", DOCS.read_text())
         in_full = [label if ":" in label else f"{label}:{label.rpartition('/')[2]}" for label in documented]
         self.assertCountEqual(visible, in_full)

@@ -22,7 +22,7 @@ def run(*command, ok=True, **options):
 
 class Workspace:
     def __init__(self, directory, bazel, flags, values):
-        """`flags` go to every Bazel command. `values` fill in each "<placeholder>"."""
+        """`flags` go to every build. `values` fill in each "<placeholder>"."""
         self.directory = directory
         self._bazel = bazel
         self._flags = flags
@@ -38,6 +38,10 @@ class Workspace:
 
     def bazel(self, command, *arguments, ok=True):
         return run(*self._bazel, command, *self._flags, *arguments, ok=ok, cwd=self.directory)
+
+    def query(self, expression):
+        """Returns labels. A query has no configuration, and refuses the flags of one."""
+        return run(*self._bazel, "query", expression, cwd=self.directory).stdout.split()
 
     def shut_down(self):
         run(*self._bazel, "shutdown", cwd=self.directory)
