@@ -44,8 +44,9 @@ absl::Status RegistrationError(size_t size, int error_number) {
                       std::generic_category().message(error_number));
   if (error_number == EFAULT) {
     return absl::InvalidArgumentError(
-        failure + "; is the memory mapped, and writable unless it is given to "
-                  "RegisterReadOnly?");
+        failure +
+        "; is the memory mapped, and writable unless it is given to "
+        "RegisterReadOnly?");
   }
   if (error_number != ENOMEM && error_number != EPERM) {
     return absl::UnavailableError(failure);

@@ -56,7 +56,8 @@ std::vector<Device> ListDevices();
 // The ports that match, and that carry one of `interfaces` unless that is
 // empty. Unavailable, saying why each port was passed over, if none does.
 absl::StatusOr<std::vector<Device>> FindDevices(
-    const DeviceFilter& filter, const std::vector<std::string>& interfaces = {});
+    const DeviceFilter& filter,
+    const std::vector<std::string>& interfaces = {});
 
 }  // namespace weft
 

@@ -70,8 +70,8 @@ class BlockPool {
   static void Poison([[maybe_unused]] void* block, [[maybe_unused]] int shift,
                      [[maybe_unused]] bool poison) {
 #ifdef __SANITIZE_ADDRESS__
-    (poison ? __asan_poison_memory_region
-            : __asan_unpoison_memory_region)(block, size_t{1} << shift);
+    (poison ? __asan_poison_memory_region : __asan_unpoison_memory_region)(
+        block, size_t{1} << shift);
 #endif
   }
   static void* AllocateNew(size_t size);
