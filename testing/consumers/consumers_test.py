@@ -132,7 +132,9 @@ class WithWorkspace(Consumer):
         self.workspace.build("//app:both")
         headers = self.workspace.headers_read("//app:both")
         self.assertTrue(matching(VENDOR_HEADER, headers), "the backends' own sources read them")
-        outside_backends = {source: paths for source, paths in headers.items() if not re.search("/(ucx|verbs)/", source)}
+        outside_backends = {
+            source: paths for source, paths in headers.items() if not re.search("/(ucx|verbs)/", source)
+        }
         self.assertIn("app/main.cc", outside_backends)
         self.assertEqual(matching(VENDOR_HEADER, outside_backends), [])
 

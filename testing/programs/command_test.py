@@ -27,9 +27,7 @@ class Case(unittest.TestCase):
         signal.alarm(120)  # Bounds the reads from other processes.
 
     def start(self, *arguments):
-        process = subprocess.Popen(
-            [WEFT, *arguments], text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE
-        )
+        process = subprocess.Popen([WEFT, *arguments], text=True, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
         self.addCleanup(process.communicate)
         self.addCleanup(process.kill)
         return process

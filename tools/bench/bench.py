@@ -1,6 +1,7 @@
 """Measures Weft beside its baselines. docs/performance.md gives the method."""
 
 import argparse
+import functools
 import json
 import os
 import re
@@ -9,22 +10,28 @@ import signal
 import subprocess
 import sys
 import tempfile
+from collections.abc import Callable
+from typing import TypeVar
 
 import measure
 import plot
 import rows
 import table
 from pair import Failure, Host, Pairs
+from rows import Json, Row, Side
 
 ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 GROUPS = {"host": rows.HOST_SUITES, "rdma": rows.RDMA_SUITES}
 SUITES = rows.HOST_SUITES + rows.RDMA_SUITES
 
+T = TypeVar("T")
+Report = Callable[[Json], None]
 
-def checked(parse, accept, expected):
+
+def checked(parse: Callable[[str], T], accept: Callable[[T], bool], expected: str) -> Callable[[str], T]:
     """An argparse type that says what it expected."""
 
-    def convert(text):
+    def convert(text: str) -> T:
         try:
             if accept(value := parse(text)):
                 return value
@@ -35,7 +42,7 @@ def checked(parse, accept, expected):
     return convert
 
 
-def parse_flags():
+def parse_flags() -> argparse.Namespace:
     cpus = sorted(os.sched_getaffinity(0))
     suites = checked(
         lambda text: [suite for name in text.split(",") for suite in GROUPS.get(name, [name])],
@@ -49,7 +56,7 @@ def parse_flags():
         "two CPUs that this process may use, such as 0,1",
     )
 
-    def number(parse, low, high):
+    def number(parse: Callable[[str], float], low: float, high: float) -> Callable[[str], float]:
         return checked(parse, lambda value: low <= value <= high, f"a number from {low} to {high}")
 
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__, allow_abbrev=False)
@@ -95,18 +102,18 @@ def parse_flags():
     return flags
 
 
-def sides_of(row, flags):
+def sides_of(row: Row, flags: argparse.Namespace) -> list[Side]:
     return [side for side in (row.weft, *row.baselines) if flags.side.search(side.name)]
 
 
-def polling(row):
-    def poll(side):
+def polling(row: Row) -> Row:
+    def poll(side: Side) -> Side:
         return side._replace(variant=side.variant or "poll") if side.program == "weft_peer" else side
 
     return row._replace(weft=poll(row.weft), baselines={poll(side): goal for side, goal in row.baselines.items()})
 
 
-def select_rows(flags):
+def select_rows(flags: argparse.Namespace) -> list[Row]:
     suites = [suite for suite in SUITES if suite in (flags.suite or (rows.HOST_SUITES if flags.sweep else SUITES))]
     if flags.instructions:
         found = [row for row in rows.instructions() if row.suite in suites]
@@ -118,7 +125,7 @@ def select_rows(flags):
     return [polling(row) for row in found] if flags.poll else found
 
 
-def measure_row(row, pairs, plan, flags):
+def measure_row(row: Row, pairs: Pairs, plan: measure.Plan, flags: argparse.Namespace) -> Json:
     plan.progress("connecting")
     running = [pairs.get(side) for side in sides_of(row, flags)]
     versions = {facts["ucx"] for pair in running for facts in pair.facts if "ucx" in facts}
@@ -128,26 +135,30 @@ def measure_row(row, pairs, plan, flags):
     return result | measure.METHODS[row.method](row, running, plan)
 
 
-def run_here(selected, flags, report):
+def run_here(selected: list[Row], flags: argparse.Namespace, report: Report) -> None:
     """Measures rows on this machine. `report` takes {"progress": text} and {"row": row}."""
     seconds, rounds = (1.5, 5) if flags.on_rdma else (0.5, 9)
     seconds, rounds = flags.seconds or seconds, flags.rounds or rounds
 
-    def wrap(side, role):
+    def wrap(side: Side, role: str) -> list[str]:
         return [word.replace("{role}", role).replace("{program}", side.program) for word in flags.wrap]
+
+    def progress(label: str, text: str) -> None:
+        report({"progress": f"{label}: {text}"})
 
     with tempfile.TemporaryDirectory(prefix="weft-bench.") as scratch:
         host = Host(flags.programs, flags.cpus, wrapper=measure.callgrind(scratch) if flags.instructions else wrap)
         host = host._replace(timeout=(240 if flags.instructions else 60) + 10 * seconds / rounds)
         if flags.on_rdma:
             host = host._replace(address=os.environ["WEFT_RDMA_ADDRESS"], interface=os.environ["WEFT_RDMA_INTERFACE"])
-        plan = measure.Plan(seconds, rounds, None, scratch, flags.profiles or scratch)
         pairs = Pairs(host)
         try:
             for index, row in enumerate(selected):
                 label = f"[{index + 1}/{len(selected)}] {row.suite}, {row.name}"
-                plan = plan._replace(progress=lambda text: report({"progress": f"{label}: {text}"}))
-                result = {"suite": row.suite, "name": row.name, "where": flags.on_rdma or "loopback"}
+                plan = measure.Plan(
+                    seconds, rounds, functools.partial(progress, label), scratch, flags.profiles or scratch
+                )
+                result: Json = {"suite": row.suite, "name": row.name, "where": flags.on_rdma or "loopback"}
                 result["work"] = row.work and row.work._asdict()
                 try:
                     result |= measure_row(row, pairs, plan, flags)
@@ -160,7 +171,7 @@ def run_here(selected, flags, report):
             pairs.close(patience=0)
 
 
-def run_on_rdma(flags, report):
+def run_on_rdma(flags: argparse.Namespace, report: Report) -> bool:
     """Runs this program again where there is an RDMA device. Returns whether it got to its end."""
     if os.environ.get("WEFT_RDMA_ADDRESS"):
         where, command = "RDMA device", [f"{ROOT}/testing/guest/with_rdma.sh", "no-image"]
@@ -171,6 +182,7 @@ def run_on_rdma(flags, report):
         command.append("--cpus=0,1")
     report({"progress": f"starting on the {where}"})
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+        assert process.stdout
         try:
             for line in process.stdout:
                 report(json.loads(line))
@@ -180,7 +192,7 @@ def run_on_rdma(flags, report):
     return process.returncode == 0
 
 
-def processor():
+def processor() -> str:
     with open("/proc/cpuinfo", encoding="utf-8") as lines:
         names = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
     return names[0] if names else os.uname().machine
@@ -189,11 +201,11 @@ def processor():
 class Output:
     """Collects the rows, and shows them and the progress as they come."""
 
-    def __init__(self, as_json):
-        self.rows = []
+    def __init__(self, as_json: bool) -> None:
+        self.rows: list[Json] = []
         self._table = None if as_json else table.Table()
 
-    def report(self, event):
+    def report(self, event: Json) -> None:
         if sys.stderr.isatty():
             width = (os.get_terminal_size(sys.stderr.fileno()).columns or 80) - 1
             print(f"\r\x1b[K{event.get('progress', '')[:width]}", end="", file=sys.stderr, flush=True)
@@ -203,7 +215,7 @@ class Output:
                 self._table.add(event["row"])
 
 
-def main():
+def main() -> int:
     flags = parse_flags()
     selected = select_rows(flags)
     on_host = [row for row in selected if row.suite in rows.HOST_SUITES]
@@ -217,7 +229,7 @@ def main():
 
     if flags.profiles:
         os.makedirs(flags.profiles, exist_ok=True)
-    machine = {"cpu": processor(), "cpus": flags.cpus, "kernel": os.uname().release}
+    machine: Json = {"cpu": processor(), "cpus": flags.cpus, "kernel": os.uname().release}
     if not flags.json:
         print(f"{machine['cpu']}, CPUs {flags.cpus[0]} and {flags.cpus[1]}, Linux {machine['kernel']}")
     output = Output(flags.json)

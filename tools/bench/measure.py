@@ -6,10 +6,12 @@ sets a value against a target.
 
 import math
 import re
+from collections.abc import Callable, Mapping
 from pathlib import Path
-from typing import Callable, NamedTuple
+from typing import NamedTuple
 
-from pair import Failure
+from pair import Failure, Pair, Wrapper
+from rows import Json, Row, Side, Work
 
 MAX_SAMPLES = 20000
 
@@ -17,12 +19,12 @@ MAX_SAMPLES = 20000
 class Plan(NamedTuple):
     seconds: float  # Of timed work, for each side of a row.
     rounds: int
-    progress: Callable  # Takes a few words on what is running.
+    progress: Callable[[str], None]  # Takes a few words on what is running.
     scratch: str  # The directory that callgrind writes to.
     profiles: str  # Where to put those of its files that were counted.
 
 
-def quantile(values, fraction):
+def quantile(values: list[float], fraction: float) -> float:
     """Interpolates between the two nearest values."""
     ordered = sorted(values)
     position = fraction * (len(ordered) - 1)
@@ -30,15 +32,15 @@ def quantile(values, fraction):
     return low + (high - low) * (position % 1)
 
 
-def median(values):
+def median(values: list[float]) -> float:
     return quantile(values, 0.5)
 
 
-def _seconds(text, repeat=1):
+def _seconds(text: str, repeat: int = 1) -> list[float]:
     return [int(nanoseconds) * 1e-9 / repeat for nanoseconds in text.split()]
 
 
-def _ratio_check(baseline, ratios, target):
+def _ratio_check(baseline: str, ratios: list[float], target: float | None) -> Json:
     ratio = median(ratios)
     return {
         "baseline": baseline,
@@ -50,19 +52,20 @@ def _ratio_check(baseline, ratios, target):
     }
 
 
-def _excess_check(amounts, row, unit):
+def _excess_check(amounts: Mapping[str, float], row: Row, unit: str) -> Json:
     """Weft's amount beyond its baseline's, where it has one."""
+    assert row.target is not None
     weft, *others = amounts.values()
     excess = weft - sum(others)
     baseline = next((side.name for side in row.baselines), None)
     return {"baseline": baseline, "excess": excess, "unit": unit, "target": row.target, "met": excess <= row.target}
 
 
-def _times(times):
+def _times(times: list[float]) -> dict[str, float]:
     return {"median_us": median(times) * 1e6, "p99_us": quantile(times, 0.99) * 1e6}
 
 
-def _calibrate(pair, work, seconds):
+def _calibrate(pair: Pair, work: Work, seconds: float) -> tuple[int, int]:
     """Warms a side up, and returns the samples and repeats that fill a round."""
     iterations = 1
     pair.run(work, 1)  # Pays for page faults and lazy set-up.
@@ -76,12 +79,13 @@ def _calibrate(pair, work, seconds):
     return max(1, round(seconds / (each * repeat))), repeat
 
 
-def speed(row, pairs, plan):
+def speed(row: Row, pairs: list[Pair], plan: Plan) -> Json:
+    assert row.work
     shapes = {}
     for pair in pairs:
         plan.progress(f"warming up {pair.side.name}")
         shapes[pair] = _calibrate(pair, row.work, plan.seconds / plan.rounds)
-    rounds = {pair: [] for pair in pairs}
+    rounds: dict[Pair, list[list[float]]] = {pair: [] for pair in pairs}
     for number in range(plan.rounds):
         plan.progress(f"round {number + 1} of {plan.rounds}")
         # The order turns round each time, so that drift favours no side.
@@ -104,8 +108,9 @@ def speed(row, pairs, plan):
     return {"sides": sides, "checks": checks}
 
 
-def overtaking(row, pairs, plan):
+def overtaking(row: Row, pairs: list[Pair], plan: Plan) -> Json:
     """The time of a large transfer over the p99 round trip of messages beside it."""
+    assert row.work
     (pair,) = pairs
     count = min(plan.rounds, 3)
     transfers, waits = [], []
@@ -121,13 +126,13 @@ def overtaking(row, pairs, plan):
     }
 
 
-def memory(row, pairs, _):
+def memory(row: Row, pairs: list[Pair], plan: Plan) -> Json:
     """The growth of resident memory for each endpoint, in the process where it is larger."""
     amounts = {pair.side.name: max(int(facts["endpoint_bytes"]) for facts in pair.facts) for pair in pairs}
     return _amounts(row, amounts, "bytes")
 
 
-def _amounts(row, amounts, unit):
+def _amounts(row: Row, amounts: Mapping[str, float], unit: str) -> Json:
     complete = len(amounts) == 1 + len(row.baselines)
     return {
         "sides": {name: {unit: amount} for name, amount in amounts.items()},
@@ -135,10 +140,10 @@ def _amounts(row, amounts, unit):
     }
 
 
-def callgrind(scratch):
+def callgrind(scratch: str) -> Wrapper:
     """A wrapper for Host: counts the initiator's timed code, less its pauses, into a file per sample."""
 
-    def wrapper(side, role):
+    def wrapper(side: Side, role: str) -> list[str]:
         if role != "initiator":
             return []
         return [
@@ -156,7 +161,7 @@ def callgrind(scratch):
     return wrapper
 
 
-def _newest_profile(pair, scratch):
+def _newest_profile(pair: Pair, scratch: str) -> str:
     """Returns the text of callgrind's file for the last sample."""
     paths = list(Path(scratch).glob(f"{pair.side.program}.callgrind.*"))
     if not paths:
@@ -168,8 +173,9 @@ def _newest_profile(pair, scratch):
     return profile.replace("\ncalls=0 ", "\ncalls=1 ")
 
 
-def _count(pair, row, plan):
+def _count(pair: Pair, row: Row, plan: Plan) -> float:
     """Instructions per transfer in a round where every poll found work."""
+    assert row.work
     repeat = max(4, 64 // row.work.count)
     pause_us = 5000 + 200 * row.work.count
     pair.run(row.work, 1, 2, pause_us)  # Fills pools and binds symbols.
@@ -178,12 +184,12 @@ def _count(pair, row, plan):
         if idle == 0:
             profile = _newest_profile(pair, plan.scratch)
             Path(plan.profiles, f"{pair.side.program}.{row.work.kind}.out").write_text(profile, encoding="utf-8")
-            return int(re.search(r"^totals: (\d+)", profile, re.MULTILINE)[1]) / (repeat * row.work.count)
+            return int(re.findall(r"^totals: (\d+)", profile, re.MULTILINE)[0]) / (repeat * row.work.count)
         pause_us *= 2
     raise Failure(f"{pair.side.name}: {idle} polls found nothing, even after a pause of {pause_us // 2000} ms")
 
 
-def instructions(row, pairs, plan):
+def instructions(row: Row, pairs: list[Pair], plan: Plan) -> Json:
     amounts = {}
     for pair in pairs:
         plan.progress(f"counting {pair.side.name}")

@@ -9,9 +9,18 @@ import socket
 import subprocess
 import sys
 import time
-from typing import Callable, NamedTuple
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
+
+from rows import Side, Work
 
 ROLES = ("initiator", "target")
+_PATIENCE = 30  # Seconds that a process may take to end.
+
+# What a peer says, as names and values.
+Answer = dict[str, str]
+# Gives the command to run a peer under, from its side and role.
+Wrapper = Callable[[Side, str], list[str]]
 
 
 class Failure(Exception):
@@ -22,16 +31,15 @@ class Host(NamedTuple):
     """Where and how peers run."""
 
     programs: str
-    cpus: tuple
+    cpus: Sequence[int]
     address: str = "127.0.0.1"
     interface: str = "lo"
     # Seconds that a peer may take to answer.
     timeout: float = 60
-    # Gives the command to run a peer under, from its side and role.
-    wrapper: Callable = lambda side, role: []
+    wrapper: Wrapper = lambda side, role: []
 
 
-def _environment(side):
+def _environment(side: Side) -> dict[str, str]:
     """Has raw ucp load the UCX that Weft is told to load.
 
     On RDMA, Weft needs that directory too: a newer UCX may bring its own
@@ -48,12 +56,12 @@ def _environment(side):
 class Pair:
     """A side's connected processes. They sleep between rounds."""
 
-    def __init__(self, side, host):
+    def __init__(self, side: Side, host: Host) -> None:
         self.side = side
         self.rounds = 0
         self._host = host
-        self._processes = []
-        self._controls = []
+        self._processes: list[subprocess.Popen[bytes]] = []
+        self._controls: list[socket.socket] = []
         try:
             self._start()
             # What each process said on connecting.
@@ -63,7 +71,9 @@ class Pair:
             raise
         self._pause(signal.SIGSTOP)
 
-    def run(self, work, samples, repeat=1, pause_us=0, seeds=None):
+    def run(
+        self, work: Work, samples: int, repeat: int = 1, pause_us: int = 0, seeds: tuple[int, int] | None = None
+    ) -> Answer:
         """Runs a round, and returns the initiator's answer. The bytes are new each time."""
         self.rounds += 1
         self._pause(signal.SIGCONT)
@@ -75,7 +85,7 @@ class Pair:
         self._pause(signal.SIGSTOP)
         return answers[0]
 
-    def close(self, patience=30):
+    def close(self, patience: float = _PATIENCE) -> None:
         """Ends the processes. A profiler around them needs time to write its file."""
         self._pause(signal.SIGCONT)
         for control in self._controls:
@@ -87,7 +97,7 @@ class Pair:
                 os.killpg(process.pid, signal.SIGKILL)
                 process.wait()
 
-    def _start(self):
+    def _start(self) -> None:
         side, host = self.side, self._host
         partners = socket.socketpair(type=socket.SOCK_SEQPACKET)
         with partners[0], partners[1], open(os.memfd_create("board"), "wb") as board:
@@ -108,16 +118,16 @@ class Pair:
                 }
                 command = [*host.wrapper(side, role), os.path.join(host.programs, side.program)]
                 command += [f"{name}={value}" for name, value in arguments.items()]
-                self._spawn(command, (arguments["partner"], arguments["board"]))
+                self._spawn(command, (partners[index].fileno(), board.fileno()))
 
-    def _spawn(self, command, descriptors):
+    def _spawn(self, command: list[str], descriptors: tuple[int, int]) -> None:
         control, theirs = socket.socketpair()
         self._controls.append(control)
         with theirs:
             try:
                 process = subprocess.Popen(
                     command,
-                    stdin=theirs,
+                    stdin=theirs.fileno(),
                     stdout=sys.stderr,  # UCX logs to standard output.
                     pass_fds=descriptors,
                     env=_environment(self.side),
@@ -127,16 +137,16 @@ class Pair:
                 raise Failure(f"{self.side.name}: {error}") from error
         self._processes.append(process)
 
-    def _pause(self, number):
+    def _pause(self, number: signal.Signals) -> None:
         if self.side.spins:
             for process in self._processes:
                 if process.poll() is None:
                     os.killpg(process.pid, number)
 
-    def _answers(self):
+    def _answers(self) -> list[Answer]:
         deadline = time.monotonic() + self._host.timeout
         texts = {control: b"\n" for control in self._controls}
-        answers = {}
+        answers: dict[socket.socket, Answer] = {}
         while waiting := [control for control in self._controls if control not in answers]:
             ready = select.select(waiting, [], [], max(0, deadline - time.monotonic()))[0]
             if not ready:
@@ -150,32 +160,32 @@ class Pair:
                         raise self._failure(control, answers[control]["error"])
         return [answers[control] for control in self._controls]
 
-    def _read(self, control):
+    def _read(self, control: socket.socket) -> bytes:
         with contextlib.suppress(ConnectionError):
             if data := control.recv(1 << 20):
                 return data
-        reason = "hung up"
+        reason: str | None = "hung up"
         with contextlib.suppress(subprocess.TimeoutExpired):
             status = self._processes[self._controls.index(control)].wait(5)
             reason = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         raise self._failure(control, reason)
 
-    def _failure(self, control, reason):
+    def _failure(self, control: socket.socket, reason: str | None) -> Failure:
         return Failure(f"{self.side.name}, {ROLES[self._controls.index(control)]}: {reason}")
 
 
 class Pairs:
     """Keeps a pair for as long as rows need it, since starting one is slow in the guest."""
 
-    def __init__(self, host):
+    def __init__(self, host: Host) -> None:
         self._host = host
-        self._pairs = {}
+        self._pairs: dict[Side, Pair] = {}
 
-    def get(self, side):
+    def get(self, side: Side) -> Pair:
         if side not in self._pairs:
             self._pairs[side] = Pair(side, self._host)
         return self._pairs[side]
 
-    def close(self, keep=(), **options):
+    def close(self, keep: Container[Side] = (), patience: float = _PATIENCE) -> None:
         for side in [side for side in self._pairs if side not in keep]:
-            self._pairs.pop(side).close(**options)
+            self._pairs.pop(side).close(patience)

@@ -1,9 +1,10 @@
 """Draws a sweep as an SVG: speed against size, with a panel for each suite and kind."""
 
 import math
+from collections.abc import Callable, Iterator
 from xml.sax.saxutils import escape
 
-from rows import size_name
+from rows import Json, size_name
 
 _WIDTH, _HEIGHT = 310, 240  # Of a panel.
 _LEFT, _RIGHT, _TOP, _BOTTOM = 68, 288, 32, 200  # Of the axes within it.
@@ -16,20 +17,20 @@ text { font: 11px sans-serif; fill: #333 }
 </style>"""
 
 
-def _text(x, y, text, anchor="start", style=""):
+def _text(x: float, y: float, text: str, anchor: str = "start", style: str = "") -> str:
     return f'<text x="{x:.0f}" y="{y:.0f}" text-anchor="{anchor}" class="{style}">{escape(text)}</text>'
 
 
-def _path(points, style):
+def _path(points: list[tuple[float, float]], style: str) -> str:
     return f'<polyline class="{style}" points="{" ".join(f"{x:.1f},{y:.1f}" for x, y in points)}"/>'
 
 
-def _log_scale(low, high, start, end):
+def _log_scale(low: float, high: float, start: float, end: float) -> Callable[[float], float]:
     span = math.log(high / low) or 1
     return lambda value: start + (end - start) * math.log(value / low) / span
 
 
-def _panel(title, rows, decades):
+def _panel(title: str, rows: list[Json], decades: range) -> Iterator[str]:
     sizes = [row["work"]["size"] for row in rows]
     x = _log_scale(min(sizes), max(sizes), _LEFT, _RIGHT)
     y = _log_scale(10 ** decades[0], 10 ** decades[-1], _BOTTOM, _TOP)
@@ -49,9 +50,9 @@ def _panel(title, rows, decades):
         yield _text(_RIGHT - 60, height + 4, "Weft" if name == "weft" else name)
 
 
-def svg(rows):
+def svg(rows: list[Json]) -> str:
     """Takes the rows of the JSON. The panels of a suite share their speed axis."""
-    suites = {}
+    suites: dict[str, dict[str, list[Json]]] = {}
     for row in rows:
         if "error" not in row:
             suites.setdefault(row["suite"], {}).setdefault(row["work"]["kind"], []).append(row)

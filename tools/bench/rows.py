@@ -1,11 +1,15 @@
 """The benchmark's rows: what is measured, against what, and the target."""
 
-from typing import NamedTuple, Optional
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 HOST_SUITES = ("tcp", "shm", "scale")
 RDMA_SUITES = ("verbs", "ucx-rdma", "scale-rdma")
+
+# An object of the output that --json prints: a measured row, or a part of one.
+Json = dict[str, Any]
 
 
 class Work(NamedTuple):
@@ -13,7 +17,7 @@ class Work(NamedTuple):
 
     kind: str
     size: int
-    count: int = 1
+    count: int = 1  # type: ignore[assignment]  # Hides tuple.count, which nothing calls.
 
 
 class Side(NamedTuple):
@@ -31,27 +35,34 @@ class Side(NamedTuple):
     spins: bool = False
 
 
+# Each baseline, with the target for Weft against it, or None.
+Baselines = dict[Side, float | None]
+
+
 class Row(NamedTuple):
     suite: str
     name: str
-    work: Optional[Work]
+    work: Work | None
     weft: Side
-    # Each baseline, with the target for Weft against it, or None.
-    baselines: dict
+    baselines: Baselines
     # The function of measure.py that runs the row.
     method: str = "speed"
     # The target of a method that needs no baseline.
-    target: Optional[float] = None
+    target: float | None = None
 
 
-def size_name(size):
+# The fields of a Row after its suite, with or without the last two.
+_Entries = Iterator[tuple[str, Work | None, Side, Baselines] | tuple[str, Work | None, Side, Baselines, str, float]]
+
+
+def size_name(size: int) -> str:
     for unit, name in ((GIB, "GiB"), (MIB, "MiB"), (KIB, "KiB")):
         if size >= unit:
             return f"{size / unit:g} {name}"
     return f"{size} B"
 
 
-def _sides(fabric):
+def _sides(fabric: str) -> tuple[Side, Side]:
     """Weft and the raw library under it."""
     # On RDMA, memory is locked, and an ordinary user may lock 8 MiB.
     memory = 32 * MIB if fabric in ("tcp", "shm") else MIB
@@ -59,12 +70,12 @@ def _sides(fabric):
     return Side("weft", "weft_peer", fabric, memory), Side(*raw, fabric, memory)
 
 
-def _at_its_best(raw, kind):
+def _at_its_best(raw: Side, kind: str) -> Side:
     """On shared memory, raw ucp has other settings for puts."""
     return raw._replace(variant="no-cma") if raw.fabric == "shm" and "put" in kind else raw
 
 
-def _tcp():
+def _tcp() -> _Entries:
     weft, ucp = _sides("tcp")
     socket = ucp._replace(name="socket", program="socket_peer")
     for kind in ("put", "get"):
@@ -81,7 +92,7 @@ def _tcp():
     yield "64 B stream burst", Work("stream", 64, 1024), weft, {ucp: 10}
 
 
-def _shm():
+def _shm() -> _Entries:
     weft, ucp = _sides("shm")
     memcpy = ucp._replace(name="memcpy", program="memcpy_peer")
     # Each timing hands over to TensorPipe's thread and back.
@@ -97,7 +108,7 @@ def _shm():
     yield "1 MiB messages", Work("messages", MIB, 16), weft, {ring: 1.5, cma: 1.5, ucp: None}
 
 
-def _rdma(fabric):
+def _rdma(fabric: str) -> _Entries:
     weft, raw = _sides(fabric)
     for size, count in ((8, 1), (MIB, 2)):
         for kind in ("put", "get"):
@@ -108,23 +119,23 @@ def _rdma(fabric):
         # Which way of waiting is faster depends on the device, so both must be matched.
         spinning = raw._replace(name="rsocket", program="socket_peer")
         blocking = spinning._replace(name="rsocket blocking", variant="blocking")
-        rsockets = {spinning: 1.0, blocking: 1.0}
+        rsockets: Baselines = {spinning: 1.0, blocking: 1.0}
         yield "64 B stream round trip", Work("stream-echo", 64), weft, rsockets
         yield "64 B stream burst", Work("stream", 64, 256), weft, rsockets
         yield "64 KiB stream", Work("stream", 64 * KIB, 16), weft, rsockets
 
 
-def _crowd(fabric, endpoints):
+def _crowd(fabric: str, endpoints: int) -> _Entries:
     weft, raw = (side._replace(memory=MIB) for side in _sides(fabric))
     crowded = weft._replace(endpoints=endpoints)
     name = f"{fabric}: 1 of {endpoints} endpoints busy"
     yield name, Work("message-echo", 8), crowded, {weft._replace(name="weft alone"): 0.9}
     # Every UCX endpoint of Weft's has a TCP endpoint of UCX's under it.
-    under = {} if fabric == "verbs" else {raw._replace(fabric="tcp", endpoints=endpoints): None}
+    under: Baselines = {} if fabric == "verbs" else {raw._replace(fabric="tcp", endpoints=endpoints): None}
     yield f"{fabric}: memory per idle endpoint", None, crowded, under, "memory", 32 * KIB
 
 
-def _scale(endpoints, bulk):
+def _scale(endpoints: int, bulk: int) -> _Entries:
     yield from _crowd("tcp", endpoints)
     yield from _crowd("shm", endpoints)
     weft = _sides("tcp")[0]._replace(memory=bulk)
@@ -138,20 +149,20 @@ def _scale(endpoints, bulk):
     yield "shm: posted puts on two threads", Work("posted-put", 8, 2048), two, {one: 1.8}
 
 
-def standard(suite, endpoints, bulk):
+def standard(suite: str, endpoints: int | None, bulk: int) -> list[Row]:
     """The rows of a suite. `endpoints` is None for the suite's own number."""
-    entries = {
+    suites: dict[str, Callable[[], _Entries]] = {
         "tcp": _tcp,
         "shm": _shm,
         "scale": lambda: _scale(endpoints or 1000, bulk),
         "verbs": lambda: _rdma("verbs"),
         "ucx-rdma": lambda: _rdma("ucx-rdma"),
         "scale-rdma": lambda: _crowd("verbs", endpoints or 256),
-    }[suite]()
-    return [Row(suite, *entry) for entry in entries]
+    }
+    return [Row(suite, *entry) for entry in suites[suite]()]
 
 
-def sweep(suite):
+def sweep(suite: str) -> list[Row]:
     """Put, get and stream at each size, with many transfers in flight."""
     if suite.startswith("scale"):
         return []
@@ -168,7 +179,7 @@ def sweep(suite):
     ]
 
 
-def instructions():
+def instructions() -> list[Row]:
     weft, raw = _sides("verbs")
     weft = weft._replace(variant="poll")
     return [

@@ -1,30 +1,35 @@
 """Prints results as a table, a row at a time."""
 
+from collections.abc import Iterator
+
+from rows import Json
+
 _LINE = "{:<36} {:>11} {:>9} {:>9}  {:<16} {:>11} {:>9} {:>9}  {:>7} {:<13} {:>9}  {}"
 _HEADER = ("", "Weft", "median", "p99", "baseline", "", "median", "p99", "ratio", "spread", "target", "")
 
 
-def printable(text):
+def printable(text: str) -> str:
     """Escapes whatever a peer's text could do to a terminal."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def _digits(value):
+def _digits(value: float) -> str:
     return f"{value:.0f}" if abs(value) >= 99.95 else f"{value:#.3g}"
 
 
-def _scaled(value, units):
-    for unit in units:
-        if value < 999.5 or unit == units[-1]:
+def _scaled(value: float, units: tuple[str, ...]) -> str:
+    for unit in units[:-1]:
+        if value < 999.5:
             return f"{_digits(value)} {unit}"
         value /= 1000
+    return f"{_digits(value)} {units[-1]}"
 
 
-def _amount(value, unit):
+def _amount(value: float, unit: str) -> str:
     return f"{value / 1024:.1f} KiB" if unit == "bytes" else f"{value:.0f} instr"
 
 
-def _figures(figures, work):
+def _figures(figures: Json | None, work: Json) -> tuple[str, ...]:
     """A side's three columns: its rate or amount, its median and its p99."""
     if not figures:
         return "", "", ""
@@ -39,7 +44,7 @@ def _figures(figures, work):
     return rate, *(_scaled(figures[name] * 1000, ("ns", "us", "ms", "s")) for name in ("median_us", "p99_us"))
 
 
-def _verdict(check):
+def _verdict(check: Json) -> tuple[str, ...]:
     """The last four columns."""
     met = {True: "met", False: "MISSED", None: ""}[check["met"]]
     if "excess" in check:
@@ -50,7 +55,7 @@ def _verdict(check):
     return _digits(check["ratio"]), spread, f">= {check['target']:g}" if check["target"] else "", met
 
 
-def _lines(row):
+def _lines(row: Json) -> Iterator[str]:
     if "error" in row:
         yield f"{row['name']:<36} FAILED: {printable(row['error'])}"
         return
@@ -59,14 +64,14 @@ def _lines(row):
     first = (row["name"], *_figures(sides.get("weft"), work))
     for name in [name for name in sides if name != "weft"] or [None]:
         yield _LINE.format(*first, name or "", *_figures(sides.get(name), work), *verdicts.get(name, [""] * 4))
-        first = [""] * 4
+        first = ("",) * 4
 
 
 class Table:
-    def __init__(self):
-        self._suite = None
+    def __init__(self) -> None:
+        self._suite: str | None = None
 
-    def add(self, row):
+    def add(self, row: Json) -> None:
         if row["suite"] != self._suite:
             self._suite = row["suite"]
             facts = [row["where"], row.get("ucx") and f"UCX {row['ucx']}", row.get("link")]
@@ -76,7 +81,7 @@ class Table:
             print(line.rstrip(), flush=True)
 
 
-def summary(rows):
+def summary(rows: list[Json]) -> str:
     verdicts = [check["met"] for row in rows for check in row.get("checks", ())]
     failed = sum("error" in row for row in rows)
     return f"{verdicts.count(True)} targets met, {verdicts.count(False)} missed, {failed} rows failed"

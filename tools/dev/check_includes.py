@@ -3,12 +3,16 @@
 Checks that each include comes from a direct dependency of the file's target.
 The compiler cannot: it finds an undeclared Abseil in /usr/include, even for a
 consumer that has its own. Also keeps vendor headers inside the backends.
+
+A target with no sources may list again a header of something that it depends on,
+to re-export it. That header's includes are checked against the dependency.
 """
 
-import collections
 import os
 import re
 import sys
+from collections.abc import Iterator
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
@@ -29,26 +33,31 @@ ABSEIL_TARGETS = {
     r"time/.*": "time",
 }
 
-Target = collections.namedtuple("Target", "label files headers deps")
+
+class Target(NamedTuple):
+    label: str
+    files: set[str]
+    headers: set[str]
+    deps: set[str]
 
 
-def labels(rule, *attributes):
+def labels(rule: ElementTree.Element, *attributes: str) -> set[str]:
     return {
-        label.get("value")
+        label.attrib["value"]
         for values in rule.findall("list")
         if values.get("name") in attributes
         for label in values.iter("label")
     }
 
 
-def paths(rule, *attributes):
+def paths(rule: ElementTree.Element, *attributes: str) -> set[str]:
     return {label.replace(":", "/").lstrip("/") for label in labels(rule, *attributes)}
 
 
-def read_targets(query_path):
+def read_targets(query_path: str) -> list[Target]:
     return [
         Target(
-            label=rule.get("name"),
+            label=rule.attrib["name"],
             files=paths(rule, "srcs", "hdrs", "textual_hdrs"),
             headers=paths(rule, "hdrs", "textual_hdrs"),
             deps=labels(rule, "deps", "implementation_deps"),
@@ -57,7 +66,7 @@ def read_targets(query_path):
     ]
 
 
-def abseil_label(header):
+def abseil_label(header: str) -> str:
     stem = header.removeprefix("absl/").removesuffix(".h")
     package, _, name = stem.partition("/")
     for pattern, target in ABSEIL_TARGETS.items():
@@ -66,7 +75,7 @@ def abseil_label(header):
     return f"@com_google_absl//absl/{package}:{name}"
 
 
-def providers(header, targets):
+def providers(header: str, targets: list[Target]) -> list[str] | None:
     """Returns the labels that offer a header, or None if it is the system's."""
     if header.startswith("absl/"):
         return [abseil_label(header)]
@@ -77,7 +86,9 @@ def providers(header, targets):
     return None
 
 
-def include_problems(path, bracket, header, owners, targets):
+def include_problems(
+    path: str, bracket: str, header: str, owners: list[Target], targets: list[Target]
+) -> Iterator[str]:
     if header.startswith(VENDOR_HEADERS) and not path.startswith(VENDOR_USERS):
         yield f"{header} may be included only under {', '.join(VENDOR_USERS)}"
     offered_by = providers(header, targets)
@@ -94,25 +105,39 @@ def include_problems(path, bracket, header, owners, targets):
             yield f"{header} is in no target's hdrs"
 
 
-def in_other_workspace(path):
+def in_other_workspace(path: str) -> bool:
     while path := os.path.dirname(path):
         if any(os.path.exists(f"{path}/{name}") for name in ("WORKSPACE", "MODULE.bazel")):
             return True
     return False
 
 
-def file_problems(path, targets):
-    owners = [target for target in targets if path in target.files]
+def reexports(target: Target, path: str, targets: list[Target]) -> bool:
+    if target.files != target.headers:
+        return False
+    by_label = {other.label: other for other in targets}
+    reached: set[str] = set()
+    frontier = target.deps
+    while frontier := (frontier & by_label.keys()) - reached:
+        if any(path in by_label[label].headers for label in frontier):
+            return True
+        reached |= frontier
+        frontier = {dep for label in frontier for dep in by_label[label].deps}
+    return False
+
+
+def file_problems(path: str, targets: list[Target]) -> Iterator[str]:
+    owners = [target for target in targets if path in target.files and not reexports(target, path, targets)]
     if not owners and not in_other_workspace(path):
         yield f"{path}: belongs to no target"
     with open(path, encoding="utf-8") as lines:
         for number, line in enumerate(lines, 1):
             if include := INCLUDE.match(line):
-                for problem in include_problems(path, *include.groups(), owners, targets):
+                for problem in include_problems(path, include[1], include[2], owners, targets):
                     yield f"{path}:{number}: {problem}"
 
 
-def main(query_path, *files):
+def main(query_path: str, *files: str) -> int:
     targets = read_targets(query_path)
     problems = [problem for path in files for problem in file_problems(path, targets)]
     for problem in problems:

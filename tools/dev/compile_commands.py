@@ -14,7 +14,7 @@ GCC_ONLY = ("-fno-canonical-system-headers", "-Wunused-but-set-parameter", "-Wno
 OUTPUT_FLAGS_WITH_VALUE = ("-o", "-MF")
 
 
-def make_include_root(output_base):
+def make_include_root(output_base: str) -> str:
     """Returns a directory in which "weft/..." names the sources themselves."""
     directory = os.path.join(output_base, "weft_include")
     os.makedirs(directory, exist_ok=True)
@@ -23,7 +23,7 @@ def make_include_root(output_base):
     return directory
 
 
-def standalone(arguments, output_base, include_root):
+def standalone(arguments: list[str], output_base: str, include_root: str) -> list[str]:
     result = []
     remaining = iter(arguments)
     for argument in remaining:
@@ -39,7 +39,7 @@ def standalone(arguments, output_base, include_root):
     return result + [f"-I{include_root}"]
 
 
-def main(actions_path, output_base):
+def main(actions_path: str, output_base: str) -> None:
     with open(actions_path, encoding="utf-8") as file:
         actions = json.load(file).get("actions", [])
     include_root = make_include_root(output_base)

@@ -8,6 +8,7 @@ failed and every rule has a case in every configuration.
 import collections
 import re
 import sys
+from xml.etree import ElementTree
 
 import count_tests
 
@@ -28,7 +29,7 @@ RULES = (
 )
 
 
-def outcome(case):
+def outcome(case: ElementTree.Element) -> str:
     """Returns "passed", "FAILED", or the capability that is lacking and why."""
     if case.find("failure") is not None or case.find("error") is not None:
         return "FAILED"
@@ -39,7 +40,7 @@ def outcome(case):
     return " ".join(declared.string[declared.end() :].split()) if declared else "FAILED"
 
 
-def outcomes_by_cell(events):
+def outcomes_by_cell(events: list[count_tests.Json]) -> dict[tuple[int, str], list[str]]:
     cells = collections.defaultdict(list)
     for label, result in count_tests.runs(events):
         for case in count_tests.read_cases(result) or []:
@@ -48,7 +49,7 @@ def outcomes_by_cell(events):
     return cells
 
 
-def verdict(outcomes, notes):
+def verdict(outcomes: list[str], notes: dict[str, int]) -> str:
     """Returns a cell's text, and numbers each new reason in `notes`."""
     if not outcomes:
         return "NOT RUN"
@@ -62,16 +63,16 @@ def verdict(outcomes, notes):
     return f"passed {passed}, unsupported {len(outcomes) - passed} {marks}" if passed else f"unsupported {marks}"
 
 
-def print_table(rows):
+def print_table(rows: list[list[str]]) -> None:
     widths = [max(map(len, column)) for column in zip(*rows)]
     for row in [rows[0], ["-" * width for width in widths], *rows[1:]]:
         print("|", " | ".join(text.ljust(width) for text, width in zip(row, widths)), "|")
 
 
-def main(events_path, bazel_status, *targets):
+def main(events_path: str, bazel_status: str, *targets: str) -> int:
     events = count_tests.read_events(events_path)
     cells = outcomes_by_cell(events)
-    notes = {}
+    notes: dict[str, int] = {}
     rows = [["Rule", *(label.rpartition(":")[2] for label in targets)]]
     for number, name in enumerate(RULES, 1):
         rows.append([f"{number}. {name}", *(verdict(cells[number, label], notes) for label in targets)])

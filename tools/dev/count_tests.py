@@ -10,20 +10,24 @@ import json
 import re
 import sys
 import urllib.parse
+from typing import Any
 from xml.etree import ElementTree
 
 # GoogleTest puts the source location on a line before the message.
 DECLARED_SKIP = re.compile(r"(.*:\d+\n|unknown file\n)?capability:")
+
+# A build event, or a part of one.
+Json = dict[str, Any]
 
 
 @dataclasses.dataclass
 class Tally:
     passed: int = 0
     declared_skips: int = 0
-    failures: list = dataclasses.field(default_factory=list)
+    failures: list[str] = dataclasses.field(default_factory=list)
 
 
-def read_cases(result):
+def read_cases(result: Json) -> list[ElementTree.Element] | None:
     """Returns the <testcase> elements of a run, or None if it left no report."""
     for output in result.get("testActionOutput", []):
         if output["name"] == "test.xml":
@@ -35,7 +39,7 @@ def read_cases(result):
     return None
 
 
-def count_run(label, result, tally):
+def count_run(label: str, result: Json, tally: Tally) -> None:
     cases = read_cases(result)
     if cases is None:
         tally.failures.append(f"{label}: {result['status']}, with no readable test.xml")
@@ -58,13 +62,13 @@ def count_run(label, result, tally):
         tally.failures.append(f"{label}: {result['status']} outside its cases")
 
 
-def read_events(path):
+def read_events(path: str) -> list[Json]:
     with open(path, encoding="utf-8") as lines:
         # An interrupted Bazel leaves its last line unfinished.
         return [json.loads(line) for line in lines if line.endswith("\n")]
 
 
-def runs(events):
+def runs(events: list[Json]) -> list[tuple[str, Json]]:
     """Returns the label and the result of each run and shard."""
     last_attempts = {}
     for event in events:
@@ -74,7 +78,7 @@ def runs(events):
     return [(label, result) for (label, _, _), result in sorted(last_attempts.items())]
 
 
-def count(events, bazel_status):
+def count(events: list[Json], bazel_status: int) -> Tally:
     tally = Tally()
     for event in events:
         if "targetCompleted" in event["id"]:
@@ -91,7 +95,7 @@ def count(events, bazel_status):
     return tally
 
 
-def count_consumers(path, tally):
+def count_consumers(path: str, tally: Tally) -> None:
     try:
         with open(path, encoding="utf-8") as file:
             outcome = json.load(file)
@@ -102,7 +106,7 @@ def count_consumers(path, tally):
     tally.failures += outcome["failures"]
 
 
-def main(events_path, bazel_status, consumers_path=None):
+def main(events_path: str, bazel_status: str, consumers_path: str | None = None) -> int:
     tally = count(read_events(events_path), int(bazel_status))
     if consumers_path:
         count_consumers(consumers_path, tally)

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# ./dev format: reformats C++ and Bazel files in place.
+# ./dev format: reformats C++, Bazel and Python files in place.
 set -euo pipefail
 source "$(dirname "$0")/sources.sh"
 
@@ -11,4 +11,8 @@ fi
 if ((${#bazel_files[@]})); then
   need_buildifier
   "$buildifier" -lint=fix "${bazel_files[@]}"
+fi
+if ((${#python_files[@]})); then
+  need_ruff
+  "$ruff" format --quiet "${python_files[@]}"
 fi

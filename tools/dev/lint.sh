@@ -23,6 +23,15 @@ check_includes() {
     python3 tools/dev/check_includes.py "$work/targets.xml" "${cc_files[@]}"
 }
 
+# Tests need no annotations.
+run_mypy() {
+  local path sources=()
+  for path in "${python_files[@]}"; do
+    [[ $path == *_test.py ]] || sources+=("$path")
+  done
+  ((${#sources[@]} == 0)) || mypy "${sources[@]}"
+}
+
 run_clang_tidy() {
   query aquery --output=jsonproto --noinclude_artifacts 'mnemonic(CppCompile, //...)' >"$work/actions.json" &&
     query info output_base >"$work/output_base" &&
@@ -42,6 +51,13 @@ if ((${#bazel_files[@]})); then
   need_buildifier
   check buildifier "$buildifier" -mode=check -lint=warn "${bazel_files[@]}"
 fi
+if ((${#python_files[@]})); then
+  need_ruff
+  need_packages python3 mypy
+  check "ruff check" "$ruff" check --quiet "${python_files[@]}"
+  check "ruff format" "$ruff" format --quiet --check "${python_files[@]}"
+  check mypy run_mypy
+fi
 if ((${#cc_files[@]})); then
   need_packages clang-format-19 clang-tidy-19
   need_bazel
@@ -52,4 +68,4 @@ if ((${#cc_files[@]})); then
 fi
 
 ((${#failed[@]} == 0)) || die "lint failed: ${failed[*]} (./dev format mends the layout)"
-say "lint passed: ${#cc_files[@]} C++, ${#bazel_files[@]} Bazel and ${#shell_files[@]} shell files"
+say "lint passed: ${#cc_files[@]} C++, ${#bazel_files[@]} Bazel, ${#python_files[@]} Python and ${#shell_files[@]} shell files"

@@ -129,14 +129,17 @@ offline_flags() {
   fi
 }
 
-# Sets `buildifier` to that program.
-# shellcheck disable=SC2034 # The caller reads it.
-need_buildifier() {
-  local version=8.5.1
+# linter_path NAME VERSION: prints the path of that program, from conda-forge.
+linter_path() {
   # Versions differ in their warnings, so another is only the last resort.
-  if [[ ! -e $cache/buildifier-$version/.complete ]] && ! conda_client >/dev/null; then
-    buildifier=$(command -v buildifier) && return
+  if [[ ! -e $cache/$1-$2/.complete ]] && ! conda_client >/dev/null; then
+    command -v "$1" && return
   fi
-  need_conda_package buildifier "$version"
-  buildifier=$cache/buildifier-$version/bin/buildifier
+  need_conda_package "$1" "$2" && echo "$cache/$1-$2/bin/$1"
 }
+
+# Each sets the variable of its program's name.
+# shellcheck disable=SC2034 # The caller reads it.
+need_buildifier() { buildifier=$(linter_path buildifier 8.5.1); }
+# shellcheck disable=SC2034 # The caller reads it.
+need_ruff() { ruff=$(linter_path ruff 0.16.9); }

@@ -4,7 +4,8 @@
 source "$(dirname "${BASH_SOURCE[0]}")/setup.sh"
 
 # select_sources [PATHS]: sorts the files under PATHS (default: all that Git does
-# not ignore) into cc_files, bazel_files and shell_files, and enters the root.
+# not ignore) into cc_files, bazel_files, shell_files and python_files, and enters
+# the root.
 select_sources() {
   local path paths=()
   for path; do
@@ -15,13 +16,14 @@ select_sources() {
   done
   cd "$root" || exit
 
-  cc_files=() bazel_files=() shell_files=()
+  cc_files=() bazel_files=() shell_files=() python_files=()
   while IFS= read -r -d '' path; do
     [[ -f $path ]] || continue
     case /$path in
       *.cc | *.h) cc_files+=("$path") ;;
       *.bzl | *.bazel | */BUILD | */WORKSPACE) bazel_files+=("$path") ;;
       *.sh | /dev | /.ci/run) shell_files+=("$path") ;;
+      *.py) python_files+=("$path") ;;
     esac
   done < <(git -c "safe.directory=$root" ls-files -z --cached --others --exclude-standard -- "${paths[@]}")
   wait $! || die "could not list the files: $root must be a Git checkout"

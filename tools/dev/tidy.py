@@ -15,18 +15,28 @@ import re
 import shutil
 import subprocess
 import sys
+from collections.abc import Callable, Sequence
+from typing import TypedDict
 
 # Compiler warnings are GCC's business; Clang's would be a second dialect to obey.
 CLANG_TIDY = ["clang-tidy-19", "--quiet", "-p", ".", "--extra-arg=-w"]
 SECONDS_PER_FILE = 600
 
 
+class Command(TypedDict):
+    """An entry of compile_commands.json."""
+
+    directory: str
+    file: str
+    arguments: list[str]
+
+
 @functools.cache
-def digest(path):
+def digest(path: str) -> str:
     return hashlib.sha256(pathlib.Path(path).read_bytes()).hexdigest()
 
 
-def inputs(command):
+def inputs(command: Command) -> list[str]:
     """Returns every file that a compilation reads, or none if one is missing."""
     result = subprocess.run(command["arguments"] + ["-M"], capture_output=True, text=True, check=False)
     if result.returncode != 0:
@@ -35,17 +45,20 @@ def inputs(command):
     return [word.replace("\0", " ") for word in words]
 
 
-def fingerprint(command, files):
+def fingerprint(command: Command, files: list[str]) -> str:
     configurations = [
         str(directory / ".clang-tidy")
         for directory in pathlib.Path(command["file"]).parents
         if (directory / ".clang-tidy").exists()
     ]
-    contents = [digest(path) for path in [shutil.which(CLANG_TIDY[0]), *configurations, *files]]
+    linter = shutil.which(CLANG_TIDY[0]) or CLANG_TIDY[0]
+    contents = [digest(path) for path in [linter, *configurations, *files]]
     return hashlib.sha256(json.dumps([CLANG_TIDY, command, contents]).encode()).hexdigest()
 
 
-def choose_sources(files, commands, inputs_of):
+def choose_sources(
+    files: Sequence[str], commands: dict[str, Command], inputs_of: Callable[[str], list[str]]
+) -> list[str]:
     chosen = {path for path in files if path in commands}
     for header in (path for path in files if path.endswith(".h")):
         stem = header.removesuffix(".h")
@@ -58,7 +71,7 @@ def choose_sources(files, commands, inputs_of):
     return sorted(chosen, key=os.path.getsize, reverse=True)
 
 
-def check(command, files, cache):
+def check(command: Command, files: list[str], cache: pathlib.Path) -> str:
     """Returns clang-tidy's complaints, which are empty if the source passes."""
     stamp = cache / fingerprint(command, files)
     if files and stamp.exists():
@@ -77,7 +90,7 @@ def check(command, files, cache):
     return ""
 
 
-def main(cache_directory, *files):
+def main(cache_directory: str, *files: str) -> int:
     if not shutil.which(CLANG_TIDY[0]):
         sys.exit(f"{CLANG_TIDY[0]} is missing")
     cache = pathlib.Path(cache_directory)
