@@ -18,6 +18,15 @@ namespace {
 // From this version on, ucp_config_modify knows each transport's own prefix.
 constexpr unsigned kFirstMinorWithPrefixes = 16;
 
+constexpr int kDefaultTransfers = 256;
+// A ConnectX send queue holds 8192 of UCX's work requests.
+constexpr int kMaxTransfers = 2048;
+// The segments that UCX may send before the peer gives it credit. This is its
+// own default.
+constexpr int kSendWindow = 512;
+// For credits, probes, and the flush that cancels the rest.
+constexpr int kSpareRequests = 64;
+
 std::string Microseconds(absl::Duration duration) {
   return absl::StrCat(absl::ToInt64Microseconds(duration), "us");
 }
@@ -76,8 +85,25 @@ void ChooseProbes(absl::Duration timeout, bool has_rdma, Chooser& chooser) {
   }
 }
 
+// By default each worker pins 45 MiB of buffers, to keep up with a NIC.
+void ChooseSmallPools(Chooser& chooser) {
+  chooser.Prefer("RC_", "RX_QUEUE_LEN", 256);
+  chooser.Prefer("RC_", "RX_BUFS_GROW", 288);
+  chooser.Prefer("RC_", "TX_BUFS_GROW", 64);
+}
+
+// A forced close leaves the queue pair live for as long as its send queue, or
+// the worker's completion queue, is full. So one link must never fill either.
+void ChooseSendQueue(const RdmaOptions& rdma, Chooser& chooser) {
+  // A flush can follow each transfer.
+  const int length = 2 * TransfersInFlight(rdma) + kSendWindow + kSpareRequests;
+  chooser.Demand("RC_FC_WND_SIZE", kSendWindow);
+  chooser.Demand("RC_TX_QUEUE_LEN", length);
+  chooser.Demand("RC_TX_CQ_LEN", std::max(4096, 2 * length));
+}
+
 void ChooseQueuePairs(const RdmaOptions& rdma, Chooser& chooser) {
-  chooser.DemandIfSet("RC_TX_QUEUE_LEN", rdma.send_depth);
+  ChooseSendQueue(rdma, chooser);
   chooser.DemandIfSet("RC_RX_QUEUE_LEN", rdma.receive_depth);
   if (rdma.receive_depth.has_value()) {
     // UCX refills the queue only in whole batches.
@@ -101,11 +127,12 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   Chooser chooser(host);
   // In peer-failure mode UCX sends nothing through shared memory, but every
   // worker would still fill megabytes of /dev/shm for it.
-  // On Soft-RoCE, UCX 1.13 drops every datagram for its GID. A probe over UD is
-  // then never acknowledged, and holds up every later flush.
-  chooser.Prefer("", "TLS",
-                 absl::StrCat("^sm,self", options.require_rdma ? ",tcp" : "",
-                              host.has_soft_roce ? ",ud" : ""));
+  // Given UD, UCX probes over it. The peer's software must acknowledge such a
+  // probe, which holds up every later flush, and times out only after 30 s.
+  // DC would cost a link its native path: see Lanes::severable.
+  chooser.Prefer(
+      "", "TLS",
+      absl::StrCat("^sm,self,ud,dc", options.require_rdma ? ",tcp" : ""));
   // A second rail could be TCP, and would cost a link its native path.
   chooser.Prefer("", "MAX_RNDV_RAILS", 1);
   chooser.Prefer("", "CM_REUSEADDR", "y");
@@ -115,6 +142,7 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   chooser.Prefer("", "ADAPTIVE_PROGRESS", "n");
   chooser.Prefer("TCP_", "MAX_POLL", 1024);
   ChooseProbes(options.peer_timeout, host.has_rdma, chooser);
+  if (host.has_soft_roce) ChooseSmallPools(chooser);
 
   // Peers must agree on these: UCX 1.13 does not negotiate them, and overruns
   // its buffer when a segment is larger than it expects.
@@ -123,6 +151,9 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   // A cache keeps a key alive after its memory has been given back.
   chooser.Demand("RCACHE_ENABLE", "n");
   chooser.Demand("IB_REG_METHODS", "direct");  // The second cache of UCX 1.13.
+  // A later write could reach memory first, even across a fence. UCX 1.13 wants
+  // "off" and 1.22 "no", but both take this.
+  chooser.Demand("IB_PCI_RELAXED_ORDERING", "n");
   // All senders share one queue, which one that is killed can wedge.
   chooser.Demand("MM_ERROR_HANDLING", "n");
   // Soft-RoCE reports a queue pair's last work request twice, on which UCX 1.13
@@ -135,6 +166,10 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   }
   if (host.has_rdma) ChooseQueuePairs(options.rdma, chooser);
   return chooser.Finish();
+}
+
+int TransfersInFlight(const RdmaOptions& rdma) {
+  return std::min(rdma.send_depth.value_or(kDefaultTransfers), kMaxTransfers);
 }
 
 // UCX 1.13 matches a name against each transport's table without the table's

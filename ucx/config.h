@@ -36,6 +36,9 @@ struct Host {
 // it. A name may be unknown to some versions of UCX.
 Settings ChooseSettings(const TransportOptions& options, const Host& host);
 
+// How many puts and gets a link may have in flight.
+int TransfersInFlight(const RdmaOptions& rdma);
+
 // The names to give ucp_config_modify in UCX 1.`minor` so that the setting
 // `name` takes effect. InvalidArgument if there are none.
 absl::StatusOr<std::vector<std::string>> Spellings(const std::string& name,

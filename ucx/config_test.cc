@@ -64,12 +64,47 @@ TEST(ConfigTest, RdmaOptionsBecomeSettings) {
                                    .ack_timeout = absl::Milliseconds(9),
                                    .traffic_class = 104}},
                          {.has_rdma = true, .variables = {"RC_TIMEOUT"}});
-  EXPECT_EQ(settings["RC_TX_QUEUE_LEN"], "32");
   EXPECT_EQ(settings["RC_RX_QUEUE_LEN"], "64");
   EXPECT_EQ(settings["RC_TX_MIN_INLINE"], "128");
   EXPECT_EQ(settings["RC_RETRY_COUNT"], "3");
   EXPECT_EQ(settings["RC_TIMEOUT"], "16777us");
   EXPECT_EQ(settings["IB_TRAFFIC_CLASS"], "104");
+}
+
+TEST(ConfigTest, DatagramsAndDcAreLeftOut) {
+  EXPECT_EQ(Choose({}, {.has_rdma = true})["TLS"], "^sm,self,ud,dc");
+  EXPECT_EQ(Choose({.require_rdma = true}, {.has_rdma = true})["TLS"],
+            "^sm,self,ud,dc,tcp");
+}
+
+TEST(ConfigTest, OneLinkCannotFillItsQueues) {
+  EXPECT_EQ(TransfersInFlight({.send_depth = 32}), 32);
+  for (const RdmaOptions& rdma : {RdmaOptions{}, RdmaOptions{.send_depth = 8},
+                                  RdmaOptions{.send_depth = 16384}}) {
+    auto settings = Choose(
+        {.rdma = rdma}, {.has_rdma = true, .variables = {"RC_TX_QUEUE_LEN"}});
+    const int length = std::stoi(settings["RC_TX_QUEUE_LEN"]);
+    EXPECT_GT(length, 2 * TransfersInFlight(rdma) +
+                          std::stoi(settings["RC_FC_WND_SIZE"]));
+    EXPECT_LE(length, 8192);
+    EXPECT_GT(std::stoi(settings["RC_TX_CQ_LEN"]), length);
+  }
+}
+
+TEST(ConfigTest, RelaxedOrderingIsOffWhateverTheEnvironmentSays) {
+  auto settings =
+      Choose({}, {.has_rdma = true, .variables = {"IB_PCI_RELAXED_ORDERING"}});
+  EXPECT_EQ(settings["IB_PCI_RELAXED_ORDERING"], "n");
+  EXPECT_THAT(*Spellings("IB_PCI_RELAXED_ORDERING", 13),
+              ElementsAre("IB_PCI_RELAXED_ORDERING", "PCI_RELAXED_ORDERING"));
+}
+
+TEST(ConfigTest, OnlySoftRoceGetsSmallPoolsAndOptionsStillWin) {
+  const Host soft = {.has_rdma = true, .has_soft_roce = true};
+  EXPECT_FALSE(Choose({}, {.has_rdma = true}).contains("RC_RX_QUEUE_LEN"));
+  EXPECT_EQ(Choose({}, soft)["RC_RX_QUEUE_LEN"], "256");
+  EXPECT_EQ(Choose({.rdma = {.receive_depth = 64}}, soft)["RC_RX_QUEUE_LEN"],
+            "64");
 }
 
 TEST(ConfigTest, OldVersionsGetNamesWithoutATransportsPrefix) {

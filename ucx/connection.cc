@@ -6,6 +6,7 @@
 #include <cstring>
 #include <limits>
 #include <span>
+#include <thread>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -19,7 +20,7 @@ namespace weft::ucx {
 namespace {
 
 // Closing needs nothing from the peer, and takes a few polls. This bounds the
-// wait only against a fault in UCX or a device.
+// wait only against a fault in UCX, and only where giving up is safe.
 constexpr std::chrono::seconds kCloseLimit{5};
 
 // A datatype of endless size whose "buffer" is a Connection::Observer. UCX
@@ -122,6 +123,15 @@ void Connection::Close() {
     poller_.RunUcx();
   } while (receives_.size() + sends_.size() + transfers_.size() > 0 &&
            std::chrono::steady_clock::now() < deadline);
+
+  // The NIC holds the user's buffers until it reports on each transfer, which
+  // it does at the latest when its retries run out. UCX cannot cancel them
+  // sooner while other stalled links fill the worker's completion queue.
+  while (on_nic_ && transfers_.size() > 0) {
+    if (poller_.RunUcx() == 0) {
+      std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    }
+  }
   if (reserved_ != nullptr) pool_.GiveStaging(std::move(reserved_));
 }
 

@@ -32,13 +32,15 @@ class Connection {
 
   // `params` say whom to connect to. It can send at once.
   absl::Status Open(ucp_ep_params_t params);
-  // Cuts the connection, and waits, briefly, for UCX to let go of its buffers.
+  // Cuts the connection, and waits for UCX to let go of its buffers.
   void Close();
   ucp_ep_h get() const { return endpoint_; }
 
   // Sends everything as a list of pieces. On TCP, UCX 1.22 allocates a memory
   // handle for each contiguous send, and none for a list.
   void AlwaysGather() { always_gather_ = true; }
+  // Says that a NIC, which needs no poll to touch a buffer, carries transfers.
+  void NoteNic() { on_nic_ = true; }
 
   // These are as in backend::Link.
   std::span<std::byte> Reserve();
@@ -67,6 +69,7 @@ class Connection {
   RequestQueue transfers_;
   uint64_t transfers_posted_ = 0;
   bool unflushed_ = false;
+  bool on_nic_ = false;
 };
 
 }  // namespace weft::ucx

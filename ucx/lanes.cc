@@ -25,8 +25,10 @@ bool Has(const Words& words, std::string_view word) {
   return std::find(words.begin(), words.end(), word) != words.end();
 }
 
+bool IsRc(const std::string& transport) { return transport.starts_with("rc_"); }
+
 bool IsRdma(const std::string& transport) {
-  return transport.starts_with("rc_") || transport.starts_with("dc_");
+  return IsRc(transport) || transport.starts_with("dc_");
 }
 
 // Each resource is "transport/device".
@@ -44,7 +46,8 @@ Lanes Summarise(const Words& resources) {
   return {.transports = absl::StrJoin(transports, ","),
           .devices = absl::StrJoin(devices, ","),
           .any_rdma = rdma > 0,
-          .all_rdma = rdma > 0 && rdma == transports.size()};
+          .all_rdma = rdma > 0 && rdma == transports.size(),
+          .severable = rdma > 0 && std::ranges::all_of(transports, IsRc)};
 }
 
 // A lane's roles end its line. One that only serves puts and gets shows none.

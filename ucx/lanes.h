@@ -15,6 +15,9 @@ struct Lanes {
   // RDMA means that a NIC serves reads and writes, and checks their keys.
   bool any_rdma = false;
   bool all_rdma = false;
+  // All are RDMA, and closing the endpoint cuts the peer off. On DC it does
+  // not: one target serves all of a worker's peers.
+  bool severable = false;
 };
 
 // The network transports in the text of ucp_context_print_info.

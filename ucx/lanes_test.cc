@@ -27,6 +27,16 @@ TEST(LanesTest, LanesForUpkeepDoNotCount) {
   EXPECT_EQ(lanes.transports, "rc_verbs");
   EXPECT_EQ(lanes.devices, "rxe0:1");
   EXPECT_TRUE(lanes.all_rdma);
+  EXPECT_TRUE(lanes.severable);
+}
+
+TEST(LanesTest, DcIsRdmaThatCannotBeSevered) {
+  const Lanes lanes = ParseEndpointLanes(R"(
+#   lane[1]:  2:rc_mlx5/mlx5_0:1.0 md[2] -> md[2]/ib/sysdev[3] am wireup
+#   lane[2]:  3:dc_mlx5/mlx5_0:1.0 md[2] -> md[2]/ib/sysdev[3] rma_bw#0
+)");
+  EXPECT_TRUE(lanes.all_rdma);
+  EXPECT_FALSE(lanes.severable);
 }
 
 TEST(LanesTest, OneDataLaneOnTcpSpoilsRdma) {
@@ -41,6 +51,7 @@ TEST(LanesTest, OneDataLaneOnTcpSpoilsRdma) {
 
 TEST(LanesTest, AnUnreadableReportIsNotRdma) {
   EXPECT_FALSE(ParseEndpointLanes("").all_rdma);
+  EXPECT_FALSE(ParseEndpointLanes("").severable);
   EXPECT_FALSE(ParseEndpointLanes("# lane[0]: a b c").all_rdma);
 }
 

@@ -14,6 +14,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "weft/ucx/config.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
 #include "weft/ucx/region.h"
@@ -25,7 +26,6 @@ namespace {
 
 static_assert(Ring::kBulkUnit >= backend::Link::kMinReserve);
 
-constexpr int kDefaultTransfers = 256;
 constexpr size_t kDefaultMaxTransfer = size_t{1} << 20;
 
 // A loan ends its send. Below this size, a copy that lets more bytes share the
@@ -135,6 +135,7 @@ absl::Status Link::OnGreeting(std::string_view bytes) {
                                                ", and require_rdma is set"));
   }
   if (on_tcp()) connection_.AlwaysGather();
+  if (lanes_.any_rdma) connection_.NoteNic();
 
   const absl::StatusOr<Greeting> theirs = Greeting::Decode(bytes);
   shares_memory_ =
@@ -237,8 +238,7 @@ void Link::Tick() {
 backend::LinkTraits Link::traits() const {
   if (!native()) return {};
   const RdmaOptions& rdma = context_.options().rdma;
-  return {.max_transfers =
-              static_cast<size_t>(rdma.send_depth.value_or(kDefaultTransfers)),
+  return {.max_transfers = static_cast<size_t>(TransfersInFlight(rdma)),
           .max_transfer = rdma.max_transfer_size.value_or(kDefaultMaxTransfer),
           .max_inline = Request::kMaxInline,
           .ordered = false};

@@ -80,7 +80,7 @@ class Link final : public backend::Link,
   bool usable() const { return state_ == State::kOpen && failure_.ok(); }
   bool on_tcp() const { return lanes_.transports == "tcp"; }
   bool native() const {
-    return lanes_.all_rdma || context_.options().ucx.force_native;
+    return lanes_.severable || context_.options().ucx.force_native;
   }
 
   const Context& context_;

@@ -87,7 +87,10 @@ bool Poller::Arm() {
     if (!client->SleepRing()) return false;
     awake_.PopFront();
   }
-  return lib().ucp_worker_arm(worker_.get()) == UCS_OK;
+  if (lib().ucp_worker_arm(worker_.get()) != UCS_OK) return false;
+  // Verbs promises an event only for completions that come after the arming,
+  // and UCX does not look for one that came just before.
+  return PollWorker() == 0;
 }
 
 void Poller::Tick() {
