@@ -23,6 +23,13 @@
 #include "weft/verbs/wire.h"
 
 namespace weft::verbs {
+namespace {
+
+// mlx5 refuses to bind more, and a refused work request ends the link. No
+// device attribute gives the limit.
+constexpr size_t kMaxWindowSize = size_t{2} << 30;
+
+}  // namespace
 
 struct WindowList {
   std::mutex mutex;
@@ -92,7 +99,9 @@ std::unique_ptr<Window> Region::CreateWindow(const Nic& nic,
                                              Access access, uint8_t& key_byte,
                                              size_t& live,
                                              ibv_send_wr& request) const {
-  if (!writable_ || memory.empty()) return nullptr;
+  if (!writable_ || memory.empty() || memory.size() > kMaxWindowSize) {
+    return nullptr;
+  }
   MwHandle window(ibv_alloc_mw(nic.pd(), IBV_MW_TYPE_2));
   if (window == nullptr) return nullptr;
   uint32_t rkey = (window->rkey & ~uint32_t{0xff}) | key_byte;
