@@ -61,6 +61,8 @@ class Endpoint {
   // read once a window is unread. It arrives only after this endpoint's earlier
   // puts are visible to the peer's CPU. The first send after a progress call
   // leaves at once; later ones may be packed until the next progress or Wait.
+  // What is sent to a peer that has stopped progressing leaves only as this
+  // worker progresses, so end with Close.
 
   Op<void> StreamSend(Bytes bytes);
   Op<void> StreamSend(LocalSlice slice);

@@ -30,8 +30,12 @@ constexpr Access Need(Kind kind) {
   return kind == Kind::kPut ? Access::kWrite : Access::kRead;
 }
 
-bool Accepts(const Connection& connection, const Piece& piece, Kind kind) {
-  return connection.status().ok() && IsValid(connection, piece, Need(kind));
+[[gnu::always_inline]] inline bool Accepts(const Connection& connection,
+                                           const LocalSlice& local,
+                                           const RemoteSlice& remote,
+                                           Kind kind) {
+  return connection.status().ok() &&
+         IsValid(connection, local, remote, Need(kind));
 }
 
 // Why Accepts is false.
@@ -112,22 +116,56 @@ Op<void> Start(Connection& connection, OneSidedOp* op,
   return Conclude(connection, op->name(), OpAccess::Wrap<void>(op), notify);
 }
 
-template <Kind kKind>
-Op<void> Transfer(Connection* connection, const char* name, const Piece& piece,
-                  std::optional<Tag> notify = {}, bool copied = false) {
+// All of a put or get but its short ways, which stay small without this.
+[[gnu::noinline]] Op<void> TransferInFull(Connection* connection,
+                                          const char* name, Kind kind,
+                                          const LocalSlice& local,
+                                          const RemoteSlice& remote,
+                                          std::optional<Tag> notify,
+                                          bool copied) {
   if (connection == nullptr) return {};
-  if (!Accepts(*connection, piece, kKind)) [[unlikely]] {
-    return connection->Failed<void>(Refusal(*connection, name, piece, kKind));
+  const Piece piece = {local, remote};
+  if (!Accepts(*connection, local, remote, kind)) {
+    return connection->Failed<void>(Refusal(*connection, name, piece, kind));
   }
-  Count(*connection, kKind, piece.local.size());
+  Count(*connection, kind, local.size());
   OneSided& one_sided = connection->one_sided();
-  if (one_sided.TryMapped(Run(piece), kKind == Kind::kPut)) {
-    if (!notify.has_value()) return OkOp(connection->loop());
+  const Run run(piece);
+  const bool write = kind == Kind::kPut;
+  if (one_sided.TryMapped(run, write)) {
     return Conclude(*connection, name, OkOp(connection->loop()), notify);
   }
-  OneSidedOp* op = one_sided.New(name, kKind);
+  if (one_sided.Fits(run, write)) {
+    return Conclude(*connection, name, one_sided.IssueWhole(name, run, write),
+                    notify);
+  }
+  OneSidedOp* op = one_sided.New(name, kind);
   op->copied = copied;
   return Start(*connection, op, {&piece, 1}, PathOf(piece), notify);
+}
+
+template <Kind kKind>
+[[gnu::always_inline]] inline Op<void> Transfer(
+    Connection* connection, const char* name, const LocalSlice& local,
+    const RemoteSlice& remote, std::optional<Tag> notify = {}) {
+  if (connection != nullptr && !notify.has_value() &&
+      Accepts(*connection, local, remote, kKind)) [[likely]] {
+    constexpr bool kWrite = kKind == Kind::kPut;
+    OneSided& one_sided = connection->one_sided();
+    const Run run(local, remote);
+    if (one_sided.TryMapped(run, kWrite)) {
+      Count(*connection, kKind, run.length);
+      return OkOp(connection->loop());
+    }
+    if (one_sided.Fits(run, kWrite)) {
+      Count(*connection, kKind, run.length);
+      Op<void> op = one_sided.IssueWhole(name, run, kWrite);
+      connection->Kick();
+      return op;
+    }
+  }
+  return TransferInFull(connection, name, kKind, local, remote, notify,
+                        /*copied=*/false);
 }
 
 template <Kind kKind>
@@ -140,53 +178,66 @@ Op<void> Batch(Connection* connection, const char* name,
   }
   size_t bytes = 0;
   OneSided::Paths paths = 0;
-  for (const Piece& piece : pieces) {
-    if (!IsValid(*connection, piece, Need(kKind))) [[unlikely]] {
+  for (const Piece* piece = pieces.begin(); piece != pieces.end();) {
+    if (!IsValid(*connection, piece->local, piece->remote, Need(kKind))) {
       return connection->Failed<void>(connection->Refusal(
-          name, Annotate(absl::StrFormat("piece %d", &piece - pieces.data()),
-                         Explain(*connection, piece, Need(kKind)))));
+          name, Annotate(absl::StrFormat("piece %d", piece - pieces.data()),
+                         Explain(*connection, *piece, Need(kKind)))));
     }
-    bytes += piece.local.size();
-    paths |= PathOf(piece);
+    paths |= PathOf(*piece);
+    const Run first(*piece);
+    do {
+      bytes += piece->local.size();
+    } while (++piece != pieces.end() &&
+             IsValidLike(*piece, first.key, first.region));
   }
   Count(*connection, kKind, bytes);
   return Start(*connection, connection->one_sided().New(name, kKind),
                {pieces.data(), pieces.size()}, paths, notify);
 }
 
-absl::Status QueuePostedPut(Connection& connection, const Piece& piece,
-                            bool copied) {
-  OneSided& one_sided = connection.one_sided();
-  if (!one_sided.can_post()) {
-    return connection.Refusal(
+// Likewise for a posted put, which `accepted` says has been checked.
+[[gnu::noinline]] absl::Status PostInFull(Connection* connection,
+                                          const LocalSlice& local,
+                                          const RemoteSlice& remote,
+                                          bool copied, bool accepted) {
+  if (connection == nullptr) return EmptyError();
+  const Piece piece = {local, remote};
+  if (!accepted) return Refusal(*connection, "PostPut", piece, Kind::kPut);
+  OneSided& one_sided = connection->one_sided();
+  if (!one_sided.can_post()) [[unlikely]] {
+    return connection->Refusal(
         "PostPut", absl::ResourceExhaustedError(absl::StrFormat(
                        "%d posted puts wait to leave; wait for Writable",
                        OneSided::kMaxPosted)));
   }
-  Count(connection, Kind::kPut, piece.local.size());
-  OneSidedOp* op = one_sided.New("PostPut", Kind::kPut);
-  op->posted = true;
-  op->copied = copied;
-  Op<void> put = Start(connection, op, {&piece, 1}, PathOf(piece), {});
-  if (put.done()) return std::move(put).Take();
-  std::move(put).Detach();
-  return absl::OkStatus();
+  Count(*connection, Kind::kPut, local.size());
+  one_sided.QueuePosted(piece, copied);
+  connection->Kick();
+  return connection->failed()
+             ? connection->Error("PostPut", connection->status())
+             : absl::OkStatus();
 }
 
-template <bool kCopied>
-absl::Status PostPut(Connection* connection, const Piece& piece) {
-  if (connection == nullptr) return EmptyError();
-  if (!Accepts(*connection, piece, Kind::kPut)) [[unlikely]] {
-    return Refusal(*connection, "PostPut", piece, Kind::kPut);
+[[gnu::always_inline]] inline absl::Status PostPut(Connection* connection,
+                                                   const LocalSlice& local,
+                                                   const RemoteSlice& remote,
+                                                   bool copied) {
+  if (connection == nullptr || !Accepts(*connection, local, remote, Kind::kPut))
+      [[unlikely]] {
+    return PostInFull(connection, local, remote, copied, /*accepted=*/false);
   }
-  const Run run(piece);
-  if (!connection->one_sided().TryMapped(run, /*write=*/true)) {
-    if (!connection->one_sided().TryPost(run, kCopied)) {
-      return QueuePostedPut(*connection, piece, kCopied);
-    }
+  OneSided& one_sided = connection->one_sided();
+  const Run run(local, remote);
+  if (one_sided.TryMapped(run, /*write=*/true)) {
+    Count(*connection, Kind::kPut, run.length);
+  } else if (one_sided.Fits(run, /*write=*/true)) {
+    Count(*connection, Kind::kPut, run.length);
+    one_sided.Post(run);
     connection->Kick();
+  } else {
+    return PostInFull(connection, local, remote, copied, /*accepted=*/true);
   }
-  Count(*connection, Kind::kPut, run.length);
   return absl::OkStatus();
 }
 
@@ -214,12 +265,11 @@ using internal::SliceAccess;
 
 Op<void> Endpoint::Put(LocalSlice from, RemoteSlice to,
                        std::optional<Tag> notify) {
-  return internal::Transfer<Kind::kPut>(state_.get(), "Put", {from, to},
-                                        notify);
+  return internal::Transfer<Kind::kPut>(state_.get(), "Put", from, to, notify);
 }
 
 Op<void> Endpoint::Get(LocalSlice into, RemoteSlice from) {
-  return internal::Transfer<Kind::kGet>(state_.get(), "Get", {into, from});
+  return internal::Transfer<Kind::kGet>(state_.get(), "Get", into, from);
 }
 
 Op<void> Endpoint::Put(Bytes from, RemoteSlice to, std::optional<Tag> notify) {
@@ -231,9 +281,9 @@ Op<void> Endpoint::Get(MutableBytes into, RemoteSlice from) {
 }
 
 Op<void> Endpoint::PutCopy(Bytes from, RemoteSlice to) {
-  return internal::Transfer<Kind::kPut>(state_.get(), "PutObject",
-                                        {SliceAccess::Unregistered(from), to},
-                                        {}, /*copied=*/true);
+  return internal::TransferInFull(state_.get(), "PutObject", Kind::kPut,
+                                  SliceAccess::Unregistered(from), to, {},
+                                  /*copied=*/true);
 }
 
 internal::OpState* Endpoint::GetCopy(size_t size, RemoteSlice from) {
@@ -242,7 +292,7 @@ internal::OpState* Endpoint::GetCopy(size_t size, RemoteSlice from) {
   std::byte* object = op->storage.Allocate(op->executor(), size);
   op->set_value(object);
   const Piece piece = {SliceAccess::Unregistered({object, size}), from};
-  if (internal::Accepts(*state_, piece, Kind::kGet)) {
+  if (internal::Accepts(*state_, piece.local, from, Kind::kGet)) {
     internal::Count(*state_, Kind::kGet, size);
     state_->one_sided().Start(*op, {&piece, 1}, internal::PathOf(piece));
     state_->Kick();
@@ -263,7 +313,7 @@ Op<void> Endpoint::GetBatch(absl::Span<const Piece> pieces) {
 }
 
 absl::Status Endpoint::PostPut(LocalSlice from, RemoteSlice to) {
-  return internal::PostPut</*kCopied=*/false>(state_.get(), {from, to});
+  return internal::PostPut(state_.get(), from, to, /*copied=*/false);
 }
 
 absl::Status Endpoint::PostPut(Bytes from, RemoteSlice to) {
@@ -274,8 +324,8 @@ absl::Status Endpoint::PostPut(Bytes from, RemoteSlice to) {
                        "a slice, or use Put",
                        from.size(), kMaxCopiedPut)));
   }
-  return internal::PostPut</*kCopied=*/true>(
-      state_.get(), {SliceAccess::Unregistered(from), to});
+  return internal::PostPut(state_.get(), SliceAccess::Unregistered(from), to,
+                           /*copied=*/true);
 }
 
 Op<void> Endpoint::Writable() {

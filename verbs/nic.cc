@@ -1,7 +1,12 @@
 #include "weft/verbs/nic.h"
 
 #include <infiniband/verbs.h>
+#include <linux/capability.h>
 #include <rdma/rdma_cma.h>
+#include <sys/resource.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -32,9 +37,9 @@ absl::StatusOr<std::unique_ptr<Nic>> Nic::Open(
   if (const int error = ibv_query_device(context, &attributes)) {
     return Cannot("query it", error);
   }
-  const absl::StatusOr<Plan> plan =
-      MakePlan(attributes,
-               context->device->transport_type == IBV_TRANSPORT_IWARP, options);
+  const absl::StatusOr<Plan> plan = MakePlan(
+      attributes, context->device->transport_type == IBV_TRANSPORT_IWARP,
+      options, LockedMemoryLimit());
   if (!plan.ok()) return plan.status();
   PdHandle pd(ibv_alloc_pd(context));
   if (pd == nullptr) return Cannot("allocate a protection domain");
@@ -191,6 +196,24 @@ int QueryMtu(const std::string& device, int port) {
     }
   }
   return 0;
+}
+
+uint64_t LockedMemoryLimit() {
+  __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+  __user_cap_data_struct capabilities[_LINUX_CAPABILITY_U32S_3] = {};
+  // In a user namespace, the capability is claimed but does not count. The
+  // first namespace has a fixed inode number.
+  constexpr ino_t kFirstUserNamespace = 0xeffffffd;
+  struct stat users;
+  if (syscall(SYS_capget, &header, capabilities) == 0 &&
+      (capabilities[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0 &&
+      stat("/proc/self/ns/user", &users) == 0 &&
+      users.st_ino == kFirstUserNamespace) {
+    return UINT64_MAX;
+  }
+  rlimit limit = {};
+  getrlimit(RLIMIT_MEMLOCK, &limit);
+  return limit.rlim_cur;
 }
 
 }  // namespace weft::verbs

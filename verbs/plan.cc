@@ -24,6 +24,10 @@ namespace {
 constexpr int kDefaultTransfers = 64;
 constexpr int kDefaultInline = 96;
 constexpr int kDefaultReceiveDepth = 16;
+// Where locked memory is plentiful: enough 4 KiB pages in flight to fill
+// 400 Gb/s over a round trip of 20 us.
+constexpr int kDeepTransfers = 256;
+constexpr uint64_t kPlentyOfLockedMemory = uint64_t{1} << 30;
 // Soft-RoCE takes 7 to mean "for ever".
 constexpr int kDefaultRetries = 6;
 constexpr int kMaxReadDepth = 16;
@@ -66,7 +70,8 @@ absl::Status CheckIwarp(const RdmaOptions& rdma) {
 }  // namespace
 
 absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
-                              const TransportOptions& options) {
+                              const TransportOptions& options,
+                              uint64_t locked_memory_limit) {
   const RdmaOptions& rdma = options.rdma;
   constexpr int kFixed = kSendBudget + kGoodbyeBudget;
   const int read_depth = std::min(
@@ -77,8 +82,10 @@ absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
     return absl::UnavailableError(
         "it lacks RDMA reads, gathered sends or deep enough queues");
   }
-  const int transfers =
-      rdma.send_depth.value_or(std::min(kDefaultTransfers, max_transfers));
+  const int wish = locked_memory_limit >= kPlentyOfLockedMemory
+                       ? kDeepTransfers
+                       : kDefaultTransfers;
+  const int transfers = rdma.send_depth.value_or(std::min(wish, max_transfers));
   if (transfers > max_transfers) {
     return TooLarge("send_depth", transfers, max_transfers);
   }

@@ -45,7 +45,8 @@ struct Plan {
 // InvalidArgument, naming the option, if the device cannot honour one.
 // Unavailable if the device cannot carry a link at all.
 absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
-                              const TransportOptions& options);
+                              const TransportOptions& options,
+                              uint64_t locked_memory_limit);
 
 // Whether atomics through these devices are atomic against one another.
 bool AtomicsAgree(std::span<const ibv_atomic_cap> devices);

@@ -26,13 +26,22 @@ class PlanTest : public ::testing::Test {
     device_.device_cap_flags = IBV_DEVICE_MEM_WINDOW_TYPE_2B;
   }
 
-  Plan Make() { return MakePlan(device_, iwarp_, options_).value(); }
-  absl::Status Error() { return MakePlan(device_, iwarp_, options_).status(); }
+  Plan Make(uint64_t lockable = 8 << 20) {
+    return MakePlan(device_, iwarp_, options_, lockable).value();
+  }
+  absl::Status Error() {
+    return MakePlan(device_, iwarp_, options_, 8 << 20).status();
+  }
 
   ibv_device_attr device_ = {};
   bool iwarp_ = false;
   TransportOptions options_;
 };
+
+TEST_F(PlanTest, DeepensTheSendQueueWhereLockedMemoryIsPlentiful) {
+  EXPECT_EQ(Make().transfers, 64);
+  EXPECT_EQ(Make(UINT64_MAX).transfers, 256);
+}
 
 TEST_F(PlanTest, QueuesAreTheSumOfTheirBudgets) {
   options_.rdma.send_depth = 8;

@@ -2,7 +2,6 @@
 
 #include <rdma/rdma_cma.h>
 #include <sys/epoll.h>
-#include <sys/resource.h>
 #include <time.h>
 
 #include <array>
@@ -38,9 +37,7 @@ absl::Status Reactor::Start() {
   if (cm_channel_ == nullptr || !SetNonBlocking(cm_channel_->fd)) {
     return Cannot("open the RDMA connection manager");
   }
-  rlimit locked = {};
-  getrlimit(RLIMIT_MEMLOCK, &locked);
-  const size_t capacity = PoolCapacity(locked.rlim_cur);
+  const size_t capacity = PoolCapacity(LockedMemoryLimit());
 
   absl::Status status = Watch(cm_channel_->fd, Source::kCm, 0);
   for (const std::unique_ptr<Nic>& nic : nics_.all()) {

@@ -8,6 +8,7 @@
 
 #include "absl/status/status.h"
 #include "weft/transport/internal/codec.h"
+#include "weft/transport/internal/shared_copy.h"
 
 namespace weft::internal {
 namespace {
@@ -17,14 +18,23 @@ constexpr size_t kMaxBytesOwed = size_t{4} << 20;
 
 }  // namespace
 
-bool CheckedPath::TryPost(const Run& run) {
-  if (run.length >= Outbox::kMinLoan || !outbox_.Ready()) return false;
+void CheckedPath::Post(const Run& run) {
   Select(*run.key);
-  if (Frame::kSize + run.length > outbox_.room()) return false;
   CopyPut(run, run.length);
   unsynced_ = true;
   ++session_.counters().transfers;
-  return true;
+}
+
+void CheckedPath::IssueWhole(Transmission& op, const Run& run, bool write) {
+  if (write) {
+    Post(run);
+    return Sync(op);
+  }
+  Select(*run.key);
+  outbox_.Add(
+      {FrameType::kGet, 0, static_cast<uint32_t>(run.length), run.offset});
+  Expect(op, run.local, run.length);
+  ++session_.counters().transfers;
 }
 
 inline size_t CheckedPath::CopyPut(const Run& run, size_t most) {
@@ -44,6 +54,30 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
     if (!outbox_.Ready()) break;
     const Run& run = cursor.run;
     Select(*run.key);
+    if (run.length < Outbox::kMinLoan &&
+        Frame::kSize + run.length <= outbox_.room()) {
+      // Small pieces are the point of a batch, and get a loop of their own.
+      std::byte* const start = outbox_.cursor();
+      std::byte* const end =
+          start + std::min(outbox_.room(),
+                           budget - spent + Outbox::kMinLoan + Frame::kSize);
+      std::byte* to = start;
+      cursor.TakeAlike([&](std::byte* local, uint64_t offset, size_t length) {
+        if (length >= Outbox::kMinLoan ||
+            Frame::kSize + length > static_cast<size_t>(end - to)) {
+          return false;
+        }
+        Frame{FrameType::kPut, 0, static_cast<uint32_t>(length), offset}.Store(
+            to);
+        CopyBytes(to + Frame::kSize, local, length);
+        to += Frame::kSize + length;
+        ++frames;
+        return true;
+      });
+      outbox_.set_cursor(to);
+      spent += static_cast<size_t>(to - start);
+      continue;
+    }
     size_t size = 0;
     size_t most = run.length;
     if (most >= Outbox::kMinLoan) {
@@ -64,7 +98,7 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
   budget -= std::min(budget, spent);
   session_.counters().transfers += frames;
   unsynced_ = true;
-  if (!op.posted && !cursor.on(Path::kChecked)) Cover(op);
+  if (op.posted == 0 && !cursor.on(Path::kChecked)) Sync(op);
   return true;
 }
 
@@ -101,13 +135,18 @@ bool CheckedPath::IssueAtomic(OneSidedOp& op) {
   return true;
 }
 
-void CheckedPath::Cover(OneSidedOp& op) {
-  if (idle()) return;
-  outbox_.AddControl({FrameType::kSync});
+void CheckedPath::Sync(Transmission& op) {
+  outbox_.ReadyOrSpill(Frame::kSize);
+  outbox_.Add({FrameType::kSync});
   unsynced_ = false;
   Expect(op, nullptr, 0);
+}
+
+void CheckedPath::Cover(OneSidedOp& op) {
+  if (idle()) return;
+  Sync(op);
   // The ack can arrive before the link reports a posted put's loan as back.
-  if (op.kind != OneSidedOp::Kind::kPut) outbox_.CoverLoans(op);
+  outbox_.CoverLoans(op);
 }
 
 void CheckedPath::OnReply(std::span<const std::byte> bytes) {
@@ -118,7 +157,7 @@ void CheckedPath::OnReply(std::span<const std::byte> bytes) {
     Request& request = requests_.front();
     const size_t size = std::min(bytes.size(), request.length);
     // An operation that is already done was cancelled: its buffer is gone.
-    if (!request.op->done()) std::memcpy(request.into, bytes.data(), size);
+    if (!request.op->done()) CopyBytes(request.into, bytes.data(), size);
     bytes = bytes.subspan(size);
     bytes_owed_ -= size;
     request.into += size;

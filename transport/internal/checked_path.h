@@ -25,9 +25,16 @@ class CheckedPath {
   bool idle() const { return requests_.empty() && !unsynced_; }
   bool has_room() const { return requests_.size() < kMaxRequests; }
 
-  // Frames a put that nobody waits for, with no operation behind it, if it is
-  // small and the link has room.
-  bool TryPost(const Run& run);
+  // Whether `run` is small, and can be framed now. If so, the frame must
+  // follow.
+  bool Fits(const Run& run, bool write) {
+    return run.length < Outbox::kMinLoan && has_room() && outbox_.Ready() &&
+           outbox_.room() >= 2 * Frame::kSize + (write ? run.length : 0);
+  }
+
+  // Each frames a run that fits: a put that nobody waits for, or all of `op`.
+  void Post(const Run& run);
+  void IssueWhole(Transmission& op, const Run& run, bool write);
 
   // Each frames what it can, and returns false if it must wait for the link or
   // for answers.
@@ -47,7 +54,7 @@ class CheckedPath {
  private:
   // A part of `op` that waits for `length` bytes, or for an ack if that is 0.
   struct Request {
-    OneSidedOp* op;
+    Transmission* op;
     std::byte* into;
     size_t length;
   };
@@ -57,11 +64,12 @@ class CheckedPath {
     selected_ = key.secret;
     outbox_.Add({FrameType::kSelect, 0, 0, selected_});
   }
-  void Expect(OneSidedOp& op, std::byte* into, size_t length) {
+  void Expect(Transmission& op, std::byte* into, size_t length) {
     op.AddPart();
     requests_.Push({&op, into, length});
     bytes_owed_ += length;
   }
+  void Sync(Transmission& op);
   size_t CopyPut(const Run& run, size_t most);
 
   Session& session_;

@@ -42,6 +42,8 @@ class CloseHandshake {
 
   bool closed() const { return closed_; }
   bool peer_closed() const { return peer_closed_; }
+  // Whether the peer has this side's Close, and so all before it.
+  bool seen() const { return (peer_flags_ & kSeen) != 0; }
   // Whether the peer is known to hold all `sent` lane bytes.
   bool Delivered(uint64_t sent) const {
     return seen() || (peer_closed_ && peer_received_ == sent);
@@ -52,8 +54,6 @@ class CloseHandshake {
   }
 
  private:
-  bool seen() const { return (peer_flags_ & kSeen) != 0; }
-
   bool closed_ = false;
   bool peer_closed_ = false;
   uint8_t flags_ = 0;

@@ -1,6 +1,5 @@
 #include "weft/transport/internal/connection.h"
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -151,6 +150,7 @@ inline void Connection::OnFrame(const Frame& frame,
     switch (frame.type) {
       case FrameType::kData:
         if (frame.detail >= kLaneCount) break;
+        receivers_due_ = true;
         return receivers_[frame.detail].OnData(payload);
       case FrameType::kPut:
         return responder_.OnPut(frame.value, payload);
@@ -208,7 +208,7 @@ void Connection::OnControl(const Frame& frame,
 void Connection::OnFailure(absl::Status status) {
   link_failed_ = true;
   // After its Close, the peer's hanging up is the normal end.
-  if (!close_.peer_closed()) Fail(status);
+  if (!close_.peer_closed() || absl::IsPermissionDenied(status)) Fail(status);
   Activate();
 }
 
@@ -238,16 +238,27 @@ void Connection::Pump() {
     }
     outbox_.Collect();
     one_sided_.Collect();
-    for (LaneReceiver& receiver : receivers_) receiver.Settle();
+    if (receivers_due_) {
+      for (LaneReceiver& receiver : receivers_) {
+        receiver.Settle();
+        if (!failed() && !link_failed_) receiver.ReturnCredit(outbox_);
+      }
+      receivers_due_ = false;
+    }
     if (!failed() && !link_failed_) PumpSources();
   }
   if (failed()) return PumpFailure();
   if (closing_ || close_.peer_closed()) PumpClose();
 }
 
-void Connection::PumpSources() {
-  for (LaneReceiver& receiver : receivers_) receiver.ReturnCredit(outbox_);
-  if (!close_.closed() && (closing_ || !close_.peer_closed())) {
+inline bool Connection::SendersIdle() const {
+  static_assert(kLaneCount == 3);
+  return senders_[0].idle() && senders_[1].idle() && senders_[2].idle();
+}
+
+inline void Connection::PumpSources() {
+  if (!(one_sided_.all_issued() && SendersIdle()) && !close_.closed() &&
+      (closing_ || !close_.peer_closed())) {
     // The first may fill the link, so they take turns to be first.
     constexpr int kSources = kLaneCount + 2;
     turn_ = (turn_ + 1) % kSources;
@@ -277,6 +288,7 @@ Op<void> Connection::Close() {
     status_ = Annotate(
         Name(), absl::FailedPreconditionError("the endpoint was closed here"));
     for (LaneReceiver& receiver : receivers_) receiver.Discard(status_);
+    receivers_due_ = true;
     if (phase_ != Phase::kOver) {
       if (!close_.peer_closed()) close_flush_ = one_sided_.Flush("Close");
       StartTimer(context_->options.close_timeout);
@@ -394,10 +406,7 @@ void Connection::End(const absl::Status& error) {
   link_.reset();
 
   // Only now does the fabric hold no buffer.
-  const absl::Status unfinished =
-      error.ok() ? Annotate(Name(), absl::UnavailableError(
-                                        "the peer has closed the connection"))
-                 : error;
+  const absl::Status unfinished = error.ok() ? status_ : error;
   one_sided_.End(unfinished);
   for (LaneSender& sender : senders_) sender.End(unfinished);
   // After the queues, which a failed loan would take its operation off.
@@ -414,14 +423,12 @@ void Connection::End(const absl::Status& error) {
 }
 
 bool Connection::Drained() const {
-  return close_flush_.done() &&
-         std::all_of(senders_.begin(), senders_.end(),
-                     [](const LaneSender& sender) { return sender.idle(); });
+  return close_flush_.done() && SendersIdle();
 }
 
 absl::Status Connection::CloseResult() const {
   if (!dropped_ && close_.Delivered(LaneBytesSent()) &&
-      (close_.closed() || Drained())) {
+      (close_.seen() || (Drained() && one_sided_.idle()))) {
     return absl::OkStatus();
   }
   return Annotate(Name(),

@@ -34,6 +34,7 @@
 
 namespace weft::internal {
 
+// NOLINTNEXTLINE(*-virtual-class-destructor): only Unref destroys it.
 class Connection final : public Session, private backend::LinkEvents {
  public:
   struct Opening {
@@ -102,6 +103,7 @@ class Connection final : public Session, private backend::LinkEvents {
   void OnTimeout();
   // Cuts the link. Operations end with `error`, which is OK for a clean close.
   void End(const absl::Status& error);
+  bool SendersIdle() const;
   bool Drained() const;
   absl::Status CloseResult() const;
   Op<void> Await(const char* name, List<SessionOp>& list,

@@ -87,9 +87,7 @@ int EventLoop::Progress() {
   return events;
 }
 
-void EventLoop::SendPacked() {
-  ++epoch_;
-  if (!packed_output_) return;
+void EventLoop::SendAllPacked() {
   packed_output_ = false;
   while (Resident* resident = packed_.PopFront()) resident->SendPacked();
 }
@@ -190,7 +188,7 @@ void EventLoop::ProgressUntil(Condition finished, absl::Duration timeout) {
 }
 
 void EventLoop::Drive(OpState& op, absl::Duration timeout) {
-  if (op.done()) return SendPacked();
+  if (op.done() && !std::exchange(backlog_, false)) return SendPacked();
   ProgressUntil([&](int) { return op.done(); }, timeout);
 }
 

@@ -79,6 +79,9 @@ class EventLoop final : public Executor {
     packed_output_ = true;
   }
 
+  // Output waits for room on a link, so the next Wait should poll for that.
+  void NoteBacklog() { backlog_ = packed_output_ = true; }
+
  private:
   EventLoop(std::shared_ptr<Context> context, const WorkerOptions& options,
             std::shared_ptr<Inbox> inbox);
@@ -88,7 +91,11 @@ class EventLoop final : public Executor {
   void ProgressUntil(Condition finished, absl::Duration timeout);
   void Sleep(Instant deadline);
 
-  void SendPacked();
+  void SendPacked() {
+    ++epoch_;
+    if (packed_output_) SendAllPacked();
+  }
+  void SendAllPacked();
   int PumpActive();
   int RunPosted();
   void Tick();
@@ -112,6 +119,7 @@ class EventLoop final : public Executor {
   Descriptor alarm_;
   Instant alarm_time_ = kNever;
   bool may_have_slept_ = false;
+  bool backlog_ = false;
 };
 
 }  // namespace weft::internal

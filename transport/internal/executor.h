@@ -34,6 +34,7 @@ class Waiter : public ListNode<Waiter> {
   ~Waiter() = default;
 };
 
+// NOLINTNEXTLINE(*-virtual-class-destructor): only Unref destroys it.
 class Executor {
  public:
   Executor(const Executor&) = delete;

@@ -77,7 +77,7 @@ void LaneReceiver::OnData(std::span<const std::byte> bytes) {
 void LaneReceiver::SettleReceives() {
   DeliverUnread();
   if (ended_) FailReceives();
-  if (CreditDue()) session_.Activate();
+  if (CreditDue()) session_.ActivateReceivers();
 }
 
 void LaneReceiver::DeliverUnread() {

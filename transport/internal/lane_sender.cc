@@ -87,8 +87,9 @@ bool LaneSender::SendAtOnce(const Outgoing& outgoing) {
   const size_t size = header_size() + outgoing.size;
   if (size == 0) return true;
   if (size >= Outbox::kMinLoan || size > limit_ - sent_) return false;
-  outbox_.ReadyOrSpill();
-  if (Frame::kSize + size > outbox_.room()) return false;
+  if (!outbox_.ReadyOrStall() || Frame::kSize + size > outbox_.room()) {
+    return false;
+  }
 
   std::byte* to = outbox_.Extend(FrameType::kData, lane_, size);
   if (lane_ != kStreamLane) StoreMessageHeader(to, outgoing);
@@ -137,11 +138,7 @@ void LaneSender::PumpQueue() {
       return session_.Activate();
     }
 
-    if (op->unsent < Outbox::kMinLoan) {
-      outbox_.ReadyOrSpill();
-    } else if (!outbox_.ReadyOrStall()) {
-      return;
-    }
+    if (!outbox_.ReadyOrStall()) return;
     const size_t count = FrameSome(*op, std::min<uint64_t>(credit, budget));
     op->Advance(count);
     sent_ += count;

@@ -60,61 +60,74 @@ bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
   std::array<backend::Transfer, kMaxChain> chain;
   backend::Transfer* transfer = chain.data();
   backend::Transfer* end = transfer + std::min(longest, room());
-  Record record = {&op};
-  PieceCursor cursor = op.cursor;
+  PieceCursor& cursor = op.cursor;
+  Bounced bounced;
   size_t bytes = 0;
+  size_t longest_lent = 0;
   do {
+    const backend::Region* region = cursor.run.native();
+    const backend::RemoteRegion* remote = cursor.run.key->remote;
+    if (region != nullptr && remote != nullptr &&
+        cursor.run.length <= traits.max_transfer) [[likely]] {
+      cursor.TakeAlike([&](std::byte* local, uint64_t offset, size_t length) {
+        if (transfer == end || length > traits.max_transfer ||
+            bytes >= kMaxBytes) {
+          return false;
+        }
+        *transfer++ = {local, region, remote, offset, length};
+        bytes += length;
+        longest_lent = std::max(longest_lent, length);
+        return true;
+      });
+      continue;
+    }
     *transfer = ToTransfer(cursor.run, traits.max_transfer);
-    if (transfer->length > max_inline) {
-      if (transfer->region != nullptr) {
-        record.lent = true;
-      } else {
-        if (budget == 0 || !Bounce(*transfer, write, record)) break;
-        budget -= std::min(budget, transfer->length);
-        if (!write) end = transfer + 1;  // A record has room for one copy.
-      }
+    if (region != nullptr) {
+      longest_lent = std::max(longest_lent, transfer->length);
+    } else if (transfer->length > max_inline) {
+      if (budget == 0 || !Bounce(*transfer, write, bounced)) break;
+      budget -= std::min(budget, transfer->length);
+      if (!write) end = transfer + 1;  // There is room to note one copy.
     }
     bytes += transfer->length;
-    cursor.Advance(transfer->length);
-  } while (++transfer != end && bytes < kMaxBytes && cursor.on(Path::kNative));
+    cursor.Advance(transfer++->length);
+  } while (transfer != end && bytes < kMaxBytes && cursor.on(Path::kNative));
 
   const std::span<const backend::Transfer> posted(chain.data(), transfer);
   if (posted.empty()) return false;
   write ? session_.link().Write(posted, /*signal=*/true)
         : session_.link().Read(posted);
-  op.cursor = cursor;
-  record.bytes = bytes;
   Count(posted.size());
-  Track(record, posted.size());
+  Track(op, posted.size(), longest_lent > max_inline, bytes,
+        bounced.mark != 0 ? &bounced : nullptr);
   return true;
 }
 
 bool NativePath::IssueAtomic(OneSidedOp& op) {
   backend::Transfer word = ToTransfer(op.cursor.run, kWordSize);
-  Record record = {&op};
-  if (!has_room() || !Bounce(word, /*write=*/false, record)) return false;
+  Bounced bounced;
+  if (!has_room() || !Bounce(word, /*write=*/false, bounced)) return false;
   if (op.atomic.swap) {
     session_.link().CompareSwap(word, op.atomic.expected, op.atomic.operand);
   } else {
     session_.link().FetchAdd(word, op.atomic.operand);
   }
   ++session_.counters().doorbells;
-  Track(record, 1);
+  Track(op, 1, /*lent=*/false, 0, &bounced);
   return true;
 }
 
 bool NativePath::Bounce(backend::Transfer& transfer, bool write,
-                        Record& record) {
+                        Bounced& bounced) {
   const absl::StatusOr<std::span<std::byte>> space =
       bounce_.Take(*session_.context()->fabric, transfer.length);
   if (!space.ok()) session_.Fail(space.status());
   if (!space.ok() || space->empty()) return false;
   if (write) {
     std::memcpy(space->data(), transfer.local, space->size());
+    bounced.mark = bounce_.mark();
   } else {
-    record.from = space->data();
-    record.to = transfer.local;
-    record.size = space->size();
+    bounced = {bounce_.mark(), space->data(), transfer.local, space->size()};
   }
   transfer.local = space->data();
   transfer.length = space->size();
@@ -127,7 +140,7 @@ std::unique_ptr<backend::Window> NativePath::Bind(OneSidedOp& op,
                                                   std::span<std::byte> memory,
                                                   Access access) {
   auto window = session_.link().Bind(region, memory, access);
-  if (window != nullptr) Track({&op}, 1);
+  if (window != nullptr) Track(op, 1);
   return window;
 }
 
@@ -135,28 +148,21 @@ void NativePath::Cover(OneSidedOp& op) {
   if (idle()) return;
   const bool signal = signalled_ != posted_;
   if (signal) session_.link().Signal();
-  Track({&op}, signal ? 1 : 0);
-}
-
-// Notes `transfers` more as posted, with the last one signalled.
-void NativePath::Track(Record record, size_t transfers) {
-  signalled_ = posted_ += transfers;
-  record.number = posted_;
-  record.bounce_mark = bounce_.mark();
-  bytes_in_flight_ += record.bytes;
-  record.op->AddPart(record.lent);
-  records_.Push(record);
+  Track(op, signal ? 1 : 0);
 }
 
 void NativePath::CollectDone() {
   done_ = session_.link().transfers_done();
   while (!records_.empty() && records_.front().number <= done_) {
     const Record record = records_.Pop();
-    // An operation that is already done was cancelled: its buffer is gone.
-    if (record.size != 0 && !record.op->done()) {
-      std::memcpy(record.to, record.from, record.size);
+    if (record.bounced) [[unlikely]] {
+      const Bounced bounced = bounced_.Pop();
+      // An operation that is already done was cancelled: its buffer is gone.
+      if (bounced.size != 0 && !record.op->done()) {
+        std::memcpy(bounced.to, bounced.from, bounced.size);
+      }
+      bounce_.Release(bounced.mark);
     }
-    bounce_.Release(record.bounce_mark);
     bytes_in_flight_ -= record.bytes;
     record.op->EndPart(record.lent);
   }
@@ -165,6 +171,7 @@ void NativePath::CollectDone() {
 void NativePath::Trim() {
   if (!records_.empty()) return;
   records_.Trim();
+  bounced_ = {};
   bounce_.Reset();
 }
 

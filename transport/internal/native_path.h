@@ -4,6 +4,7 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_NATIVE_PATH_H_
 #define WEFT_TRANSPORT_INTERNAL_NATIVE_PATH_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -25,23 +26,25 @@ class NativePath {
   bool idle() const { return posted_ == done_; }
   bool has_room() const { return room() > 0; }
 
-  // Posts a put that nobody waits for, with no operation behind it, if it is
-  // small and can go as it is. `lend` allows the fabric to keep its bytes.
-  bool TryPost(const Run& run, bool lend) {
+  // Whether `run` can go now, as one transfer, with no bounce.
+  bool Fits(const Run& run, bool write) const {
     const backend::LinkTraits& traits = session_.traits();
-    const backend::Region* region = lend ? run.native() : nullptr;
-    if (run.key->remote == nullptr || !has_room() ||
-        run.length > (region == nullptr ? traits.max_inline : kMaxUntracked) ||
-        run.length > traits.max_transfer) {
-      return false;
-    }
-    const backend::Transfer transfer = {run.local, region, run.key->remote,
-                                        run.offset, run.length};
-    const bool signal = ++posted_ - signalled_ >= traits.max_transfers / 4;
+    return run.key->remote != nullptr && has_room() &&
+           ((write && run.length <= traits.max_inline) ||
+            (run.length <= std::min(kMaxUntracked, traits.max_transfer) &&
+             run.native() != nullptr));
+  }
+
+  // Each posts a run that fits: a put that nobody waits for, or all of `op`.
+  void Post(const Run& run) {
+    const bool signal =
+        ++posted_ - signalled_ >= session_.traits().max_transfers / 4;
     if (signal) signalled_ = posted_;
-    Count(1);
-    session_.link().Write({&transfer, 1}, signal);
-    return true;
+    Transmit(run, /*write=*/true, signal);
+  }
+  void IssueWhole(Transmission& op, const Run& run, bool write) {
+    Transmit(run, write, /*signal=*/true);
+    Track(op, 1, /*lent=*/!write || run.length > session_.traits().max_inline);
   }
 
   // Posts one chain of a put or get. False if it must wait. `budget` pays for
@@ -63,17 +66,20 @@ class NativePath {
   void End(const absl::Status& error);
 
  private:
-  // Posted puts up to this size do not count as bytes in flight.
+  // Lone transfers up to this size do not count as bytes in flight.
   static constexpr size_t kMaxUntracked = size_t{16} << 10;
 
   // A part of `op` that ends when the link has done `number` transfers.
   struct Record {
-    OneSidedOp* op;
-    uint64_t number = 0;
-    uint64_t bounce_mark = 0;
-    size_t bytes = 0;
-    bool lent = false;
-    // For a read through the bounce ring: the last transfer's copy.
+    Transmission* op;
+    uint64_t number;
+    uint32_t bytes;
+    bool lent;
+    bool bounced;  // Whether it has a Bounced too.
+  };
+  struct Bounced {
+    uint64_t mark = 0;
+    // For a read: the last transfer's copy.
     const std::byte* from = nullptr;
     std::byte* to = nullptr;
     size_t size = 0;
@@ -86,8 +92,24 @@ class NativePath {
     session_.counters().transfers += transfers;
     ++session_.counters().doorbells;
   }
-  bool Bounce(backend::Transfer& transfer, bool write, Record& record);
-  void Track(Record record, size_t transfers);
+  void Transmit(const Run& run, bool write, bool signal) {
+    const backend::Transfer transfer = {
+        run.local, run.native(), run.key->remote, run.offset, run.length};
+    Count(1);
+    write ? session_.link().Write({&transfer, 1}, signal)
+          : session_.link().Read({&transfer, 1});
+  }
+  // Notes `transfers` more as posted, with the last one signalled.
+  void Track(Transmission& op, size_t transfers, bool lent = false,
+             size_t bytes = 0, const Bounced* bounced = nullptr) {
+    signalled_ = posted_ += transfers;
+    bytes_in_flight_ += bytes;
+    op.AddPart(lent);
+    records_.Push(
+        {&op, posted_, static_cast<uint32_t>(bytes), lent, bounced != nullptr});
+    if (bounced != nullptr) bounced_.Push(*bounced);
+  }
+  bool Bounce(backend::Transfer& transfer, bool write, Bounced& bounced);
   void CollectDone();
 
   Session& session_;
@@ -96,6 +118,7 @@ class NativePath {
   uint64_t done_ = 0;
   size_t bytes_in_flight_ = 0;
   Fifo<Record> records_;
+  Fifo<Bounced> bounced_;
   BounceRing bounce_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <new>
 #include <span>
 #include <utility>
 
@@ -15,6 +16,18 @@ namespace {
 // What a piece costs on the mapped path beyond its bytes, so that a batch of
 // tiny ones still yields.
 constexpr size_t kPieceCost = 16;
+
+// The memory of an operation of posted puts, and the largest that it takes.
+constexpr size_t kGatherSize = size_t{8} << 10;
+constexpr size_t kMaxGathered = 512;
+
+// Moves the bytes of `piece` to the end of `space`, which shrinks.
+Piece CopyInto(std::span<std::byte>& space, const Piece& piece) {
+  const std::span<std::byte> copy = space.last(piece.local.size());
+  space = space.first(space.size() - copy.size());
+  CopyBytes(copy.data(), SliceAccess::data(piece.local), copy.size());
+  return {SliceAccess::Unregistered(copy), piece.remote};
+}
 
 Path AtomicPath(const KeyState& key) {
   if (key.atomics == Atomics::kNic) return Path::kNative;
@@ -43,12 +56,53 @@ void OneSided::Start(OneSidedOp& op, std::span<const Piece> pieces,
   }
 }
 
+void OneSided::QueuePosted(const Piece& piece, bool copied) {
+  if (gathering_ != nullptr && Gather(piece, copied)) return;
+  OneSidedOp* op = New("PostPut", Kind::kPut);
+  op->posted = 1;
+  const size_t size = piece.local.size();
+  const Paths path = Bit(SliceAccess::key(piece.remote)->path);
+  if (size == 0 || size > kMaxGathered) {
+    op->copied = copied;
+    Start(*op, {&piece, 1}, path);
+  } else {
+    std::span space(op->storage.Allocate(op->executor(), kGatherSize),
+                    kGatherSize);
+    op->cursor.run = Run(copied ? CopyInto(space, piece) : piece);
+    op->cursor.set_rest({reinterpret_cast<const Piece*>(space.data()), 0});
+    Submit(*op, path);
+    if (op->linked()) {
+      gathering_ = op;
+      gathering_space_ = space;
+    }
+  }
+  op->Unref();
+}
+
+inline bool OneSided::Gather(const Piece& piece, bool copied) {
+  const size_t size = piece.local.size();
+  const Paths path = Bit(SliceAccess::key(piece.remote)->path);
+  if (size > kMaxGathered || !PassesFence(path) ||
+      gathering_space_.size() < sizeof(Piece) + kMaxGathered) {
+    return false;
+  }
+  new (gathering_space_.data())
+      Piece(copied ? CopyInto(gathering_space_, piece) : piece);
+  gathering_space_ = gathering_space_.subspan(sizeof(Piece));
+  const std::span<const Piece> rest = gathering_->cursor.rest();
+  gathering_->cursor.set_rest({rest.data(), rest.size() + 1});
+  ++gathering_->posted;
+  ++posted_;
+  NoteIssue(path, /*writes=*/true, /*reads=*/false);
+  return true;
+}
+
 Op<uint64_t> OneSided::Atomic(const char* name, RemoteSlice word,
                               AtomicRequest request) {
   OneSidedOp* op = New(name, Kind::kAtomic);
   op->atomic = request;
   op->cursor.run =
-      Run({SliceAccess::Unregistered({&op->result, kWordSize}), word});
+      Run(SliceAccess::Unregistered({&op->result, kWordSize}), word);
   Submit(*op, Bit(AtomicPath(*op->cursor.run.key)));
   return OpAccess::Wrap<uint64_t>(op);
 }
@@ -64,7 +118,7 @@ void OneSided::Submit(OneSidedOp& op, Paths paths) {
   }
   const bool writes = op.kind != Kind::kGet;
   NoteIssue(paths, writes, /*reads=*/op.kind != Kind::kPut);
-  posted_ += op.posted ? 1 : 0;
+  posted_ += op.posted;
   Enqueue(op);
   if (writes && op.linked()) {
     last_write_ = Ref(&op);
@@ -73,6 +127,7 @@ void OneSided::Submit(OneSidedOp& op, Paths paths) {
 }
 
 void OneSided::Enqueue(OneSidedOp& op) {
+  gathering_ = nullptr;
   const bool first = queue_.empty();
   queue_.PushBack(&op);
   if (first) PumpQueue(kChunk);
@@ -93,6 +148,7 @@ Op<void> OneSided::Writable() {
 }
 
 void OneSided::Fence() {
+  gathering_ = nullptr;  // Or pieces could merge across the fence.
   FullFence();
   if (idle()) busy_ = 0;
   fenced_ = busy_;
@@ -101,6 +157,7 @@ void OneSided::Fence() {
 // The gate goes right behind the last put, so that a send does not also wait
 // for a long get that follows it.
 void OneSided::PlaceGate() {
+  gathering_ = nullptr;
   ungated_ = false;
   const Ref<OneSidedOp> last = std::move(last_write_);
   OneSidedOp* position = last && last->linked() ? last.get() : nullptr;
@@ -123,7 +180,8 @@ void OneSided::PlaceGate() {
 void OneSided::PumpQueue(size_t budget) {
   while (OneSidedOp* op = queue_.front()) {
     if (session_.failed() || !Issue(*op, budget)) break;
-    posted_ -= op->posted ? 1 : 0;
+    posted_ -= op->posted;
+    if (op == gathering_) gathering_ = nullptr;
     op->LeaveQueue();
   }
   // Only at half, so that a waiting producer then posts many at once.
@@ -245,6 +303,7 @@ void OneSided::Trim() {
 }
 
 void OneSided::End(const absl::Status& error) {
+  gathering_ = nullptr;
   // First, because failing a part takes its operation off the queue.
   FailQueue(queue_, error);
   native_.End(error);

@@ -39,7 +39,7 @@ class OneSided {
   void Open();
 
   // Does a small get or put on the mapped path now, if nothing is in its way.
-  bool TryMapped(const Run& run, bool write) {
+  [[gnu::always_inline]] bool TryMapped(const Run& run, bool write) {
     if (run.key->path != Path::kMapped || !queue_.empty() || fenced_ != 0 ||
         run.length > kChunk || !MappedCopy(run, run.length, write)) {
       return false;
@@ -48,18 +48,37 @@ class OneSided {
     return true;
   }
 
-  // The same for a posted put on the other paths.
-  bool TryPost(const Run& run, bool copied) {
+  // Whether `run` can go now on one of the other paths, with no place on the
+  // queue. If so, Post or IssueWhole must follow.
+  [[gnu::always_inline]] bool Fits(const Run& run, bool write) {
     const Path path = run.key->path;
-    if (!queue_.empty() || !PassesFence(Bit(path)) || run.length == 0 ||
-        !(path == Path::kNative
-              ? native_.TryPost(run, !copied)
-              : path == Path::kChecked && checked_.TryPost(run))) {
-      return false;
-    }
-    NoteIssue(Bit(path), /*writes=*/true, /*reads=*/false);
-    return true;
+    return queue_.empty() && PassesFence(Bit(path)) && run.length != 0 &&
+           (path == Path::kNative
+                ? native_.Fits(run, write)
+                : path == Path::kChecked && checked_.Fits(run, write));
   }
+  [[gnu::always_inline]] void Post(const Run& run) {
+    if (run.key->path == Path::kNative) {
+      NoteIssue(Bit(Path::kNative), /*writes=*/true, /*reads=*/false);
+      native_.Post(run);
+    } else {
+      NoteIssue(Bit(Path::kChecked), /*writes=*/true, /*reads=*/false);
+      checked_.Post(run);
+    }
+  }
+  [[gnu::always_inline]] Op<void> IssueWhole(const char* name, const Run& run,
+                                             bool write) {
+    auto* op = session_.loop().NewOp<Transmission>(session_, name);
+    NoteIssue(Bit(run.key->path), write, !write);
+    run.key->path == Path::kNative ? native_.IssueWhole(*op, run, write)
+                                   : checked_.IssueWhole(*op, run, write);
+    op->EndPart();
+    return OpAccess::Wrap<void>(op);
+  }
+
+  // Queues a posted put, while can_post(). Small ones that follow each other
+  // share an operation, and so leave in chains.
+  void QueuePosted(const Piece& piece, bool copied);
   bool can_post() const { return posted_ < kMaxPosted; }
 
   // A new operation for Start. Its caller holds one reference.
@@ -95,9 +114,12 @@ class OneSided {
 
   CheckedPath& checked() { return checked_; }
   void Collect() { native_.Collect(); }
-  // Issues up to a chunk.
+  // Issues up to a chunk, or four on the mapped path, which is that much
+  // faster.
   void Pump() {
-    if (!queue_.empty() || !writable_.empty()) PumpQueue(kChunk);
+    if (const OneSidedOp* op = queue_.front()) {
+      PumpQueue(op->cursor.on(Path::kMapped) ? 4 * kChunk + 64 : kChunk);
+    }
   }
   void Trim();
   void End(const absl::Status& error);
@@ -120,6 +142,7 @@ class OneSided {
   }
 
   void Submit(OneSidedOp& op, Paths paths);
+  bool Gather(const Piece& piece, bool copied);
   void PlaceGate();
   void PumpQueue(size_t budget);
   // Each returns true once `op` can leave the queue.
@@ -133,6 +156,10 @@ class OneSided {
   Session& session_;
   List<OneSidedOp> queue_;
   size_t posted_ = 0;  // Posted puts on the queue.
+  // The operation of small posted puts that is last on the queue, if any, and
+  // the space in it: pieces fill that from the front, bytes from the back.
+  OneSidedOp* gathering_ = nullptr;
+  std::span<std::byte> gathering_space_;
 
   Paths ordered_ = 0;
   uint8_t busy_ = 0;    // The kinds of work that may be unfinished.

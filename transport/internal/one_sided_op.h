@@ -19,12 +19,13 @@ namespace weft::internal {
 // Bytes that are contiguous on both sides.
 struct Run {
   Run() = default;
-  explicit Run(const Piece& piece)
-      : local(SliceAccess::data(piece.local)),
-        region(SliceAccess::region(piece.local)),
-        key(SliceAccess::key(piece.remote)),
-        offset(SliceAccess::offset(piece.remote)),
-        length(piece.local.size()) {}
+  Run(const LocalSlice& here, const RemoteSlice& there)
+      : local(SliceAccess::data(here)),
+        region(SliceAccess::region(here)),
+        key(SliceAccess::key(there)),
+        offset(SliceAccess::offset(there)),
+        length(here.size()) {}
+  explicit Run(const Piece& piece) : Run(piece.local, piece.remote) {}
 
   const backend::Region* native() const {
     return region == nullptr ? nullptr : region->native.get();
@@ -49,11 +50,31 @@ class PieceCursor {
   bool done() const { return run.length == 0; }
   bool on(Path path) const { return !done() && run.key->path == path; }
 
-  void Advance(size_t count) {
+  [[gnu::always_inline]] void Advance(size_t count) {
     run.local += count;
     run.offset += count;
     run.length -= count;
     if (run.length == 0) Load();
+  }
+
+  // Offers whole runs to `take` until it declines one, for as long as they
+  // have the present key and region. A path thus looks those up once.
+  template <class Take>
+  [[gnu::always_inline]] void TakeAlike(Take take) {
+    PieceCursor at = *this;  // In registers, whatever `take` writes.
+    while (take(at.run.local, at.run.offset, at.run.length)) {
+      const Piece* piece = at.next_;
+      if (piece == at.end_ || !at.Alike(*piece) || piece->local.size() == 0) {
+        at.Advance(at.run.length);
+        break;
+      }
+      at.run.local = SliceAccess::data(piece->local);
+      at.run.offset = SliceAccess::offset(piece->remote);
+      at.run.length = piece->local.size();
+      ++at.next_;
+      at.Merge();
+    }
+    *this = at;
   }
 
   // The pieces after the run, and a way to put a copy in their place.
@@ -66,20 +87,28 @@ class PieceCursor {
   Run run;
 
  private:
-  void Load() {
+  [[gnu::always_inline]] void Load() {
     while (next_ != end_ && run.length == 0) run = Run(*next_++);
+    Merge();
+  }
+
+  [[gnu::always_inline]] void Merge() {
     for (; next_ != end_ && Continues(*next_); ++next_) {
       run.length += next_->local.size();
     }
+  }
+
+  bool Alike(const Piece& piece) const {
+    return SliceAccess::key(piece.remote) == run.key &&
+           SliceAccess::region(piece.local) == run.region;
   }
 
   // Words stay apart, so that they do not tear.
   bool Continues(const Piece& piece) const {
     return SliceAccess::offset(piece.remote) == run.offset + run.length &&
            SliceAccess::data(piece.local) == run.local + run.length &&
-           SliceAccess::key(piece.remote) == run.key &&
-           SliceAccess::region(piece.local) == run.region &&
-           piece.local.size() != kWordSize && run.length != kWordSize;
+           Alike(piece) && piece.local.size() != kWordSize &&
+           run.length != kWordSize;
   }
 
   const Piece* next_ = nullptr;
@@ -111,7 +140,7 @@ class OneSidedOp : public Transmission {
   virtual bool Bind(NativePath& /*path*/) { return true; }
 
   const Kind kind;
-  bool posted = false;  // A put that nobody waits for.
+  uint32_t posted = 0;  // How many posted puts it stands for.
   bool copied = false;  // A put whose bytes are the caller's only in the call.
   bool issued = false;  // A barrier that is waiting.
   PieceCursor cursor;

@@ -13,18 +13,17 @@
 namespace weft::internal {
 namespace {
 
-constexpr absl::Duration kStallTime = absl::Milliseconds(5);
+constexpr absl::Duration kStallTime = absl::Milliseconds(20);
 
 static_assert(Frame::kSize + Frame::kMaxWhole <= backend::Link::kMinReserve);
 
 }  // namespace
 
-bool Outbox::ReadyOrStall() {
+bool Outbox::Stall() {
   if (stalled_) {
     ReadyOrSpill();
     return true;
   }
-  if (Ready()) return true;
   if (!stall_timer_.started()) {
     session_.loop().timers().Start(stall_timer_, After(kStallTime));
   }
@@ -56,6 +55,7 @@ bool Outbox::Refill() {
 void Outbox::Spill(size_t size) {
   Use(spill_.Reserve(size));
   spilling_ = true;
+  session_.loop().NoteBacklog();
 }
 
 void Outbox::Use(std::span<std::byte> buffer) {

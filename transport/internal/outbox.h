@@ -37,14 +37,18 @@ class Outbox {
 
   // Each makes sure of room for the next frames. Ready fails if the link is
   // full. ReadyOrSpill cannot fail. ReadyOrStall spills only once the link has
-  // been full for a while, since a busy peer is not worth the extra copy.
+  // been full for a while, since spilled bytes leave only with progress.
   bool Ready() { return (room() >= kMinRoom && !spilling_) || Refill(); }
   void ReadyOrSpill(size_t size = kMinRoom) {
     if (room() < size && !Refill()) Spill(size);
   }
-  bool ReadyOrStall();
+  bool ReadyOrStall() { return (!stalled_ && Ready()) || Stall(); }
 
   size_t room() const { return static_cast<size_t>(end_ - cursor_); }
+
+  // For a loop that writes whole frames itself.
+  std::byte* cursor() const { return cursor_; }
+  void set_cursor(std::byte* cursor) { cursor_ = cursor; }
 
   // Adds a frame, and returns where its payload goes.
   std::byte* Add(const Frame& frame) {
@@ -97,6 +101,7 @@ class Outbox {
   };
 
   bool Refill();
+  bool Stall();
   void Spill(size_t size);
   void Use(std::span<std::byte> buffer);
   void Send();

@@ -23,6 +23,7 @@
 
 namespace weft::internal {
 
+// NOLINTNEXTLINE(*-virtual-class-destructor): only Unref destroys it.
 class Session : public Resident {
  public:
   EventLoop& loop() const { return *loop_; }
@@ -38,6 +39,11 @@ class Session : public Resident {
   bool failed() const { return !failure_.ok(); }
 
   void Activate() { loop_->Activate(*this); }
+  // The same, for work on a lane's receiving half.
+  void ActivateReceivers() {
+    receivers_due_ = true;
+    Activate();
+  }
 
   // Each is safe anywhere, and only the first cause counts. Reject also tells
   // the peer why; Violation is for a peer that breaks the protocol.
@@ -77,6 +83,7 @@ class Session : public Resident {
   Counters counters_;
   Description description_;
   size_t references_ = 1;
+  bool receivers_due_ = false;
 };
 
 // The session outlives such an operation while that is pending, not after.

@@ -24,12 +24,25 @@ inline std::atomic_ref<uint64_t> WordAt(std::byte* memory) {
   return std::atomic_ref(*reinterpret_cast<uint64_t*>(memory));
 }
 
+// memcpy, without the call for 16 to 64 bytes, where that is half of its cost.
+inline void CopyBytes(std::byte* to, const std::byte* from, size_t size) {
+  if (size - 16 > 48) {
+    std::memcpy(to, from, size);
+    return;
+  }
+  std::memcpy(to, from, 16);
+  std::memcpy(to + size - 16, from + size - 16, 16);
+  if (size <= 32) return;
+  std::memcpy(to + 16, from + 16, 16);
+  std::memcpy(to + size - 32, from + size - 32, 16);
+}
+
 inline void CopyToShared(std::byte* shared, const std::byte* from,
                          size_t size) {
   if (IsWord(shared, size)) {
     WordAt(shared).store(LoadLittle<uint64_t>(from), std::memory_order_release);
   } else {
-    std::memcpy(shared, from, size);
+    CopyBytes(shared, from, size);
   }
 }
 
@@ -37,7 +50,7 @@ inline void CopyFromShared(std::byte* to, std::byte* shared, size_t size) {
   if (IsWord(shared, size)) {
     StoreLittle(to, WordAt(shared).load(std::memory_order_acquire));
   } else {
-    std::memcpy(to, shared, size);
+    CopyBytes(to, shared, size);
   }
 }
 

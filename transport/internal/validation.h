@@ -20,12 +20,25 @@ inline bool IsValid(const Session& session, const LocalSlice& slice,
 }
 
 // `need` is kWrite for a put, kRead for a get and kReadWrite for an atomic.
-inline bool IsValid(const Session& session, const Piece& piece, Access need) {
-  const KeyState* key = SliceAccess::key(piece.remote);
+[[gnu::always_inline]] inline bool IsValid(const Session& session,
+                                           const LocalSlice& local,
+                                           const RemoteSlice& remote,
+                                           Access need) {
+  const KeyState* key = SliceAccess::key(remote);
   return key != nullptr && key->session.get() == &session &&
-         Allows(key->access, need) && SliceAccess::inside(piece.remote) &&
-         piece.local.size() == piece.remote.size() &&
-         IsValid(session, piece.local, need == Access::kRead);
+         Allows(key->access, need) && SliceAccess::inside(remote) &&
+         local.size() == remote.size() &&
+         IsValid(session, local, need == Access::kRead);
+}
+
+// A shorter check for a piece with the key and region of a valid one.
+inline bool IsValidLike(const Piece& piece, const KeyState* key,
+                        const RegionState* region) {
+  return SliceAccess::key(piece.remote) == key &&
+         SliceAccess::region(piece.local) == region &&
+         SliceAccess::inside(piece.local) &&
+         SliceAccess::inside(piece.remote) &&
+         piece.local.size() == piece.remote.size();
 }
 
 // Each is OK exactly where IsValid is true.
