@@ -4,6 +4,7 @@
 
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -15,6 +16,15 @@ namespace {
 
 backend::SocketAddress ToAddress(const sockaddr_storage& storage) {
   return backend::SocketAddress(reinterpret_cast<const sockaddr*>(&storage));
+}
+
+// UCX 1.13 leaves a request that it cannot read unanswered, as when the caller
+// is on the verbs backend. 1.22 forgets it, so that its caller times out.
+bool LeftUnanswered(const absl::Status& status) {
+  return std::string_view(lib().ucp_get_version_string())
+             .starts_with("1.13.") &&
+         status.message().find("unsupported sa_data version") !=
+             std::string::npos;
 }
 
 }  // namespace
@@ -104,8 +114,13 @@ Call::~Call() {
 absl::Status Call::Answer(
     absl::FunctionRef<absl::Status(ucp_conn_request_h)> answer) {
   absl::Status status;
-  port_->Settle([&](ucp_listener_h) {
-    status = answer(std::exchange(request_, nullptr));
+  port_->Settle([&](ucp_listener_h listener) {
+    ucp_conn_request* const request = std::exchange(request_, nullptr);
+    status = answer(request);
+    if (LeftUnanswered(status)) {
+      const ShimScope scope(ShimScope::kRejecting);
+      lib().ucp_listener_reject(listener, request);
+    }
   });
   return status;
 }

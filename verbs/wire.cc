@@ -22,6 +22,12 @@ constexpr uint16_t kMagic = 'W' | 'V' << 8;
 constexpr uint8_t kVersion = 1;
 constexpr uint32_t kMax24Bits = 0xffffff;
 
+// A UCX listener trusts a caller's private data, and aborts on most. It reads a
+// length, a status, eight bytes that it does not check, and then a version. The
+// terms are framed so that it finds only a version that it does not know.
+constexpr uint16_t kUcxLengthAndStatus = 9;
+constexpr uint8_t kUnknownUcxVersion = 0xff;
+
 void AddTerms(Encoder& out, const Terms& terms) {
   out.Add<uint16_t>(kMagic)
       .Add<uint8_t>(kVersion)
@@ -55,13 +61,15 @@ absl::Status Malformed(const std::string& what) {
 
 std::string EncodeTerms(const Terms& terms) {
   Encoder out;
-  AddTerms(out, terms);
-  return out.Finish();
+  AddTerms(out.Add<uint16_t>(kUcxLengthAndStatus), terms);
+  return out.Add<uint8_t>(kUnknownUcxVersion).Finish();
 }
 
 absl::StatusOr<Terms> DecodeTerms(std::string_view bytes) {
   Decoder in(bytes);
-  if (const std::optional<Terms> terms = ReadTerms(in)) return *terms;
+  if (in.Read<uint16_t>() == kUcxLengthAndStatus) {
+    if (const std::optional<Terms> terms = ReadTerms(in)) return *terms;
+  }
   return absl::UnavailableError(
       "the peer does not speak this version of Weft's verbs protocol");
 }

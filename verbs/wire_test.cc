@@ -39,7 +39,7 @@ TEST(WireTest, HeaderIsPinned) {
 
 TEST(WireTest, TermsArePinnedAndMayBePadded) {
   const std::string bytes = EncodeTerms(kTerms);
-  EXPECT_EQ(absl::BytesToHexString(bytes), "5756010203104001");
+  EXPECT_EQ(absl::BytesToHexString(bytes), "09005756010203104001ff");
   EXPECT_EQ(DecodeTerms(bytes + std::string(48, '\0')).value(), kTerms);
 }
 
@@ -49,7 +49,7 @@ TEST(WireTest, RefusesTermsThatCannotWork) {
   EXPECT_FALSE(DecodeTerms(EncodeTerms({0, IBV_MTU_256, 0, 4})).ok());
   EXPECT_FALSE(DecodeTerms(EncodeTerms({0, IBV_MTU_256, 1, 3})).ok());
   std::string newer = EncodeTerms(kTerms);
-  ++newer[2];
+  ++newer[4];
   EXPECT_FALSE(DecodeTerms(newer).ok());
 }
 
