@@ -154,9 +154,15 @@ void Churn(Listener& listener, Memory& memory) {
   abandoned.Cancel();
 }
 
+// A limit of rule 11, for UCX on Soft-RoCE: see docs/contract.md.
+bool WorkerKeepsClosedQueuePairs() {
+  return configuration().backend == "ucx" && configuration().emulated;
+}
+
 WEFT_PATH_TEST(Lifetime, Rule11_ChurnLeaksNothing) {
-  Listener listener = Listen();
   Memory memory(8);
+  const size_t mappings_without_worker = SharedMappingCount();
+  Listener listener = Listen();
   for (int round = 0; round < 3; ++round) Churn(listener, memory);
   Settle();
   const size_t descriptors = OpenDescriptors().size();
@@ -167,8 +173,14 @@ WEFT_PATH_TEST(Lifetime, Rule11_ChurnLeaksNothing) {
   }
   Settle();
   EXPECT_LE(OpenDescriptors().size(), descriptors);
-  EXPECT_LE(SharedMappingCount(), mappings);
   EXPECT_LE(LiveHeapBytes() - heap, 4096);  // A table may have grown.
+  if (WorkerKeepsClosedQueuePairs()) {
+    listener = Listener();
+    Node::Current().worker = Worker();
+    EXPECT_LE(SharedMappingCount(), mappings_without_worker);
+  } else {
+    EXPECT_LE(SharedMappingCount(), mappings);
+  }
 }
 
 WEFT_TEST(Lifetime, Rule9_RunningOutOfDescriptorsIsAnErrorThatPasses) {
