@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <unordered_set>
 
 #include "weft/ucx/doorway.h"
 #include "weft/ucx/imports.h"
@@ -35,6 +36,11 @@ ucs_status_t (*real_send)(int, const void*, size_t*);
 ucs_status_t (*real_sendv)(int, iovec*, size_t, size_t*);
 ucs_status_t (*real_modify_handler)(int, uint8_t);
 
+using Handler = void (*)(int fd, uint8_t events, void* argument);
+constexpr uint8_t kWritable = 1 << 1;  // UCS_EVENT_SET_EVWRITE
+Handler real_socket_handler;
+ucs_status_t (*real_set_handler)(int, int, uint8_t, Handler, void*, void*);
+
 // The socket seems full, until UCX has read it to the end and finds the reset.
 ucs_status_t HideReset(ucs_status_t status, size_t* sent) {
   if (status != UCS_ERR_CONNECTION_RESET ||
@@ -51,9 +57,50 @@ ucs_status_t Sendv(int fd, iovec* pieces, size_t count, size_t* sent) {
   return HideReset(real_sendv(fd, pieces, count, sent), sent);
 }
 
+// The accepted sockets whose handler has not yet asked to hear of room to
+// write.
+class Readers {
+ public:
+  static Readers& Get() {
+    static auto* const readers = new Readers;  // UCX's thread outlives statics.
+    return *readers;
+  }
+  void Set(int fd, bool reader) {
+    const std::lock_guard lock(mutex_);
+    if (reader) {
+      fds_.insert(fd);
+    } else {
+      fds_.erase(fd);
+    }
+  }
+  bool Has(int fd) {
+    const std::lock_guard lock(mutex_);
+    return fds_.contains(fd);
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_set<int> fds_;
+};
+
+void OnAcceptedSocket(int fd, uint8_t events, void* endpoint) {
+  if (Readers::Get().Has(fd)) events &= ~kWritable;
+  if (events != 0) real_socket_handler(fd, events, endpoint);
+}
+
+ucs_status_t SetHandler(int mode, int fd, uint8_t events, Handler handler,
+                        void* argument, void* context) {
+  if (handler == real_socket_handler && (events & kWritable) == 0) {
+    Readers::Get().Set(fd, true);
+    handler = &OnAcceptedSocket;
+  }
+  return real_set_handler(mode, fd, events, handler, argument, context);
+}
+
 // A rejection is the first few bytes on its socket, so it never has to wait.
 ucs_status_t ModifyHandler(int fd, uint8_t events) {
   if (ShimScope::Is(ShimScope::kRejecting)) return UCS_OK;
+  if ((events & kWritable) != 0) Readers::Get().Set(fd, false);
   return real_modify_handler(fd, events);
 }
 
@@ -82,6 +129,9 @@ void Install() {
     Wrap(uct, "ucs_socket_send_nb", real_send, &Send);
     Wrap(uct, "ucs_socket_sendv_nb", real_sendv, &Sendv);
     Wrap(uct, "ucs_async_modify_handler", real_modify_handler, &ModifyHandler);
+    real_socket_handler =
+        reinterpret_cast<Handler>(dlsym(uct, "uct_tcp_sa_data_handler"));
+    Wrap(uct, "ucs_async_set_event_handler", real_set_handler, &SetHandler);
   }
 }
 

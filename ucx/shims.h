@@ -7,9 +7,9 @@
 // 2. A send that finds the connection reset fails the endpoint on the spot.
 //    That discards bytes which had arrived, and aborts the process if the send
 //    was the reply to an emulated get.
-// 3. To reject a caller, it asks to hear when the socket is writable, writes,
-//    and closes it. The event can then reach the next caller, whose socket has
-//    the same number, and abort the process.
+// 3. It queues events by descriptor number. "Writable" for a socket that has
+//    since been closed, by a rejection or an abandoned call, can reach the next
+//    caller's socket, and abort the process.
 // 4. A caller in mid-request outlives its listener: see doorway.h.
 // 5. Only one side of a connection notices a cut link: see probes.h.
 
