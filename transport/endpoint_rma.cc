@@ -57,39 +57,37 @@ OneSided::Paths PathOf(const Piece& piece) {
   return OneSided::Bit(SliceAccess::key(piece.remote)->path);
 }
 
-// A put, and the message that tells of it. It is done when both are, so that
-// notifications cannot pile up behind a peer that does not read.
-class NotifyingPut final : public SessionOp, private Waiter {
+// Two operations as one: done when both are, with the second's error, or else
+// the first's.
+class Both final : public SessionOp, private Waiter {
  public:
-  NotifyingPut(Session& session, const char* name, Op<void> put,
-               Op<void> message)
+  Both(Session& session, const char* name, Op<void> first, Op<void> second)
       : SessionOp(session, name),
         keep_(&session),
-        put_(std::move(put)),
-        message_(std::move(message)) {
+        first_(std::move(first)),
+        second_(std::move(second)) {
     Run();
   }
 
  private:
   void Run() override {
-    for (Op<void>* op : {&put_, &message_}) {
-      OpState& state = *OpAccess::State(*op);
-      if (!state.done()) return state.Notify(this);
-      if (!state.status().ok()) return Finish(state.status());
-    }
-    Finish();
+    OpState& first = *OpAccess::State(first_);
+    OpState& second = *OpAccess::State(second_);
+    if (!first.done()) return first.Notify(this);
+    if (!second.done()) return second.Notify(this);
+    Finish(second.status().ok() ? first.status() : second.status());
   }
 
-  // The message goes first, or it could follow a put that was cut short.
+  // The second goes first, or a notice could follow a put that was cut short.
   void Withdraw() override {
-    message_ = {};
-    put_ = {};
+    second_ = {};
+    first_ = {};
     Waiter::Unlink();
   }
 
   Ref<Session> keep_;  // This ends a progress later than its parts do.
-  Op<void> put_;
-  Op<void> message_;
+  Op<void> first_;
+  Op<void> second_;
 };
 
 // Follows a put or get that was accepted.
@@ -100,8 +98,9 @@ Op<void> Conclude(Connection& connection, const char* name, Op<void> op,
     Op<void> message = connection.sender(kMessageLane)
                            .Send(name, {.parts = {}, .tag = *notify},
                                  connection.one_sided().Gate());
+    // Or notices could pile up behind a peer that does not read.
     if (!message.done()) {
-      op = OpAccess::Wrap<void>(connection.loop().NewOp<NotifyingPut>(
+      op = OpAccess::Wrap<void>(connection.loop().NewOp<Both>(
           connection, name, std::move(op), std::move(message)));
     }
   }
@@ -338,11 +337,13 @@ Op<void> Endpoint::Writable() {
 
 Op<void> Endpoint::Flush() {
   if (state_ == nullptr) return {};
-  // Until the link is cut, it may hold the slices of posted puts.
-  if (!state_->status().ok() && state_->one_sided().idle()) {
-    return state_->Failed<void>(state_->Error("Flush", state_->status()));
-  }
   Op<void> op = state_->one_sided().Flush("Flush");
+  if (!state_->status().ok()) {
+    // The refusal waits, as the link may still hold the slices of posted puts.
+    op = internal::OpAccess::Wrap<void>(state_->loop().NewOp<internal::Both>(
+        *state_, "Flush", std::move(op),
+        state_->Failed<void>(state_->Error("Flush", state_->status()))));
+  }
   state_->Kick();
   return op;
 }

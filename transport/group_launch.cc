@@ -3,6 +3,7 @@
 #include <cstdlib>
 #include <string>
 #include <string_view>
+#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -51,6 +52,9 @@ class Joiner {
     if (status.ok()) {
       endpoints_.resize(self_.size);
       status = (this->*method)(argument);
+    } else if constexpr (std::is_same_v<Argument, AllGatherFunction>) {
+      // The others wait in theirs, which has no timeout.
+      argument(EncodeGroupFailure(GroupStep::kJoin, 0, status)).IgnoreError();
     }
     if (status.ok()) {
       absl::StatusOr<Group> group =

@@ -130,9 +130,9 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   // Given UD, UCX probes over it. The peer's software must acknowledge such a
   // probe, which holds up every later flush, and times out only after 30 s.
   // DC would cost a link its native path: see Lanes::severable.
-  chooser.Prefer(
-      "", "TLS",
-      absl::StrCat("^sm,self,ud,dc", options.require_rdma ? ",tcp" : ""));
+  chooser.Prefer("", "TLS",
+                 absl::StrCat("^sm,self", host.has_rdma ? ",ud,dc" : "",
+                              options.require_rdma ? ",tcp" : ""));
   // A second rail could be TCP, and would cost a link its native path.
   chooser.Prefer("", "MAX_RNDV_RAILS", 1);
   chooser.Prefer("", "CM_REUSEADDR", "y");

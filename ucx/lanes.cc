@@ -50,7 +50,9 @@ Lanes Summarise(const Words& resources) {
           .severable = rdma > 0 && std::ranges::all_of(transports, IsRc)};
 }
 
-// A lane's roles end its line. One that only serves puts and gets shows none.
+// A lane's roles end its line. One that only serves puts and gets shows none,
+// but that is never TCP, which lacks the calls. A TCP lane with no role is
+// there for the kernel's keepalive (UCX 1.13).
 bool CarriesData(const Words& line) {
   const auto is_upkeep = [](const std::string& word) {
     return word == "keepalive" || word.starts_with("wireup");
@@ -59,7 +61,8 @@ bool CarriesData(const Words& line) {
     return word == "am" || word.find('#', 1) != word.npos;
   };
   return std::any_of(line.begin(), line.end(), is_data) ||
-         std::none_of(line.begin(), line.end(), is_upkeep);
+         (std::none_of(line.begin(), line.end(), is_upkeep) &&
+          line[2].find(":tcp/") == std::string::npos);
 }
 
 }  // namespace

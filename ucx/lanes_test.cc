@@ -5,6 +5,15 @@
 namespace weft::ucx {
 namespace {
 
+TEST(LanesTest, ATcpLaneWithNoRoleCarriesNoData) {
+  const Lanes lanes = ParseEndpointLanes(R"(
+#   lane[1]:  1:rc_verbs/rxe0:1.0 md[1] -> md[1]/ib/sysdev[255] am am_bw#0 wireup
+#   lane[2]:  0:tcp/roce0.0 md[0]       -> md[0]/tcp/sysdev[255]
+)");
+  EXPECT_EQ(lanes.transports, "rc_verbs");
+  EXPECT_TRUE(lanes.severable);
+}
+
 TEST(LanesTest, AContextListsItsNetworkTransports) {
   const Lanes lanes = ParseContextLanes(R"(
 #            md 1  :  component 1  tcp

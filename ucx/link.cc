@@ -100,6 +100,12 @@ void Link::Attend() {
   if (state_ < State::kOpen) {
     if (absl::Status status = Shake(); !status.ok()) Fail(std::move(status));
   }
+  if (state_ == State::kOpen && failure_.ok() &&
+      transfers_done_ != connection_.transfers_done()) {
+    transfers_done_ = connection_.transfers_done();
+    poller_.NoteWorkerUse();
+    events_.OnProgress();
+  }
   if (failure_.ok() || state_ == State::kEnded) return;
   if (state_ == State::kOpen && ring_) PollRing();
   state_ = State::kEnded;
@@ -186,11 +192,12 @@ void Link::OnReceived(std::span<const std::byte> bytes) {
 
 void Link::OnRetired() {
   if (state_ != State::kOpen) return;
-  const uint64_t before = loans_returned_ + transfers_done_;
-  loans_returned_ = connection_.loans_returned();
-  transfers_done_ = connection_.transfers_done();
-  if (std::exchange(refused_buffer_, false) ||
-      loans_returned_ + transfers_done_ != before) {
+  // Transfers count only once the poll is over. As UCX 1.13 fails an endpoint,
+  // it can end the flush of an emulated put OK before it reports the failure.
+  if (transfers_done_ != connection_.transfers_done()) poller_.Schedule(*this);
+  const uint64_t before =
+      std::exchange(loans_returned_, connection_.loans_returned());
+  if (std::exchange(refused_buffer_, false) || loans_returned_ != before) {
     poller_.NoteWorkerUse();
     events_.OnProgress();
   }

@@ -5,6 +5,7 @@
 #include <netinet/in.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstddef>
@@ -304,7 +305,12 @@ TEST_F(FabricTest, SixtyFourBusyLinksFitAnOrdinaryUsersLockedMemory) {
   ASSERT_EQ(getrlimit(RLIMIT_MEMLOCK, &before), 0);
   const rlimit ordinary = {8 << 20, std::max<rlim_t>(before.rlim_max, 8 << 20)};
   ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &ordinary), 0);
+  // Root is exempt from the limit, and would get larger queues and pools.
+  constexpr uid_t kNobody = 65534;
+  const uid_t user = geteuid();
+  ASSERT_EQ(seteuid(user == 0 ? kNobody : user), 0);
   Start();
+  ASSERT_EQ(seteuid(user), 0);
   for (int i = 0; i < 64; ++i) Connect();
   for (Pair& pair : pairs_) pair.dialler.goal += 100'000;
   for (Pair& pair : pairs_) pair.answerer.goal += 100'000;

@@ -40,25 +40,27 @@ Collective::~Collective() {
 }
 
 void Collective::Send(std::string_view body) {
+  Scope& sends = group_->sends[recipients_[sent_]];
   Endpoint& peer = group_->endpoints[recipients_[sent_++]];
   if (step_ == GroupStep::kStart) {
-    group_->sends.Add(SendOnGroupLane(
+    sends.Add(SendOnGroupLane(
         peer, EncodeGroupMessage(GroupStep::kLeave, 0, {}), {}));
   }
   Op<void> send =
       SendOnGroupLane(peer, EncodeGroupMessage(step_, sequence_, body), {});
-  if (!send.done()) return group_->sends.Add(std::move(send));
+  if (!send.done()) return sends.Add(std::move(send));
   // A refusal, as of a body that is too long, leaves the endpoint usable.
   if (const absl::Status refusal = std::move(send).Take(); !refusal.ok()) {
-    group_->sends.Add(SendOnGroupLane(
+    sends.Add(SendOnGroupLane(
         peer, EncodeGroupFailure(step_, sequence_, refusal), {}));
   }
 }
 
 void Collective::SendFailure(const absl::Status& failure) {
   while (sent_ < recipients_.size()) {
-    group_->sends.Add(
-        SendOnGroupLane(group_->endpoints[recipients_[sent_++]],
+    const int rank = recipients_[sent_++];
+    group_->sends[rank].Add(
+        SendOnGroupLane(group_->endpoints[rank],
                         EncodeGroupFailure(step_, sequence_, failure), {}));
   }
 }
@@ -104,8 +106,12 @@ Task<absl::StatusOr<GroupMessage>> Collective::Receive(int rank) {
 }
 
 Task<void> Collective::Drain() {
-  // A send that fails is its reader's to report.
-  (co_await group_->sends.Join().WithTimeout(deadline_.left())).IgnoreError();
+  // Only recipients read in this call, so an older send to another may stay.
+  for (const int rank : recipients_) {
+    // A send that fails is its reader's to report.
+    (co_await group_->sends[rank].Join().WithTimeout(deadline_.left()))
+        .IgnoreError();
+  }
 }
 
 }  // namespace weft::internal

@@ -290,7 +290,6 @@ Op<void> Connection::Close() {
     for (LaneReceiver& receiver : receivers_) receiver.Discard(status_);
     receivers_due_ = true;
     if (phase_ != Phase::kOver) {
-      if (!close_.peer_closed()) close_flush_ = one_sided_.Flush("Close");
       StartTimer(context_->options.close_timeout);
       Pump();
     }
@@ -323,7 +322,15 @@ Op<void> Connection::Await(const char* name, List<SessionOp>& list,
 
 void Connection::PumpClose() {
   if (link_failed_) return End(absl::OkStatus());
-  if (!close_.closed() && !Drained() && !dropped_) return;
+  if (!close_.closed() && !dropped_) {
+    // The answer to the peer's Close vouches for posted puts too.
+    if (!close_flush_) {
+      close_flush_ = one_sided_.Flush("Close");
+      outbox_.Flush();
+    }
+    if (!closing_) StartTimer(kGrace);
+    if (!Drained()) return;
+  }
 
   if (const std::optional<Frame> frame = close_.Next(LaneBytesReceived())) {
     outbox_.AddControl(*frame);
@@ -361,8 +368,7 @@ void Connection::StartTimer(absl::Duration timeout) {
 
 void Connection::OnTimeout() {
   const TransportOptions& options = context_->options;
-  if (phase_ == Phase::kOpen && close_.closed() && close_.peer_closed() &&
-      !failed()) {
+  if (phase_ == Phase::kOpen && close_.peer_closed() && !failed()) {
     return End(absl::OkStatus());
   }
   Fail(absl::DeadlineExceededError(
@@ -406,7 +412,10 @@ void Connection::End(const absl::Status& error) {
   link_.reset();
 
   // Only now does the fabric hold no buffer.
-  const absl::Status unfinished = error.ok() ? status_ : error;
+  const absl::Status unfinished =
+      error.ok() ? Annotate(Name(), absl::UnavailableError(
+                                        "the peer has closed the connection"))
+                 : error;
   one_sided_.End(unfinished);
   for (LaneSender& sender : senders_) sender.End(unfinished);
   // After the queues, which a failed loan would take its operation off.

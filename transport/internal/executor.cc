@@ -1,5 +1,7 @@
 #include "weft/transport/internal/executor.h"
 
+#include <array>
+#include <cstddef>
 #include <memory>
 #include <utility>
 
@@ -17,6 +19,13 @@ constexpr int kMaxLastRounds = 1000;
 
 Executor::Executor(std::shared_ptr<Inbox> inbox) : inbox_(std::move(inbox)) {
   ok_ = NewOk();
+  // A few blocks of each small size, so that the first time a message comes
+  // early or a send has to wait, which may be long after warm-up, is free too.
+  std::array<void*, 8> blocks;
+  for (size_t size = BlockPool::kAlignment; size <= 16 << 10; size *= 2) {
+    for (void*& block : blocks) block = pool_.Allocate(size);
+    for (void* block : blocks) pool_.Free(block, size);
+  }
 }
 
 OpState* Executor::NewOk() {

@@ -17,8 +17,10 @@ GroupState::GroupState(Worker& worker, int rank,
       rank(rank),
       size(static_cast<int>(endpoints.size())),
       endpoints(std::move(endpoints)),
-      early(size),
-      sends(worker) {}
+      early(size) {
+  for (size_t i = 0; i < this->endpoints.size(); ++i)
+    sends.emplace_back(worker);
+}
 
 void GroupState::Unref() {
   if (--references == 0) delete this;

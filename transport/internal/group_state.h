@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <deque>
 #include <optional>
 #include <type_traits>
 #include <utility>
@@ -40,7 +41,7 @@ struct GroupState {
   std::vector<std::optional<GroupMessage>> early;
   // The collectives' sends. They outlive a timeout, because cancelling one that
   // has partly left would abort its endpoint.
-  Scope sends;
+  std::deque<Scope> sends;  // By rank.
   uint64_t next_sequence = 0;
   bool collecting = false;
   size_t references = 1;

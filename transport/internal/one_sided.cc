@@ -66,8 +66,9 @@ void OneSided::QueuePosted(const Piece& piece, bool copied) {
     op->copied = copied;
     Start(*op, {&piece, 1}, path);
   } else {
-    std::span space(op->storage.Allocate(op->executor(), kGatherSize),
-                    kGatherSize);
+    // Little, until one has filled up: a fence after each put gathers nothing.
+    const size_t room = gathering_ != nullptr ? kGatherSize : 2 * kMaxGathered;
+    std::span space(op->storage.Allocate(op->executor(), room), room);
     op->cursor.run = Run(copied ? CopyInto(space, piece) : piece);
     op->cursor.set_rest({reinterpret_cast<const Piece*>(space.data()), 0});
     Submit(*op, path);

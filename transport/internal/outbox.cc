@@ -47,6 +47,8 @@ bool Outbox::Refill() {
   if (!spill_.empty()) return false;
   Use(session_.link().Reserve());
   if (room() == 0) return false;
+  // The send that was waiting may lose the room to this caller.
+  if (stall_timer_.started()) session_.Activate();
   stalled_ = false;
   stall_timer_.Stop();
   return true;

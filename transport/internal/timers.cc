@@ -36,6 +36,7 @@ void Timers::Start(Timer& timer, Instant deadline) {
   timer.Stop();
   timer.timers_ = this;
   timer.deadline_ = deadline;
+  if (heap_.capacity() == 0) heap_.reserve(16);
   heap_.push_back(&timer);
   Sift(heap_.size() - 1, &timer);
 }
