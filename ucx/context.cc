@@ -5,7 +5,9 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cstdio>
+#include <cstring>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -176,6 +178,16 @@ absl::Status Context::Start() {
       UCP_PARAM_FIELD_FEATURES | UCP_PARAM_FIELD_MT_WORKERS_SHARED;
   params.features = UCP_FEATURE_STREAM | UCP_FEATURE_RMA | UCP_FEATURE_WAKEUP;
   params.mt_workers_shared = 1;
+  // UCX 1.13 leaves the datatype unset in its answers to emulated gets and
+  // puts, and crashes on it if their endpoint fails. So its requests start as
+  // zeros. The size is the library's, and is known before any worker makes one.
+  static std::atomic<size_t> private_size = 0;
+  if (options_.ucx.force_native) {
+    params.field_mask |= UCP_PARAM_FIELD_REQUEST_INIT;
+    params.request_init = [](void* request) {
+      std::memset(static_cast<char*>(request) - private_size, 0, private_size);
+    };
+  }
   ucp_context_h context = nullptr;
   status = lib().ucp_init_version(major, minor, &params, config, &context);
   if (status != UCS_OK) {
@@ -187,7 +199,7 @@ absl::Status Context::Start() {
   ucp_context_attr_t attributes = {};
   attributes.field_mask = UCP_ATTR_FIELD_REQUEST_SIZE;
   lib().ucp_context_query(context, &attributes);
-  request_size_ = attributes.request_size;
+  private_size = request_size_ = attributes.request_size;
 
   lanes_ = ParseContextLanes(Printed(
       [&](FILE* stream) { lib().ucp_context_print_info(context, stream); }));

@@ -24,7 +24,9 @@ class Ring {
  public:
   static constexpr size_t kSlots = 1024;
   static constexpr size_t kSlotBytes = 56;
-  static constexpr size_t kBulkBytes = size_t{512} << 10;
+  // Larger than a core's own cache, out of which the peer copies more slowly
+  // than out of the shared one.
+  static constexpr size_t kBulkBytes = size_t{2} << 20;
   // Bulk is handed out in multiples of this, so no reservation is smaller.
   static constexpr size_t kBulkUnit = 256;
   // Small enough that the reader copies one send while the next is written.

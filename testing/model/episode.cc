@@ -34,7 +34,8 @@ void Cancel(Side& side, size_t /*size*/) {
   Pending& op = *std::next(
       side.pending.begin(),
       static_cast<ptrdiff_t>(side.dice.Between(0, side.pending.size() - 1)));
-  if (!op.cancel) return;
+  // One withdrawal at a time, or an abort could be laid to the wrong one.
+  if (!op.cancel || (!op.withdrawing && !side.MayWithdraw())) return;
   op.withdrawing = true;
   op.cancel();
   if (!op.done()) Fail(std::string(op.name) + " is pending after Cancel");

@@ -52,7 +52,7 @@ void Side::ExpectCanaries() const {
 }
 
 // One at a time, so that it is clear which one aborted the endpoint.
-bool Side::MayTimeOut() const {
+bool Side::MayWithdraw() const {
   return std::none_of(pending.begin(), pending.end(),
                       [](const Pending& op) { return op.withdrawing; });
 }
@@ -94,7 +94,8 @@ void Side::Withdrawn(const Pending& op) {
     if (op.kind == Kind::kHolding || op.kind == Kind::kClose) {
       disturbed = aborted = true;
     } else if (!disturbed && !closed && !peer->closed) {
-      Fail(std::string("Cancelling ") + op.name + " ended the endpoint");
+      Fail(std::string("Cancelling ") + op.name +
+           " ended the endpoint: " + endpoint.status().ToString());
     }
   }
   if (op.on_withdrawn) op.on_withdrawn();

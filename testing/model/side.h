@@ -70,6 +70,7 @@ struct Side {
   // Judges the operations that have ended.
   void Reap();
   bool busy() const;
+  bool MayWithdraw() const;
   bool over() const { return watch.done(); }
 
   Dice& dice;
@@ -100,7 +101,6 @@ struct Side {
   std::list<Pending> pending;
 
  private:
-  bool MayTimeOut() const;
   void Withdrawn(const Pending& op);
   void Judge(const Pending& op, const absl::Status& error) const;
 };
@@ -122,7 +122,7 @@ void Side::Track(Op<T> op, bool usable, Pending what,
       in_callback();
     });
   } else {
-    if (dice.Chance(0.02) && MayTimeOut()) {
+    if (dice.Chance(0.02) && MayWithdraw()) {
       what.withdrawing = true;
       op = std::move(op).WithTimeout(absl::ZeroDuration());
     }

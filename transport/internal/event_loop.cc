@@ -20,6 +20,8 @@
 namespace weft::internal {
 namespace {
 
+constexpr int kMaxSpinGrowth = 5;
+
 timespec ToTimespec(Instant nanoseconds) {
   return {nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
 }
@@ -58,6 +60,7 @@ EventLoop::EventLoop(std::shared_ptr<Context> context,
     : Executor(std::move(inbox)),
       context_(std::move(context)),
       regions_(context_->regions),
+      least_spin_(options.spin),
       spin_(options.spin) {}
 
 void EventLoop::Shutdown() {
@@ -157,8 +160,15 @@ bool EventLoop::Arm() {
 void EventLoop::Sleep(Instant deadline) {
   if (!Arm()) return;
   pollfd readable = {epoll_.get(), POLLIN, 0};
-  const timespec timeout = ToTimespec(std::max<Instant>(deadline - Now(), 0));
-  ppoll(&readable, 1, deadline == kNever ? nullptr : &timeout, nullptr);
+  const Instant start = Now();
+  const timespec timeout = ToTimespec(std::max<Instant>(deadline - start, 0));
+  const bool woken =
+      ppoll(&readable, 1, deadline == kNever ? nullptr : &timeout, nullptr) > 0;
+
+  // Where waking takes longer than the spin, two peers that have once slept
+  // would each outwait the other's spin for ever after.
+  const absl::Duration longest = kMaxSpinGrowth * least_spin_;
+  spin_ = woken && Now() < After(longest, start) ? longest : least_spin_;
 }
 
 // `finished` takes the number of events in the last progress.

@@ -105,6 +105,7 @@ class EventLoop final : public Executor {
   std::shared_ptr<Context> context_;
   RegionReader regions_;
   std::unique_ptr<backend::Engine> engine_;
+  const absl::Duration least_spin_;
   absl::Duration spin_;
 
   List<Resident, Living> living_;
