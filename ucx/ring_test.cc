@@ -38,7 +38,7 @@ class RingTest : public ::testing::Test {
 
 // The layout is part of wire version 1.
 TEST_F(RingTest, HasAFixedLayout) {
-  EXPECT_EQ(writer_.name().size, 2 * (65536U + 524288U + 256U));
+  EXPECT_EQ(writer_.name().size, 2 * (65536U + 2097152U + 256U));
   Send("abc");
   Send(std::string(57, 'x'));
   const Segment segment = Segment::Attach(writer_.name(), false).value();

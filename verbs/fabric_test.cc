@@ -2,9 +2,11 @@
 // suite cannot see: credits, buffers and the order of coming up.
 
 #include <arpa/inet.h>
+#include <linux/capability.h>
 #include <netinet/in.h>
 #include <sys/resource.h>
 #include <sys/socket.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -91,6 +93,16 @@ size_t PinnedKibibytes() {
 
 class FabricTest : public ::testing::Test {
  protected:
+  // Gives up root's exemption from RLIMIT_MEMLOCK. That has to come first: the
+  // kernel refuses an RDMA descriptor to a process whose credentials changed.
+  static void SetUpTestSuite() {
+    __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
+    ASSERT_EQ(syscall(SYS_capget, &header, sets), 0);
+    sets[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+    ASSERT_EQ(syscall(SYS_capset, &header, sets), 0);
+  }
+
   void Start() {
     const char* const host = std::getenv("WEFT_RDMA_ADDRESS");
     ASSERT_NE(host, nullptr) << "run this with `./dev guest`";
@@ -305,17 +317,12 @@ TEST_F(FabricTest, SixtyFourBusyLinksFitAnOrdinaryUsersLockedMemory) {
   ASSERT_EQ(getrlimit(RLIMIT_MEMLOCK, &before), 0);
   const rlimit ordinary = {8 << 20, std::max<rlim_t>(before.rlim_max, 8 << 20)};
   ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &ordinary), 0);
-  // Root is exempt from the limit, and would get larger queues and pools.
-  constexpr uid_t kNobody = 65534;
-  const uid_t user = geteuid();
-  ASSERT_EQ(seteuid(user == 0 ? kNobody : user), 0);
   Start();
-  ASSERT_EQ(seteuid(user), 0);
   for (int i = 0; i < 64; ++i) Connect();
   for (Pair& pair : pairs_) pair.dialler.goal += 100'000;
   for (Pair& pair : pairs_) pair.answerer.goal += 100'000;
   for (Pair& pair : pairs_) ASSERT_TRUE(Exchange(pair, 0, 0));
-  // Root is not held to the limit, but its pages are counted all the same.
+
   EXPECT_LT(PinnedKibibytes(), 8 << 10);
 
   for (Pair& pair : pairs_) pair.answerer.link.reset();

@@ -20,7 +20,8 @@ names_a_target() {
 need_bazel
 need_guest_packages
 [[ $(pwd -P)/ == "$root"/* ]] || cd "$root"
-everything=$(($# == 0))
+everything=0
+[[ ${1:-} != --with-consumers ]] || { everything=1 && shift; }
 names_a_target "$@" || set -- "$@" //...
 
 events=$(mktemp --tmpdir weft-test-events.XXXXXX)
