@@ -32,7 +32,7 @@ class Scope::Entry final : public internal::Waiter,
     Op<void> op = std::move(op_);
     --scope_.pending_;
     OpState& state = *OpAccess::State(op);
-    state.ForgetWaiter();
+    state.Forget(this);
     state.executor().Delete(this);
     return op;
   }

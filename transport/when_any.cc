@@ -45,7 +45,7 @@ class FirstOf final : public ResultOp<size_t> {
 
   void Withdraw() override {
     for (Watch& watch : watches_) {
-      if (watch.op) watch.op->ForgetWaiter();
+      if (watch.op) watch.op->Forget(&watch);
       watch.Unlink();
       watch.op = {};
     }

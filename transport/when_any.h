@@ -27,8 +27,8 @@ Op<size_t> WatchAll(absl::Span<OpState* const> ops);
 // Cancelling it, or its timeout, cancels none of them.
 //
 // The operations are of one worker, and are lent as a buffer is: until this is
-// done, do not drop or finish them, or give them to another WhenAny. They may
-// be moved and cancelled.
+// done, do not drop or finish them. They may be moved and cancelled. Only the
+// latest WhenAny that an operation was given to sees it end.
 template <class... T>
 Op<size_t> WhenAny(Op<T>&... ops) {
   return internal::WatchAll({internal::OpAccess::State(ops)...});

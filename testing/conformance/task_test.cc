@@ -263,6 +263,14 @@ WEFT_TEST(WhenAny, LeavesTheRestPending) {
   EXPECT_EQ(Must(std::move(message)).bytes, "late");
 }
 
+WEFT_TEST(WhenAny, MayReplaceOneThatIsPending) {
+  Op<void> op = Never();
+  Op<size_t> any = WhenAny(op);
+  any = WhenAny(op);
+  op.Cancel();
+  EXPECT_EQ(Must(std::move(any)), 0u);
+}
+
 WEFT_TEST(WhenAny, DrainsAListInTheOrderOfEnding) {
   std::vector<Op<void>> ops;
   for (int i = 0; i < 20; ++i) ops.push_back(Never());

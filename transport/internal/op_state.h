@@ -61,7 +61,10 @@ class OpState : public ListNode<> {
     if (done_) return executor_.Schedule(waiter);
     waiter_ = waiter;
   }
-  void ForgetWaiter() { waiter_ = nullptr; }
+  // Unless another has replaced it.
+  void Forget(const Waiter* waiter) {
+    if (waiter_ == waiter) waiter_ = nullptr;
+  }
 
   void AddRef() { ++references_; }
   void Unref() {
@@ -71,7 +74,7 @@ class OpState : public ListNode<> {
   // For Op.
   void Drop() {
     if (!done_) [[unlikely]] {
-      ForgetWaiter();
+      waiter_ = nullptr;
       Cancel();
     }
     Unref();
