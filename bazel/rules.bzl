@@ -2,6 +2,22 @@
 
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
+# For the code that posts transfers, where GCC's packing of pairs of words into
+# vector registers adds instructions.
+SCALAR_COPTS = ["-fno-tree-slp-vectorize"]
+
+def _when_precompiling(values):
+    return select({Label("//bazel:precompiling"): values, "//conditions:default": []})
+
+def _precompiled(copts = [], deps = [], **kwargs):
+    """Adds the precompiled header to a rule's attributes. Only tests use -O0."""
+    variant = "tests" if "-O0" in copts else "product"
+    return dict(
+        kwargs,
+        copts = copts + _when_precompiling(["-include", "bazel/precompiled/%s.h" % variant]),
+        deps = deps + _when_precompiling([Label("//bazel/precompiled:" + variant)]),
+    )
+
 def weft_cc_library(name, **kwargs):
     """A static cc_library whose `hdrs` are included as "weft/<package>/<file>".
 
@@ -16,13 +32,15 @@ def weft_cc_library(name, **kwargs):
         include_prefix = "weft",
         strip_include_prefix = "/",
         linkstatic = True,
-        **kwargs
+        **_precompiled(**kwargs)
     )
 
 def weft_cc_binary(name, **kwargs):
     """A cc_binary that still runs when copied out of the output tree."""
-    cc_binary(name = name, linkstatic = True, **kwargs)
+    cc_binary(name = name, linkstatic = True, **_precompiled(**kwargs))
 
 def weft_cc_test(name, size = "small", **kwargs):
     """A cc_test that is linked as the binaries are. List gtest_main in `deps`."""
-    cc_test(name = name, linkstatic = True, size = size, **kwargs)
+
+    # Optimising a test takes far longer than running it.
+    cc_test(name = name, linkstatic = True, size = size, **_precompiled(copts = ["-O0"], **kwargs))

@@ -26,7 +26,7 @@ ABSL_FLAG(bool, poll, false, "Poll without pause, and never sleep.");
 // A failure ends one connection's task, and the others go on.
 #define CO_RETURN_IF_ERROR(expression)                  \
   do {                                                  \
-    const absl::Status checked_status = (expression);   \
+    const absl::Status& checked_status = (expression);  \
     if (!checked_status.ok()) co_return checked_status; \
   } while (false)
 

@@ -29,7 +29,7 @@
 namespace weft {
 namespace internal {
 struct ThreadState;
-void Release(ThreadState* thread);
+void Release(ThreadState* state);
 }  // namespace internal
 
 // Post and Run may be called from any number of threads.

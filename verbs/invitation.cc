@@ -141,7 +141,7 @@ class Invitation final : public backend::Invitation {
     const absl::StatusOr<Ticket> theirs = DecodeTicket(ticket);
     if (!theirs.ok()) return theirs.status();
     std::unique_ptr<InvitedLink> link = std::move(link_);
-    const absl::Status status = link->Join(*theirs, dialler, events);
+    absl::Status status = link->Join(*theirs, dialler, events);
     if (!status.ok()) return status;
     return link;
   }
@@ -173,7 +173,7 @@ absl::StatusOr<std::unique_ptr<backend::Invitation>> Invite(
   const Port port = nics.Find(choice->port->name, choice->port->port);
 
   auto link = std::make_unique<InvitedLink>(reactor);
-  const absl::Status status = link->Prepare(port, *choice->gid);
+  absl::Status status = link->Prepare(port, *choice->gid);
   if (!status.ok()) return status;
   return std::make_unique<Invitation>(std::move(link));
 }

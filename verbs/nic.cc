@@ -45,7 +45,7 @@ absl::StatusOr<std::unique_ptr<Nic>> Nic::Open(
   if (pd == nullptr) return Cannot("allocate a protection domain");
   if (!SetNonBlocking(context->async_fd)) return Cannot("watch its events");
   auto nic = std::make_unique<Nic>(std::move(pd), index, *plan);
-  const absl::Status status =
+  absl::Status status =
       nic->FitInlineSize(options.rdma.inline_size.has_value());
   if (!status.ok()) return status;
   return nic;

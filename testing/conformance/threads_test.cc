@@ -43,7 +43,9 @@ WEFT_TEST(EventLoop, TasksAndPromisesAreSeenByArmAndTheDescriptor) {
   EXPECT_FALSE(worker().Arm());
   ProgressUntil([] { return worker().Arm(); });
 
-  std::jthread([setter = std::move(promise)]() mutable { setter.Set(7); });
+  std::thread([setter = std::move(promise)]() mutable {
+    setter.Set(7);
+  }).join();
   pollfd readable = {worker().fd(), POLLIN, 0};
   EXPECT_EQ(poll(&readable, 1, /*timeout=*/0), 1);
   EXPECT_EQ(Must(std::move(spawned)), 7);

@@ -100,7 +100,9 @@ WEFT_TEST(Worker, TimersSignalTheDescriptorAndNeverEndEarly) {
 WEFT_TEST(Worker, PostFromAnotherThreadSignalsTheDescriptor) {
   ProgressUntil([] { return worker().Arm(); });
   bool ran = false;
-  std::jthread([&, &target = worker()] { target.Post([&] { ran = true; }); });
+  std::thread([&, &target = worker()] {
+    target.Post([&] { ran = true; });
+  }).join();
   pollfd readable = {worker().fd(), POLLIN, 0};
   EXPECT_EQ(poll(&readable, 1, /*timeout=*/0), 1);
   EXPECT_FALSE(ran);

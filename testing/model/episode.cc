@@ -130,8 +130,9 @@ class Episode {
 template <class T>
 bool Episode::Keep(absl::StatusOr<T> result, T& place) {
   if (!rules_.lossy) CheckOk(result.status(), "Setting up");
-  if (result.ok()) place = *std::move(result);
-  return result.ok();
+  if (!result.ok()) return false;
+  place = *std::move(result);
+  return true;
 }
 
 bool Episode::Prepare(Side& side) {

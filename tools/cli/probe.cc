@@ -190,7 +190,7 @@ Op<void> Probe::Start(const Round& round, uint64_t transfer) {
 }
 
 absl::StatusOr<std::string> Probe::Ask(Bytes request) {
-  const absl::Status sent = server_.Send(request).Wait(timeout_);
+  absl::Status sent = server_.Send(request).Wait(timeout_);
   // A server that has hung up may have said why.
   if (!sent.ok() && !absl::IsUnavailable(sent)) return sent;
   return AwaitReply();

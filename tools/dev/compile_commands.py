@@ -11,7 +11,8 @@ import re
 import sys
 
 GCC_ONLY = ("-fno-canonical-system-headers", "-Wunused-but-set-parameter", "-Wno-free-nonheap-object")
-OUTPUT_FLAGS_WITH_VALUE = ("-o", "-MF")
+# The outputs, and GCC's precompiled header.
+DROPPED_WITH_VALUE = ("-o", "-MF", "-include")
 
 
 def make_include_root(output_base: str) -> str:
@@ -27,7 +28,7 @@ def standalone(arguments: list[str], output_base: str, include_root: str) -> lis
     result = []
     remaining = iter(arguments)
     for argument in remaining:
-        if argument in OUTPUT_FLAGS_WITH_VALUE:
+        if argument in DROPPED_WITH_VALUE:
             next(remaining)
         elif argument in GCC_ONLY or argument == "-MD":
             continue

@@ -36,7 +36,7 @@ run_clang_tidy() {
   query aquery --output=jsonproto --noinclude_artifacts 'mnemonic(CppCompile, //...)' >"$work/actions.json" &&
     query info output_base >"$work/output_base" &&
     python3 tools/dev/compile_commands.py "$work/actions.json" "$(<"$work/output_base")" &&
-    python3 tools/dev/tidy.py "$cache/tidy" "${cc_files[@]}"
+    python3 tools/dev/tidy.py "${clang_tools[@]}" "$cache/tidy" "${cc_files[@]}"
 }
 
 select_sources "$@"
@@ -59,7 +59,8 @@ if ((${#python_files[@]})); then
   check mypy run_mypy
 fi
 if ((${#cc_files[@]})); then
-  need_packages clang-format-19 clang-tidy-19
+  need_packages clang-format-19
+  need_clang_tidy
   need_bazel
   need_guest_packages # Analysing a guest test prepares the guest.
   check clang-format clang-format-19 --dry-run --Werror "${cc_files[@]}"

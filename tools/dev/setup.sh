@@ -52,8 +52,8 @@ need_guest_packages() {
 # Prints the name of a program that can install from conda-forge, if there is one.
 conda_client() { command -v micromamba || command -v mamba || command -v conda; }
 
-# need_conda_package NAME VERSION [FINISH]: installs it in $cache/NAME-VERSION,
-# and then calls the function FINISH with that prefix.
+# need_conda_package NAME VERSION [FINISH [PACKAGES]]: installs it, with the other
+# PACKAGES, in $cache/NAME-VERSION, and calls the function FINISH with that prefix.
 need_conda_package() {
   local prefix=$cache/$1-$2 client
   [[ -e $prefix/.complete ]] && return
@@ -65,7 +65,7 @@ need_conda_package() {
     say "installing $1 $2 from conda-forge in $prefix"
     rm -rf "$prefix"
     "$client" create --quiet --yes --prefix "$prefix" --override-channels \
-      --channel conda-forge "$1=$2" </dev/null >&2 || die "could not install $1 $2"
+      --channel conda-forge "$1=$2" "${@:4}" </dev/null >&2 || die "could not install $1 $2"
     "${3:-true}" "$prefix"
     touch "$prefix/.complete"
   ) 9>"$prefix.lock"
@@ -114,6 +114,13 @@ build_program() (
   echo "$("${bazel[@]}" info bazel-bin)/$1"
 )
 
+# use_ucx VERSION: makes Weft load that UCX, from conda-forge.
+use_ucx() {
+  [[ $1 =~ ^[0-9]+\.[0-9]+(\.[0-9]+)?$ ]] || die "--ucx takes a version, such as 1.22"
+  need_conda_package ucx "$1"
+  export WEFT_UCX_LIBRARY=$cache/ucx-$1/lib/libucp.so.0
+}
+
 # wants_verbs FLAGS
 wants_verbs() { [[ " $* " == *" --backend"[=\ ]"verbs "* ]]; }
 
@@ -143,3 +150,17 @@ linter_path() {
 need_buildifier() { buildifier=$(linter_path buildifier 8.5.1); }
 # shellcheck disable=SC2034 # The caller reads it.
 need_ruff() { ruff=$(linter_path ruff 0.16.9); }
+
+# Sets the array `clang_tools` to clang-tidy and the compiler of its version. From
+# version 22, it spends no time on matching the system's headers.
+# shellcheck disable=SC2034 # The caller reads it.
+need_clang_tidy() {
+  local version=22.1.0
+  if [[ -e $cache/clang-tools-$version/.complete ]] || conda_client >/dev/null; then
+    need_conda_package clang-tools "$version" true "clang-22=$version"
+    clang_tools=("$cache/clang-tools-$version"/bin/{clang-tidy,clang-22})
+  else
+    need_packages clang-tidy-19 clang-19
+    clang_tools=(clang-tidy-19 clang-19)
+  fi
+}

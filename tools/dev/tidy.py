@@ -1,4 +1,4 @@
-"""Usage: tidy.py CACHE_DIRECTORY FILES
+"""Usage: tidy.py CLANG_TIDY CLANG CACHE_DIRECTORY FILES
 
 Runs clang-tidy on FILES, one process to a core, by ./compile_commands.json. A
 header is checked through a source that includes it. A source that has passed is
@@ -15,11 +15,12 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
 from collections.abc import Callable, Sequence
 from typing import TypedDict
 
 # Compiler warnings are GCC's business; Clang's would be a second dialect to obey.
-CLANG_TIDY = ["clang-tidy-19", "--quiet", "-p", ".", "--extra-arg=-w"]
+FLAGS = ["--quiet", "-p", ".", "--extra-arg=-w"]
 SECONDS_PER_FILE = 600
 
 
@@ -45,15 +46,14 @@ def inputs(command: Command) -> list[str]:
     return [word.replace("\0", " ") for word in words]
 
 
-def fingerprint(command: Command, files: list[str]) -> str:
+def fingerprint(linter: str, command: Command, files: list[str]) -> str:
     configurations = [
         str(directory / ".clang-tidy")
         for directory in pathlib.Path(command["file"]).parents
         if (directory / ".clang-tidy").exists()
     ]
-    linter = shutil.which(CLANG_TIDY[0]) or CLANG_TIDY[0]
     contents = [digest(path) for path in [linter, *configurations, *files]]
-    return hashlib.sha256(json.dumps([CLANG_TIDY, command, contents]).encode()).hexdigest()
+    return hashlib.sha256(json.dumps([FLAGS, command, contents]).encode()).hexdigest()
 
 
 def choose_sources(
@@ -71,14 +71,25 @@ def choose_sources(
     return sorted(chosen, key=os.path.getsize, reverse=True)
 
 
-def check(command: Command, files: list[str], cache: pathlib.Path) -> str:
+def precompile(clang: str, command: Command, output: str) -> None:
+    flags = ["-w", "-fpch-instantiate-templates", "-o", output]
+    subprocess.run([clang, *command["arguments"][1:], *flags], check=True, timeout=SECONDS_PER_FILE)
+
+
+def check(linter: str, command: Command, files: list[str], cache: pathlib.Path, scratch: str) -> str:
     """Returns clang-tidy's complaints, which are empty if the source passes."""
-    stamp = cache / fingerprint(command, files)
+    stamp = cache / fingerprint(linter, command, files)
     if files and stamp.exists():
         return ""
+    headers = "tests" if "-O0" in command["arguments"] else "product"
+    precompiled = ["--extra-arg=-include-pch", f"--extra-arg={scratch}/{headers}"]
     try:
         result = subprocess.run(
-            CLANG_TIDY + [command["file"]], capture_output=True, text=True, timeout=SECONDS_PER_FILE, check=False
+            [linter, *FLAGS, *precompiled, command["file"]],
+            capture_output=True,
+            text=True,
+            timeout=SECONDS_PER_FILE,
+            check=False,
         )
     except subprocess.TimeoutExpired:
         return f"{command['file']}: clang-tidy was stopped after {SECONDS_PER_FILE} s\n"
@@ -90,9 +101,8 @@ def check(command: Command, files: list[str], cache: pathlib.Path) -> str:
     return ""
 
 
-def main(cache_directory: str, *files: str) -> int:
-    if not shutil.which(CLANG_TIDY[0]):
-        sys.exit(f"{CLANG_TIDY[0]} is missing")
+def main(clang_tidy: str, clang: str, cache_directory: str, *files: str) -> int:
+    linter = shutil.which(clang_tidy) or sys.exit(f"{clang_tidy} is missing")
     cache = pathlib.Path(cache_directory)
     cache.mkdir(parents=True, exist_ok=True)
     with open("compile_commands.json", encoding="utf-8") as file:
@@ -100,9 +110,14 @@ def main(cache_directory: str, *files: str) -> int:
     inputs_of = functools.cache(lambda source: inputs(commands[source]))
 
     failed = False
-    with concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+    with (
+        tempfile.TemporaryDirectory(prefix="weft-tidy.") as scratch,
+        concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
+    ):
+        common = {name: commands.pop(f"bazel/precompiled/{name}.cc") for name in ("product", "tests")}
+        list(pool.map(lambda name: precompile(clang, common[name], f"{scratch}/{name}"), common))
         sources = choose_sources(files, commands, inputs_of)
-        for complaints in pool.map(lambda source: check(commands[source], inputs_of(source), cache), sources):
+        for complaints in pool.map(lambda s: check(linter, commands[s], inputs_of(s), cache, scratch), sources):
             print(complaints, end="", flush=True)
             failed |= bool(complaints)
     return 1 if failed else 0

@@ -1,0 +1,1 @@
+#include "bazel/precompiled/common.h"

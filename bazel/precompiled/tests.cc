@@ -1,0 +1,4 @@
+#include <random>
+
+#include "bazel/precompiled/common.h"
+#include "gmock/gmock.h"
