@@ -62,8 +62,9 @@ class Engine {
   virtual ~Engine() = default;
 
   // Does bounded work, in proportion to the busy links, without blocking.
-  // Returns the number of events.
-  virtual int Progress() = 0;
+  // Returns the number of events. `clock_moved` is true once in 1 to 10 ms, or
+  // in every call if they are rarer: the time for what costs too much for each.
+  virtual int Progress(bool clock_moved) = 0;
   // If Arm returns true, fd() becomes readable when Progress has work.
   virtual int fd() const = 0;
   virtual bool Arm() = 0;

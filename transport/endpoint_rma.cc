@@ -134,8 +134,16 @@ Op<void> Start(Connection& connection, OneSidedOp* op,
   if (one_sided.TryMapped(run, write)) {
     return Conclude(*connection, name, OkOp(connection->loop()), notify);
   }
-  if (one_sided.Fits(run, write)) {
-    return Conclude(*connection, name, one_sided.IssueWhole(name, run, write),
+  if (run.key->path == Path::kNative &&
+      one_sided.Fits<Path::kNative>(run, write)) {
+    return Conclude(*connection, name,
+                    one_sided.IssueWhole<Path::kNative>(name, run, write),
+                    notify);
+  }
+  if (run.key->path == Path::kChecked &&
+      one_sided.Fits<Path::kChecked>(run, write)) {
+    return Conclude(*connection, name,
+                    one_sided.IssueWhole<Path::kChecked>(name, run, write),
                     notify);
   }
   OneSidedOp* op = one_sided.New(name, kind);
@@ -152,15 +160,14 @@ template <Kind kKind>
     constexpr bool kWrite = kKind == Kind::kPut;
     OneSided& one_sided = connection->one_sided();
     const Run run(local, remote);
-    if (one_sided.TryMapped(run, kWrite)) {
+    if (run.key->path == Path::kNative) {
+      if (one_sided.Fits<Path::kNative>(run, kWrite)) [[likely]] {
+        Count(*connection, kKind, run.length);
+        return one_sided.IssueWhole<Path::kNative>(name, run, kWrite);
+      }
+    } else if (one_sided.TryMapped(run, kWrite)) {
       Count(*connection, kKind, run.length);
       return OkOp(connection->loop());
-    }
-    if (one_sided.Fits(run, kWrite)) {
-      Count(*connection, kKind, run.length);
-      Op<void> op = one_sided.IssueWhole(name, run, kWrite);
-      connection->Kick();
-      return op;
     }
   }
   return TransferInFull(connection, name, kKind, local, remote, notify,
@@ -204,6 +211,14 @@ Op<void> Batch(Connection* connection, const char* name,
   const Piece piece = {local, remote};
   if (!accepted) return Refusal(*connection, "PostPut", piece, Kind::kPut);
   OneSided& one_sided = connection->one_sided();
+  if (const Run run(piece);
+      run.key->path == Path::kChecked &&
+      one_sided.Fits<Path::kChecked>(run, /*write=*/true)) {
+    Count(*connection, Kind::kPut, run.length);
+    one_sided.Post<Path::kChecked>(run);
+    connection->Kick();
+    return absl::OkStatus();
+  }
   if (!one_sided.can_post()) [[unlikely]] {
     return connection->Refusal(
         "PostPut", absl::ResourceExhaustedError(absl::StrFormat(
@@ -228,12 +243,12 @@ Op<void> Batch(Connection* connection, const char* name,
   }
   OneSided& one_sided = connection->one_sided();
   const Run run(local, remote);
-  if (one_sided.TryMapped(run, /*write=*/true)) {
+  if (run.key->path == Path::kNative &&
+      one_sided.Fits<Path::kNative>(run, /*write=*/true)) {
     Count(*connection, Kind::kPut, run.length);
-  } else if (one_sided.Fits(run, /*write=*/true)) {
+    one_sided.Post<Path::kNative>(run);
+  } else if (one_sided.TryMapped(run, /*write=*/true)) {
     Count(*connection, Kind::kPut, run.length);
-    one_sided.Post(run);
-    connection->Kick();
   } else {
     return PostInFull(connection, local, remote, copied, /*accepted=*/true);
   }

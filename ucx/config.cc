@@ -142,7 +142,11 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   chooser.Prefer("", "ADAPTIVE_PROGRESS", "n");
   chooser.Prefer("TCP_", "MAX_POLL", 1024);
   ChooseProbes(options.peer_timeout, host.has_rdma, chooser);
-  if (host.has_soft_roce) ChooseSmallPools(chooser);
+  if (host.has_soft_roce) {
+    ChooseSmallPools(chooser);
+    // It takes UCX's default of 7 to mean "for ever".
+    chooser.Prefer("RC_", "RETRY_COUNT", 6);
+  }
 
   // Peers must agree on these: UCX 1.13 does not negotiate them, and overruns
   // its buffer when a segment is larger than it expects.

@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdint>
 #include <cstdio>
 #include <cstring>
 #include <memory>
@@ -47,10 +48,14 @@ bool IsSoftRoce(const Device& port) {
   return access(path.c_str(), F_OK) == 0;
 }
 
-absl::StatusOr<Host> SurveyHost(const TransportOptions& options) {
+std::string NameOf(const Device& port) {
+  return absl::StrCat(port.name, ":", port.port);
+}
+
+absl::StatusOr<Host> SurveyHost(
+    const TransportOptions& options,
+    const absl::StatusOr<std::vector<Device>>& ports) {
   const bool filtered = options.devices != DeviceFilter{};
-  const absl::StatusOr<std::vector<Device>> ports =
-      FindDevices(options.devices, options.interfaces);
   if (!ports.ok() && options.require_rdma) {
     return absl::UnavailableError(
         absl::StrCat("require_rdma is set, and ", ports.status().message()));
@@ -65,9 +70,7 @@ absl::StatusOr<Host> SurveyHost(const TransportOptions& options) {
   const bool restricted = filtered || !host.net_devices.empty();
   for (const Device& port : ports.value_or(std::vector<Device>())) {
     host.has_soft_roce |= IsSoftRoce(port);
-    if (restricted) {
-      host.net_devices.push_back(absl::StrCat(port.name, ":", port.port));
-    }
+    if (restricted) host.net_devices.push_back(NameOf(port));
   }
 
   constexpr std::string_view kPrefix = "UCX_";
@@ -144,6 +147,16 @@ Context::Context(const TransportOptions& options)
                   : 0),
       log_(options.log) {}
 
+uint16_t Context::RoceMtu(const Lanes& lanes) const {
+  const std::string device = lanes.devices.substr(0, lanes.devices.find(','));
+  for (const Device& port : ports_) {
+    if (port.link_layer == LinkLayer::kEthernet && NameOf(port) == device) {
+      return static_cast<uint16_t>(port.mtu);
+    }
+  }
+  return 0;
+}
+
 absl::Status Context::Start() {
   const std::string name = absl::StrCat("UCX ", lib().ucp_get_version_string());
   unsigned major = 0;
@@ -153,8 +166,11 @@ absl::Status Context::Start() {
   if (major != 1 || minor < kOldestMinor) {
     return absl::UnavailableError(name + " is not 1.13 or a later 1.x");
   }
-  const absl::StatusOr<Host> host = SurveyHost(options_);
+  const absl::StatusOr<std::vector<Device>> ports =
+      FindDevices(options_.devices, options_.interfaces);
+  const absl::StatusOr<Host> host = SurveyHost(options_, ports);
   if (!host.ok()) return host.status();
+  if (ports.ok()) ports_ = *ports;
 
   const Complaint complaint;
   ucp_config_t* config = nullptr;

@@ -9,9 +9,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "weft/transport/device.h"
 #include "weft/transport/options.h"
 #include "weft/ucx/lanes.h"
 #include "weft/ucx/library.h"
@@ -36,6 +38,8 @@ class Context {
   bool native() const { return lanes_.any_rdma || options_.ucx.force_native; }
   // The SharedMemoryDomain, or 0 if the options rule shared memory out.
   uint64_t domain() const { return domain_; }
+  // The MTU that the RoCE port under `lanes` had at the start, or 0 if none is.
+  uint16_t RoceMtu(const Lanes& lanes) const;
 
  private:
   absl::Status Start();
@@ -44,6 +48,7 @@ class Context {
   const uint64_t domain_;
   LogRoute log_;
   Owned<ucp_context, &Library::ucp_cleanup> context_;
+  std::vector<Device> ports_;
   Lanes lanes_;
   size_t request_size_ = 0;
 };

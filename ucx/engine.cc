@@ -1,8 +1,11 @@
 #include "weft/ucx/engine.h"
 
+#include <ifaddrs.h>
 #include <sys/socket.h>
 
+#include <map>
 #include <memory>
+#include <string>
 #include <utility>
 #include <vector>
 
@@ -32,6 +35,29 @@ absl::Status CheckFamily(const SocketAddress& address) {
       "verbs backend");
 }
 
+// UCX's TCP transport listens on an interface's first address alone, but is
+// dialled at the address of the listener, so half of all calls would fail.
+absl::Status CheckPrimary(const SocketAddress& address) {
+  ifaddrs* list = nullptr;
+  if (getifaddrs(&list) != 0) return absl::OkStatus();
+  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
+  std::map<std::string, std::string> primaries;
+  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
+    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET)
+      continue;
+    const std::string label = entry->ifa_name;  // "eth0", or "eth0:1".
+    const std::string host = SocketAddress(entry->ifa_addr).host();
+    const auto& [interface, primary] =
+        *primaries.emplace(label.substr(0, label.find(':')), host).first;
+    if (host == address.host() && host != primary) {
+      return absl::UnavailableError(
+          absl::StrCat("UCX over TCP serves only the first address of ",
+                       interface, "; listen on ", primary));
+    }
+  }
+  return absl::OkStatus();
+}
+
 class Engine final : public backend::Engine {
  public:
   Engine(const Context& context, SharedWorker worker, int fd)
@@ -41,9 +67,9 @@ class Engine final : public backend::Engine {
                 TcpProbes::Within(context.options().peer_timeout)),
         fd_(fd) {}
 
-  int Progress() override {
+  int Progress(bool clock_moved) override {
     if (!ports_.empty()) DropFinishedPorts();
-    return poller_.Progress();
+    return poller_.Progress(clock_moved);
   }
 
   int fd() const override { return fd_; }
@@ -62,6 +88,10 @@ class Engine final : public backend::Engine {
   absl::StatusOr<std::unique_ptr<backend::Acceptor>> Listen(
       const SocketAddress& address, backend::CallHandler on_call) override {
     if (absl::Status status = CheckFamily(address); !status.ok()) return status;
+    if (!context_.lanes().any_rdma) {
+      if (absl::Status status = CheckPrimary(address); !status.ok())
+        return status;
+    }
     DropFinishedPorts();
     auto port = std::make_shared<Port>(poller_.worker(), std::move(on_call));
     if (absl::Status status = port->Listen(address, poller_.probes());

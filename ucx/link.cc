@@ -146,14 +146,25 @@ absl::Status Link::OnGreeting(std::string_view bytes) {
   const absl::StatusOr<Greeting> theirs = Greeting::Decode(bytes);
   shares_memory_ =
       theirs.ok() && theirs->domain != 0 && theirs->domain == context_.domain();
+  const uint16_t mtu = context_.RoceMtu(lanes_);
   if (!dialler_) {
     // Even a peer of another version is answered, so that it can say so.
     if (shares_memory_ && !lanes_.any_rdma) ring_ = Ring::Create();
     Say(Greeting{.domain = context_.domain(),
-                 .ring = ring_ ? ring_->name() : SegmentName{}}
+                 .ring = ring_ ? ring_->name() : SegmentName{},
+                 .mtu = mtu}
             .Encode());
   }
   if (!theirs.ok()) return theirs.status();
+  // UCX gives both ends the dialler's MTU, so the first large packet would be
+  // lost.
+  if (dialler_ && theirs->mtu != 0 && mtu > theirs->mtu) {
+    return absl::UnavailableError(
+        absl::StrCat("UCX cannot dial from a RoCE port with MTU ", mtu,
+                     " to one with ", theirs->mtu,
+                     "; give both hosts one MTU, dial the other way, or use "
+                     "the verbs backend"));
+  }
 
   if (ring_) {
     state_ = State::kAwaitingVerdict;

@@ -91,8 +91,8 @@ class LinkTest : public ::testing::Test {
     const absl::Time deadline = absl::Now() + absl::Seconds(20);
     while (!done()) {
       if (absl::Now() > deadline) return false;
-      client_->Progress();
-      if (server_ != nullptr) server_->Progress();
+      client_->Progress(/*clock_moved=*/true);
+      if (server_ != nullptr) server_->Progress(/*clock_moved=*/true);
     }
     return true;
   }

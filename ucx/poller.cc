@@ -1,9 +1,6 @@
 #include "weft/ucx/poller.h"
 
-#include <time.h>
-
 #include <cstddef>
-#include <cstdint>
 
 #include "weft/ucx/library.h"
 #include "weft/ucx/shims.h"
@@ -14,20 +11,13 @@ namespace {
 // Some tens of microseconds, which makes the worker's share about 1%.
 constexpr size_t kWorkBetweenWorkerPolls = 2048;
 
-// A few nanoseconds to read, where the precise clock takes twenty or more.
-int64_t CoarseClock() {
-  timespec now = {};
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return now.tv_sec * int64_t{1'000'000'000} + now.tv_nsec;
-}
-
 }  // namespace
 
-int Poller::Progress() {
+int Poller::Progress(bool clock_moved) {
   if (awake_.empty()) return PollWorker();
 
   // The worker goes first, so that bytes from a ring reach the user at once.
-  int events = WorkerIsDue() ? PollWorker() : 0;
+  int events = WorkerIsDue(clock_moved) ? PollWorker() : 0;
   for (Client* client = awake_.front(); client != nullptr;
        client = awake_.next(client)) {
     const size_t work = client->PollRing();
@@ -41,9 +31,8 @@ int Poller::Progress() {
 }
 
 // The clock serves a user who calls Progress too rarely for the count to.
-bool Poller::WorkerIsDue() {
-  if (const int64_t now = CoarseClock(); now != clock_) {
-    clock_ = now;
+bool Poller::WorkerIsDue(bool clock_moved) {
+  if (clock_moved) {
     StartPeriod();
     return true;
   }

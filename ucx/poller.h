@@ -58,7 +58,7 @@ class Poller {
   const TcpProbes& probes() const { return probes_; }
 
   // As in backend::Engine.
-  int Progress();
+  int Progress(bool clock_moved);
   bool Arm();
   void Tick();
 
@@ -81,7 +81,7 @@ class Poller {
 
  private:
   bool Recent(uint32_t period) const { return period_ - period <= 1; }
-  bool WorkerIsDue();
+  bool WorkerIsDue(bool clock_moved);
   void StartPeriod();
   int PollWorker();
 
@@ -92,7 +92,6 @@ class Poller {
   internal::List<Client, Known> known_;
 
   // A period is a tick of the kernel's coarse clock, of 1 to 10 ms.
-  int64_t clock_ = 0;
   uint32_t period_ = 0;
   uint32_t rings_active_in_ = 0;
   uint32_t worker_active_in_ = 0;

@@ -32,7 +32,7 @@ std::string Greeting::Encode() const {
   Encoder out;
   out.Add<uint32_t>(kMagic).Add<uint8_t>(kWireVersion).Add<uint64_t>(domain);
   AddName(ring, out);
-  return out.Finish();
+  return out.Add<uint16_t>(mtu).Finish();
 }
 
 absl::StatusOr<Greeting> Greeting::Decode(std::string_view bytes) {
@@ -45,7 +45,9 @@ absl::StatusOr<Greeting> Greeting::Decode(std::string_view bytes) {
         "the peer speaks version %d of Weft's UCX link, and this is version %d",
         version, kWireVersion));
   }
-  return Greeting{.domain = in.Read<uint64_t>(), .ring = ReadName(in)};
+  return Greeting{.domain = in.Read<uint64_t>(),
+                  .ring = ReadName(in),
+                  .mtu = in.Read<uint16_t>()};
 }
 
 std::string Key::Encode() const {

@@ -29,11 +29,13 @@ inline constexpr char kRingTaken = 'R';
 inline constexpr char kRingDeclined = 'S';
 
 struct Greeting {
-  static constexpr size_t kSize = 33;
+  static constexpr size_t kSize = 35;
 
   // The sender's SharedMemoryDomain, or 0 if it will not share memory.
   uint64_t domain = 0;
   SegmentName ring = {};
+  // Of the sender's RoCE port, or 0 if the link is not on one.
+  uint16_t mtu = 0;
 
   std::string Encode() const;
   // Takes kSize bytes. FailedPrecondition if they are not of this version.

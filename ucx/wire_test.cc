@@ -19,12 +19,15 @@ using ::testing::HasSubstr;
 constexpr SegmentName kName = {.id = 0x0a0b, .nonce = 0x0c0d, .size = 0x0e0f};
 
 TEST(WireTest, AGreetingHasFixedBytes) {
-  const std::string bytes = Greeting{.domain = 0x0102, .ring = kName}.Encode();
+  const std::string bytes =
+      Greeting{.domain = 0x0102, .ring = kName, .mtu = 1024}.Encode();
   EXPECT_EQ(bytes.size(), Greeting::kSize);
   EXPECT_EQ(absl::BytesToHexString(bytes),
             "5755435801"
             "0201000000000000"
-            "0b0a00000d0c0000000000000f0e000000000000");
+            "0b0a00000d0c0000000000000f0e000000000000"
+            "0004");
+  EXPECT_EQ(Greeting::Decode(bytes)->mtu, 1024);
   EXPECT_EQ(Greeting::Decode(bytes)->domain, 0x0102U);
   EXPECT_EQ(Greeting::Decode(bytes)->ring, kName);
   EXPECT_EQ(kRingTaken, 'R');

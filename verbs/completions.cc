@@ -148,10 +148,9 @@ int Completions::Poll() {
   int count = backlog_.empty() ? 0 : DeliverBacklog();
   Batch batch;
   for (const std::unique_ptr<Queue>& queue : queues_) {
-    for (const ibv_wc& completion : queue->Poll(batch)) {
-      Deliver(completion);
-      ++count;
-    }
+    const std::span<const ibv_wc> polled = queue->Poll(batch);
+    count += static_cast<int>(polled.size());
+    for (const ibv_wc& completion : polled) Deliver(completion);
   }
   return count;
 }

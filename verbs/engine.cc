@@ -28,7 +28,9 @@ class Engine final : public backend::Engine {
 
   absl::Status Start() { return reactor_.Start(); }
 
-  int Progress() override { return reactor_.Progress(); }
+  int Progress(bool clock_moved) override {
+    return reactor_.Progress(clock_moved);
+  }
   int fd() const override { return reactor_.fd(); }
   bool Arm() override { return reactor_.Arm(); }
   void Tick() override { reactor_.Tick(); }

@@ -131,7 +131,7 @@ class FabricTest : public ::testing::Test {
         pair.answerer.Pump();
       }
       // Soft-RoCE needs the processor too.
-      if (near_->Progress() + (far_ ? far_->Progress() : 0) == 0) {
+      if (near_->Progress(true) + (far_ ? far_->Progress(true) : 0) == 0) {
         std::this_thread::yield();
       }
     }

@@ -3,7 +3,6 @@
 #include <infiniband/verbs.h>
 
 #include <algorithm>
-#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -20,6 +19,7 @@
 #include "weft/transport/insight.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
+#include "weft/verbs/chain.h"
 #include "weft/verbs/channel.h"
 #include "weft/verbs/completions.h"
 #include "weft/verbs/handles.h"
@@ -35,7 +35,6 @@ namespace {
 
 using backend::Transfer;
 
-constexpr size_t kMaxChain = 32;
 constexpr size_t kDefaultMaxTransfer = 1 << 20;
 
 // How long a destructor waits for the peer's device, not its CPU, to take the
@@ -68,6 +67,8 @@ absl::Status Link::CreateQueuePair(const Port& port) {
                                       reactor_.nics().options().rdma, *this);
   if (!queue_pair.ok()) return queue_pair.status();
   queue_pair_ = *std::move(queue_pair);
+  nic_ = port.nic->index();
+  inline_size_ = queue_pair_->plan().inline_size;
   return absl::OkStatus();
 }
 
@@ -87,6 +88,7 @@ void Link::Meet(const Terms& peer) {
 void Link::Connected() {
   if (!connecting()) return;
   state_ = State::kOpen;
+  transfer_id_ = queue_pair_->seat().Id(Work::kTransfer);
   events_->OnConnected();
 }
 
@@ -137,7 +139,7 @@ void Link::OnPostFailed(int error) {
   Break(Cannot("post work to " + queue_pair_->port().name(), error));
 }
 
-void Link::OnError(ibv_wc_status status) {
+[[gnu::cold, gnu::noinline]] void Link::OnError(ibv_wc_status status) {
   if (connecting() && Recover(status)) return;
   // The peer hangs up on an access that it refuses, and that can arrive first.
   if (state_ == State::kBroken && status == IBV_WC_REM_ACCESS_ERR) {
@@ -150,29 +152,27 @@ void Link::OnCompletion(const ibv_wc& completion) {
   if (completion.status != IBV_WC_SUCCESS) [[unlikely]] {
     return OnError(completion.status);
   }
+  if (WorkOf(completion.wr_id) != Work::kTransfer)
+    return OnChannelCompletion(completion);
+  transfers_done_ +=
+      static_cast<uint16_t>(SequenceOf(completion.wr_id) - transfers_done_);
+  if (open() || state_ == State::kBroken) events_->OnProgress();
+}
+
+[[gnu::noinline]] void Link::OnChannelCompletion(const ibv_wc& completion) {
   if (!open()) [[unlikely]] {
     if (state_ == State::kDead || state_ == State::kStillborn) return;
     Connected();
   }
-  const uint16_t sequence = SequenceOf(completion.wr_id);
-  bool progress = false;
-  switch (WorkOf(completion.wr_id)) {
-    case Work::kTransfer:
-      transfers_done_ += static_cast<uint16_t>(sequence - transfers_done_);
-      if (state_ != State::kLeaving) events_->OnProgress();
-      return;
-    case Work::kSend: {
-      const size_t loans = channel_->OnSent(sequence);
-      loans_returned_ += loans;
-      progress = loans > 0;
-      break;
-    }
-    case Work::kReceive:
-      OnReceived(completion.byte_len);
-      break;
+  size_t loans = 0;
+  if (WorkOf(completion.wr_id) == Work::kSend) {
+    loans = channel_->OnSent(SequenceOf(completion.wr_id));
+    loans_returned_ += loans;
+  } else {
+    OnReceived(completion.byte_len);
   }
   if (state_ == State::kLeaving || state_ == State::kDead) return;
-  if (channel_->Unblocked() || progress) events_->OnProgress();
+  if (channel_->Unblocked() || loans > 0) events_->OnProgress();
   if (channel_->owes_credits()) reactor_.Schedule(*this);
 }
 
@@ -229,69 +229,70 @@ absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(
   return std::make_unique<RemoteRegion>(decoded->address + skip, *rkey);
 }
 
-uint64_t Link::NextTransferId() {
-  return queue_pair_->seat().Id(Work::kTransfer, ++transfers_posted_);
+inline uint64_t Link::NextTransferId(size_t count) {
+  transfers_posted_ += static_cast<uint16_t>(count);
+  return transfer_id_ | transfers_posted_;
 }
 
-// This is the cost of every put and get, so it sets only the fields that the
-// opcode uses.
+// This is the cost of every put and get.
 template <ibv_wr_opcode kOpcode>
-void Link::PostChain(std::span<const Transfer> chain, bool signal) {
-  if (!open()) return;
-  struct Request {
-    ibv_send_wr work;
-    ibv_sge piece;
-  };
-  std::array<Request, kMaxChain> requests;
-  const Nic& nic = *queue_pair_->port().nic;
-  const size_t index = nic.index();
-  const size_t inline_size = nic.plan().inline_size;
-  transfers_posted_ += static_cast<uint16_t>(chain.size());
-  // One id serves: only the last completes, unless the link fails.
-  const uint64_t id =
-      queue_pair_->seat().Id(Work::kTransfer, transfers_posted_);
-
-  Request* request = requests.data();
-  for (const Transfer& transfer : chain) {
-    ibv_send_wr& work = request->work;
-    if (kOpcode == IBV_WR_RDMA_WRITE && transfer.length <= inline_size) {
-      request->piece = {reinterpret_cast<uintptr_t>(transfer.local),
-                        static_cast<uint32_t>(transfer.length), 0};
-      work.send_flags = IBV_SEND_INLINE;
-    } else {
-      request->piece =
-          LocalOf(transfer).Piece(index, transfer.local, transfer.length);
-      work.send_flags = 0;
-    }
-    work.wr_id = id;
-    work.sg_list = &request->piece;
-    work.num_sge = 1;
-    work.opcode = kOpcode;
-    work.imm_data = 0;
-    work.wr.rdma.remote_addr = RemoteOf(transfer).address + transfer.offset;
-    work.wr.rdma.rkey = RemoteOf(transfer).rkey;
-    // The work comes first in a request; the last one's link is replaced.
-    work.next = reinterpret_cast<ibv_send_wr*>(++request);
+[[gnu::always_inline]] inline void Link::Fill(Request& request,
+                                              const Transfer& transfer,
+                                              uint64_t id) const {
+  ibv_send_wr& work = request.work;
+  if (kOpcode == IBV_WR_RDMA_WRITE && transfer.length <= inline_size_)
+      [[likely]] {
+    request.piece.addr = reinterpret_cast<uintptr_t>(transfer.local);
+    request.piece.length = static_cast<uint32_t>(transfer.length);
+    work.send_flags = IBV_SEND_INLINE;
+  } else {
+    request.piece =
+        LocalOf(transfer).Piece(nic_, transfer.local, transfer.length);
+    work.send_flags = 0;
   }
-  ibv_send_wr& last = request[-1].work;
-  last.next = nullptr;
-  if (signal) last.send_flags |= IBV_SEND_SIGNALED;
+  work.wr_id = id;
+  work.opcode = kOpcode;
+  work.wr.rdma.remote_addr = RemoteOf(transfer).address + transfer.offset;
+  work.wr.rdma.rkey = RemoteOf(transfer).rkey;
+}
+
+template <ibv_wr_opcode kOpcode>
+[[gnu::noinline]] void Link::PostChain(std::span<const Transfer> chain,
+                                       bool signal) {
+  // One id serves: only the last completes, unless the link fails.
+  const uint64_t id = NextTransferId(chain.size());
+  const std::span requests =
+      std::span(reactor_.chain().requests).last(chain.size());
+  Request* request = requests.data();
+  for (const Transfer& transfer : chain)
+    Fill<kOpcode>(*request++, transfer, id);
+  if (signal) requests.back().work.send_flags |= IBV_SEND_SIGNALED;
   queue_pair_->Post(&requests[0].work);
 }
 
+template <ibv_wr_opcode kOpcode>
+[[gnu::always_inline]] inline void Link::PostTransfers(
+    std::span<const Transfer> chain, bool signal) {
+  if (!open()) return;
+  if (chain.size() != 1) return PostChain<kOpcode>(chain, signal);
+  Request& request = reactor_.chain().lone;
+  Fill<kOpcode>(request, chain[0], NextTransferId());
+  if (signal) request.work.send_flags |= IBV_SEND_SIGNALED;
+  queue_pair_->Post(&request.work);
+}
+
 void Link::Write(std::span<const Transfer> chain, bool signal) {
-  PostChain<IBV_WR_RDMA_WRITE>(chain, signal);
+  PostTransfers<IBV_WR_RDMA_WRITE>(chain, signal);
 }
 
 void Link::Read(std::span<const Transfer> chain) {
-  PostChain<IBV_WR_RDMA_READ>(chain, /*signal=*/true);
+  PostTransfers<IBV_WR_RDMA_READ>(chain, /*signal=*/true);
 }
 
 void Link::PostAtomic(ibv_wr_opcode opcode, const Transfer& word,
                       uint64_t compare_or_add, uint64_t swap) {
   if (!open()) return;
-  ibv_sge piece = LocalOf(word).Piece(queue_pair_->port().nic->index(),
-                                      word.local, sizeof(uint64_t));
+  ibv_sge piece = LocalOf(word).Piece(nic_, word.local, sizeof(uint64_t));
   ibv_send_wr work = {};
   work.wr_id = NextTransferId();
   work.sg_list = &piece;

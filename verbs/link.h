@@ -18,6 +18,7 @@
 #include "weft/transport/insight.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
+#include "weft/verbs/chain.h"
 #include "weft/verbs/channel.h"
 #include "weft/verbs/nic.h"
 #include "weft/verbs/queue_pair.h"
@@ -91,10 +92,16 @@ class Link : public backend::Link,
   void Tick() final;
   void Serve() final;
 
+  void OnChannelCompletion(const ibv_wc& completion);
   void OnReceived(uint32_t size);
   void OnError(ibv_wc_status status);
   bool open() const { return state_ == State::kOpen; }
-  uint64_t NextTransferId();
+  uint64_t NextTransferId(size_t count = 1);
+  template <ibv_wr_opcode kOpcode>
+  void Fill(Request& request, const backend::Transfer& transfer,
+            uint64_t id) const;
+  template <ibv_wr_opcode kOpcode>
+  void PostTransfers(std::span<const backend::Transfer> chain, bool signal);
   template <ibv_wr_opcode kOpcode>
   void PostChain(std::span<const backend::Transfer> chain, bool signal);
   void PostAtomic(ibv_wr_opcode opcode, const backend::Transfer& word,
@@ -106,6 +113,10 @@ class Link : public backend::Link,
   absl::Status failure_;  // The one to report.
   std::string peer_name_;
   uint8_t peer_nic_ = 0;
+  // Copies of what every transfer needs.
+  size_t nic_ = 0;
+  size_t inline_size_ = 0;
+  uint64_t transfer_id_ = 0;       // Without a sequence number.
   uint16_t transfers_posted_ = 0;  // Modulo 2^16, which no queue reaches.
   size_t windows_ = 0;
   uint8_t key_byte_;

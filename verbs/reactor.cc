@@ -2,7 +2,6 @@
 
 #include <rdma/rdma_cma.h>
 #include <sys/epoll.h>
-#include <time.h>
 
 #include <array>
 #include <cstddef>
@@ -19,16 +18,6 @@
 #include "weft/verbs/plan.h"
 
 namespace weft::verbs {
-namespace {
-
-// It moves every 1 to 10 ms, and reading it takes no system call.
-int64_t CoarseClock() {
-  timespec now;
-  clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
-  return int64_t{now.tv_sec} << 32 | now.tv_nsec;
-}
-
-}  // namespace
 
 absl::Status Reactor::Start() {
   epoll_ = internal::Descriptor(epoll_create1(EPOLL_CLOEXEC));
@@ -62,12 +51,10 @@ absl::Status Reactor::Watch(int fd, Source source, uint8_t nic) {
   return absl::OkStatus();
 }
 
-int Reactor::Progress() {
+int Reactor::Progress(bool clock_moved) {
   int events = completions_.Poll();
   // If completions ended the sleep, the descriptors can wait for the answer.
-  const int64_t now = CoarseClock();
-  if (now != last_read_ || (expecting_ && events == 0)) {
-    last_read_ = now;
+  if (clock_moved || (expecting_ && events == 0)) {
     expecting_ = false;
     events += ReadDescriptors();
   }

@@ -15,6 +15,7 @@
 #include "weft/transport/internal/descriptor.h"
 #include "weft/transport/internal/list.h"
 #include "weft/verbs/buffers.h"
+#include "weft/verbs/chain.h"
 #include "weft/verbs/completions.h"
 #include "weft/verbs/handles.h"
 #include "weft/verbs/nic.h"
@@ -58,7 +59,7 @@ class Reactor {
   absl::Status Start();
 
   // As backend::Engine's.
-  int Progress();
+  int Progress(bool clock_moved);
   int fd() const { return epoll_.get(); }
   bool Arm();
   void Tick();
@@ -75,6 +76,7 @@ class Reactor {
   absl::Status Adopt(rdma_cm_id* id, CmHandler& handler);
 
   const Nics& nics() const { return nics_; }
+  Chain& chain() { return chain_; }
   Completions& completions() { return completions_; }
   BufferPools& pools(const Nic& nic) { return pools_[nic.index()]; }
 
@@ -90,12 +92,12 @@ class Reactor {
   const Nics& nics_;
   internal::Descriptor epoll_;
   CmChannel cm_channel_;
+  Chain chain_;
   Completions completions_;
   std::vector<BufferPools> pools_;  // By Nic::index.
   internal::List<Client, Ticked> clients_;
   internal::List<Client, Due> due_;
-  int64_t last_read_ = 0;   // Of the descriptors, by the coarse clock.
-  bool expecting_ = false;  // Whether one is likely to be readable.
+  bool expecting_ = false;  // Whether a descriptor is likely to be readable.
 };
 
 }  // namespace weft::verbs

@@ -57,7 +57,9 @@ void Victim::Feed(std::string_view bytes) {
 }
 
 void Victim::Settle() {
-  while (worker_.Progress() + (reading_ ? engine_->Progress() : 0) > 0) {
+  while (worker_.Progress() +
+             (reading_ ? engine_->Progress(/*clock_moved=*/true) : 0) >
+         0) {
   }
   if (accept_ && accept_.done()) endpoint_ = std::move(accept_).Take().value();
 }

@@ -112,7 +112,7 @@ class Engine final : public backend::Engine {
     mailbox_.event = std::move(event);
   }
 
-  int Progress() override {
+  int Progress(bool /*clock_moved*/) override {
     Lock lock = LockNetwork();
     mailbox_.armed = false;
     internal::List<Source> due;

@@ -25,16 +25,21 @@ void CheckedPath::Post(const Run& run) {
   ++session_.counters().transfers;
 }
 
-void CheckedPath::IssueWhole(Transmission& op, const Run& run, bool write) {
+Transmission* CheckedPath::IssueWhole(const char* name, const Run& run,
+                                      bool write) {
+  auto* op = session_.loop().NewOp<Transmission>(session_, name);
   if (write) {
     Post(run);
-    return Sync(op);
+    Sync(*op);
+  } else {
+    Select(*run.key);
+    outbox_.Add(
+        {FrameType::kGet, 0, static_cast<uint32_t>(run.length), run.offset});
+    Expect(*op, run.local, run.length);
+    ++session_.counters().transfers;
   }
-  Select(*run.key);
-  outbox_.Add(
-      {FrameType::kGet, 0, static_cast<uint32_t>(run.length), run.offset});
-  Expect(op, run.local, run.length);
-  ++session_.counters().transfers;
+  op->EndPart();
+  return op;
 }
 
 inline size_t CheckedPath::CopyPut(const Run& run, size_t most) {

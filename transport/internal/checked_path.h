@@ -32,9 +32,9 @@ class CheckedPath {
            outbox_.room() >= 2 * Frame::kSize + (write ? run.length : 0);
   }
 
-  // Each frames a run that fits: a put that nobody waits for, or all of `op`.
+  // Each frames a run that fits: a put that nobody waits for, or an operation.
   void Post(const Run& run);
-  void IssueWhole(Transmission& op, const Run& run, bool write);
+  Transmission* IssueWhole(const char* name, const Run& run, bool write);
 
   // Each frames what it can, and returns false if it must wait for the link or
   // for answers.

@@ -226,11 +226,23 @@ void Connection::KickOutput() {
 }
 
 void Connection::Pump() {
-  const Ref<Session> keep(this);
   ++pumps_;
+  // With one operation at a time, all that an event leaves to do is to end it.
+  if (opened_ && status_.ok() && one_sided_.all_issued() && SendersIdle() &&
+      responder_.idle() && outbox_.idle() &&
+      (!receivers_due_ || ReceiversIdle())) [[likely]] {
+    receivers_due_ = false;
+    return one_sided_.Collect();
+  }
+  PumpInFull();
+}
+
+[[gnu::noinline]] void Connection::PumpInFull() {
+  const Ref<Session> keep(this);
   if (phase_ == Phase::kGreeting && !failed()) Greet();
   if (phase_ == Phase::kOpen) {
     if (!opening_.empty()) {
+      opened_ = true;
       timer_.Stop();
       context_->Log(absl::LogSeverity::kInfo,
                     "connected: " + description_.ToString());
@@ -254,6 +266,10 @@ void Connection::Pump() {
 inline bool Connection::SendersIdle() const {
   static_assert(kLaneCount == 3);
   return senders_[0].idle() && senders_[1].idle() && senders_[2].idle();
+}
+
+inline bool Connection::ReceiversIdle() const {
+  return receivers_[0].idle() && receivers_[1].idle() && receivers_[2].idle();
 }
 
 inline void Connection::PumpSources() {

@@ -34,7 +34,6 @@
 
 namespace weft::internal {
 
-// NOLINTNEXTLINE(*-virtual-class-destructor): only Unref destroys it.
 class Connection final : public Session, private backend::LinkEvents {
  public:
   struct Opening {
@@ -95,6 +94,7 @@ class Connection final : public Session, private backend::LinkEvents {
   void Evict() override { Abort("its worker was destroyed"); }
 
   void KickOutput();
+  void PumpInFull();
   void Greet();
   void PumpSources();
   void PumpClose();
@@ -104,6 +104,7 @@ class Connection final : public Session, private backend::LinkEvents {
   // Cuts the link. Operations end with `error`, which is OK for a clean close.
   void End(const absl::Status& error);
   bool SendersIdle() const;
+  bool ReceiversIdle() const;
   bool Drained() const;
   absl::Status CloseResult() const;
   Op<void> Await(const char* name, List<SessionOp>& list,
@@ -112,6 +113,7 @@ class Connection final : public Session, private backend::LinkEvents {
   uint64_t LaneBytesReceived() const;
 
   Phase phase_ = Phase::kLinking;
+  bool opened_ = false;  // Whether Connect or Accept has ended OK.
   bool link_failed_ = false;
   uint8_t turn_ = 0;
   uint64_t epoch_ = 0;

@@ -77,12 +77,33 @@ int EventLoop::Progress() {
   if (running_ || !alive()) return 0;
   running_ = true;
   SendPacked();
-  int events = engine_->Progress();
-  if (!active_.empty()) events += PumpActive();
+  // Before the poll, so that it never stands between an event and the user.
+  const Instant before = std::exchange(coarse_now_, CoarseNow());
+  int events = engine_->Progress(coarse_now_ != before);
+  if (Resident* first = active_.PopFront()) {
+    if (active_.empty()) [[likely]] {
+      first->Pump();
+      ++events;
+    } else {
+      events += PumpActive(*first);
+    }
+  }
+  if (timers_may_be_due() || inbox()->signalled() || has_waiters()) {
+    return events + RunUserCode();
+  }
+  SendPacked();
+  running_ = false;
+  return events;
+}
 
-  // Any of the rest may run user code, which may destroy the Worker.
+// Ends a progress. The user's code may destroy the Worker.
+[[gnu::noinline]] int EventLoop::RunUserCode() {
   const Ref<Executor> keep(this);
-  events += timers().FireDue(std::exchange(may_have_slept_, false));
+  int events = 0;
+  if (timers_may_be_due()) {
+    may_have_slept_ = false;
+    events += timers().FireDue();
+  }
   if (inbox()->signalled()) events += RunPosted();
   if (has_waiters()) events += RunWaiters();
   SendPacked();
@@ -95,10 +116,11 @@ void EventLoop::SendAllPacked() {
   while (Resident* resident = packed_.PopFront()) resident->SendPacked();
 }
 
-int EventLoop::PumpActive() {
+[[gnu::noinline]] int EventLoop::PumpActive(Resident& first) {
   List<Resident, Active> due;
   due.TakeAll(active_);
-  int count = 0;
+  first.Pump();
+  int count = 1;
   for (Resident* resident; (resident = due.PopFront()) != nullptr; ++count) {
     resident->Pump();
   }

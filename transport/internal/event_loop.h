@@ -96,7 +96,11 @@ class EventLoop final : public Executor {
     if (packed_output_) SendAllPacked();
   }
   void SendAllPacked();
-  int PumpActive();
+  int PumpActive(Resident& first);
+  bool timers_may_be_due() {
+    return may_have_slept_ || timers().MayBeDue(coarse_now_);
+  }
+  int RunUserCode();
   int RunPosted();
   void Tick();
   void StartTick();
@@ -112,6 +116,7 @@ class EventLoop final : public Executor {
   List<Resident, Active> active_;
   List<Resident, Packed> packed_;
   uint64_t epoch_ = 1;
+  Instant coarse_now_ = 0;  // At the start of the last progress.
   std::vector<Inbox::Function> posted_;
   MethodTimer<EventLoop, &EventLoop::Tick> tick_{*this};
 

@@ -34,7 +34,6 @@ class Waiter : public ListNode<Waiter> {
   ~Waiter() = default;
 };
 
-// NOLINTNEXTLINE(*-virtual-class-destructor): only Unref destroys it.
 class Executor {
  public:
   Executor(const Executor&) = delete;
@@ -50,7 +49,7 @@ class Executor {
     Unref();
   }
   template <class T, class... Args>
-  T* New(Args&&... args) {
+  [[gnu::always_inline]] T* New(Args&&... args) {
     static_assert(alignof(T) <= BlockPool::kAlignment);
     return new (Allocate(sizeof(T))) T(std::forward<Args>(args)...);
   }
@@ -61,7 +60,7 @@ class Executor {
   }
   // T's first base is OpState. It frees itself with its last reference.
   template <class T, class... Args>
-  T* NewOp(Args&&... args) {
+  [[gnu::always_inline]] T* NewOp(Args&&... args) {
     T* op = New<T>(std::forward<Args>(args)...);
     op->set_block_size(sizeof(T));
     return op;

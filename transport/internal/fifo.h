@@ -37,7 +37,7 @@ class Fifo {
   }
 
  private:
-  void Grow() {
+  [[gnu::noinline]] void Grow() {
     const size_t count = size();
     const size_t capacity = capacity_ == 0 ? 8 : 2 * capacity_;
     auto ring = std::make_unique_for_overwrite<T[]>(capacity);

@@ -58,7 +58,9 @@ LaneReceiver::ReceiveOp* LaneReceiver::front() const {
 OpState* LaneReceiver::Receive(Kind kind, MutableBytes into) {
   auto* op = session_.loop().NewOp<ReceiveOp>(*this, kind, into);
   receives_.PushBack(op);
-  SettleReceives();
+  // Nothing can end it yet, unless it needs no bytes.
+  if (!unread_.empty() || ended_ || header_size_ != 0 || into.empty())
+    SettleReceives();
   return op;
 }
 

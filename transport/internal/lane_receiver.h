@@ -48,6 +48,8 @@ class LaneReceiver {
       outbox.AddControl({FrameType::kCredit, lane_, 0, limit_});
     }
   }
+  // Whether neither of those has anything to do.
+  bool idle() const { return receives_.empty() && !CreditDue(); }
 
   // No more will arrive: cleanly if `status` is OK. The first end holds. What
   // has arrived can still be read.

@@ -21,6 +21,8 @@ constexpr size_t kMaxChain = 32;
 // that a send on the same queue pair waits for little. It covers 40 us of
 // round trip at 400 Gb/s.
 constexpr size_t kMaxBytes = size_t{2} << 20;
+// Lone transfers up to this size do not count as bytes in flight.
+constexpr size_t kMaxUntracked = size_t{16} << 10;
 
 // Aims `transfer` at the window that holds its start, and cuts it to that.
 void Locate(const KeyState& key, backend::Transfer& transfer) {
@@ -43,20 +45,53 @@ backend::Transfer ToTransfer(const Run& run, size_t most) {
   return transfer;
 }
 
+struct Taken {
+  backend::Transfer* end;
+  size_t bytes;
+  size_t longest;
+};
+
+// This is the cost of a batch. Inlined, it would run out of registers.
+[[gnu::noinline]] Taken TakeSmall(PieceCursor& cursor,
+                                  std::span<backend::Transfer> into,
+                                  size_t longest) {
+  const backend::Region* region = cursor.run.native();
+  const backend::RemoteRegion* remote = cursor.run.key->remote;
+  backend::Transfer* end = into.data();
+  size_t bytes = 0;
+  size_t longest_taken = 0;
+  cursor.TakeUpTo(into.size(), longest,
+                  [&](std::byte* local, uint64_t offset, size_t length) {
+                    *end++ = {local, region, remote, offset, length};
+                    bytes += length;
+                    longest_taken = std::max(longest_taken, length);
+                  });
+  return {end, bytes, longest_taken};
+}
+
 }  // namespace
 
+void NativePath::Open() {
+  const backend::LinkTraits& traits = session_.traits();
+  depth_ = traits.max_transfers;
+  signal_every_ = depth_ / 4;
+  max_inline_ = traits.max_inline;
+  max_untracked_ = std::min(kMaxUntracked, traits.max_transfer);
+}
+
 bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
-  const backend::LinkTraits traits = session_.traits();
+  const size_t max_transfer = session_.traits().max_transfer;
   // Waiting for room for a whole chain saves doorbells. At most a quarter of
   // the queue is ever unsignalled, so that much room always comes.
-  const size_t longest = std::min(kMaxChain, (traits.max_transfers + 1) / 2);
+  const size_t longest = std::min(kMaxChain, (depth_ + 1) / 2);
   if (room() < std::min(longest, op.cursor.rest().size() + 1) ||
       bytes_in_flight_ >= kMaxBytes) {
     return false;
   }
 
   const bool write = op.kind == OneSidedOp::Kind::kPut;
-  const size_t max_inline = write ? traits.max_inline : 0;
+  const size_t max_inline = write ? max_inline_ : 0;
+  const size_t max_small = std::min(max_transfer, kMaxBytes / kMaxChain);
   std::array<backend::Transfer, kMaxChain> chain;
   backend::Transfer* transfer = chain.data();
   backend::Transfer* end = transfer + std::min(longest, room());
@@ -68,20 +103,14 @@ bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
     const backend::Region* region = cursor.run.native();
     const backend::RemoteRegion* remote = cursor.run.key->remote;
     if (region != nullptr && remote != nullptr &&
-        cursor.run.length <= traits.max_transfer) [[likely]] {
-      cursor.TakeAlike([&](std::byte* local, uint64_t offset, size_t length) {
-        if (transfer == end || length > traits.max_transfer ||
-            bytes >= kMaxBytes) {
-          return false;
-        }
-        *transfer++ = {local, region, remote, offset, length};
-        bytes += length;
-        longest_lent = std::max(longest_lent, length);
-        return true;
-      });
+        cursor.run.length <= max_small) [[likely]] {
+      const Taken taken = TakeSmall(cursor, {transfer, end}, max_small);
+      transfer = taken.end;
+      bytes += taken.bytes;
+      longest_lent = std::max(longest_lent, taken.longest);
       continue;
     }
-    *transfer = ToTransfer(cursor.run, traits.max_transfer);
+    *transfer = ToTransfer(cursor.run, max_transfer);
     if (region != nullptr) {
       longest_lent = std::max(longest_lent, transfer->length);
     } else if (transfer->length > max_inline) {

@@ -4,7 +4,6 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_NATIVE_PATH_H_
 #define WEFT_TRANSPORT_INTERNAL_NATIVE_PATH_H_
 
-#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -22,29 +21,33 @@ namespace weft::internal {
 class NativePath {
  public:
   explicit NativePath(Session& session) : session_(session) {}
+  void Open();
 
   bool idle() const { return posted_ == done_; }
-  bool has_room() const { return room() > 0; }
+  bool has_room() const { return posted_ < done_ + depth_; }
 
   // Whether `run` can go now, as one transfer, with no bounce.
-  bool Fits(const Run& run, bool write) const {
-    const backend::LinkTraits& traits = session_.traits();
+  [[gnu::always_inline]] bool Fits(const Run& run, bool write) const {
     return run.key->remote != nullptr && has_room() &&
-           ((write && run.length <= traits.max_inline) ||
-            (run.length <= std::min(kMaxUntracked, traits.max_transfer) &&
-             run.native() != nullptr));
+           (Inline(run, write) ||
+            (run.length - 1 < max_untracked_ && run.native() != nullptr));
   }
 
-  // Each posts a run that fits: a put that nobody waits for, or all of `op`.
-  void Post(const Run& run) {
-    const bool signal =
-        ++posted_ - signalled_ >= session_.traits().max_transfers / 4;
+  // Each posts a run that fits: a put that nobody waits for, or an operation.
+  [[gnu::always_inline]] void Post(const Run& run) {
+    const bool signal = ++posted_ - signalled_ >= signal_every_;
     if (signal) signalled_ = posted_;
     Transmit(run, /*write=*/true, signal);
   }
-  void IssueWhole(Transmission& op, const Run& run, bool write) {
+  [[gnu::always_inline]] Transmission* IssueWhole(const char* name,
+                                                  const Run& run, bool write) {
+    const bool lent = !Inline(run, write);
     Transmit(run, write, /*signal=*/true);
-    Track(op, 1, /*lent=*/!write || run.length > session_.traits().max_inline);
+    // After the doorbell, while the fabric works.
+    auto* op = session_.loop().NewOp<Transmission>(session_, name, lent);
+    signalled_ = ++posted_;
+    records_.Push({op, posted_, 0, lent, false});
+    return op;
   }
 
   // Posts one chain of a put or get. False if it must wait. `budget` pays for
@@ -66,9 +69,6 @@ class NativePath {
   void End(const absl::Status& error);
 
  private:
-  // Lone transfers up to this size do not count as bytes in flight.
-  static constexpr size_t kMaxUntracked = size_t{16} << 10;
-
   // A part of `op` that ends when the link has done `number` transfers.
   struct Record {
     Transmission* op;
@@ -85,14 +85,16 @@ class NativePath {
     size_t size = 0;
   };
 
-  size_t room() const {
-    return session_.traits().max_transfers - (posted_ - done_);
+  size_t room() const { return depth_ - (posted_ - done_); }
+  bool Inline(const Run& run, bool write) const {
+    return write && run.length - 1 < max_inline_;
   }
   void Count(size_t transfers) {
     session_.counters().transfers += transfers;
     ++session_.counters().doorbells;
   }
-  void Transmit(const Run& run, bool write, bool signal) {
+  [[gnu::always_inline]] void Transmit(const Run& run, bool write,
+                                       bool signal) {
     const backend::Transfer transfer = {
         run.local, run.native(), run.key->remote, run.offset, run.length};
     Count(1);
@@ -113,6 +115,12 @@ class NativePath {
   void CollectDone();
 
   Session& session_;
+  // From the link's traits.
+  size_t depth_ = 0;
+  size_t signal_every_ = 0;
+  size_t max_inline_ = 0;
+  size_t max_untracked_ = 0;
+
   uint64_t posted_ = 0;
   uint64_t signalled_ = 0;
   uint64_t done_ = 0;

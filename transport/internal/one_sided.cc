@@ -37,6 +37,7 @@ Path AtomicPath(const KeyState& key) {
 }  // namespace
 
 void OneSided::Open() {
+  native_.Open();
   ordered_ = Bit(Path::kChecked) |
              (session_.traits().ordered ? Bit(Path::kNative) : 0);
 }

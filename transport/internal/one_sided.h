@@ -48,32 +48,27 @@ class OneSided {
     return true;
   }
 
-  // Whether `run` can go now on one of the other paths, with no place on the
+  // Whether `run` can go now on its key's path, kPath, with no place on the
   // queue. If so, Post or IssueWhole must follow.
+  template <Path kPath>
   [[gnu::always_inline]] bool Fits(const Run& run, bool write) {
-    const Path path = run.key->path;
-    return queue_.empty() && PassesFence(Bit(path)) && run.length != 0 &&
-           (path == Path::kNative
+    return queue_.empty() && PassesFence(Bit(kPath)) &&
+           (kPath == Path::kNative
                 ? native_.Fits(run, write)
-                : path == Path::kChecked && checked_.Fits(run, write));
+                : run.length != 0 && checked_.Fits(run, write));
   }
+  template <Path kPath>
   [[gnu::always_inline]] void Post(const Run& run) {
-    if (run.key->path == Path::kNative) {
-      NoteIssue(Bit(Path::kNative), /*writes=*/true, /*reads=*/false);
-      native_.Post(run);
-    } else {
-      NoteIssue(Bit(Path::kChecked), /*writes=*/true, /*reads=*/false);
-      checked_.Post(run);
-    }
+    NoteIssue(Bit(kPath), /*writes=*/true, /*reads=*/false);
+    kPath == Path::kNative ? native_.Post(run) : checked_.Post(run);
   }
+  template <Path kPath>
   [[gnu::always_inline]] Op<void> IssueWhole(const char* name, const Run& run,
                                              bool write) {
-    auto* op = session_.loop().NewOp<Transmission>(session_, name);
-    NoteIssue(Bit(run.key->path), write, !write);
-    run.key->path == Path::kNative ? native_.IssueWhole(*op, run, write)
-                                   : checked_.IssueWhole(*op, run, write);
-    op->EndPart();
-    return OpAccess::Wrap<void>(op);
+    NoteIssue(Bit(kPath), write, !write);
+    return OpAccess::Wrap<void>(kPath == Path::kNative
+                                    ? native_.IssueWhole(name, run, write)
+                                    : checked_.IssueWhole(name, run, write));
   }
 
   // Queues a posted put, while can_post(). Small ones that follow each other
@@ -130,11 +125,11 @@ class OneSided {
 
   // Work passes a fence with no wait where only writes stand before it, on the
   // one path that it takes itself, and that path keeps them in order.
-  bool PassesFence(Paths paths) const {
+  [[gnu::always_inline]] bool PassesFence(Paths paths) const {
     return fenced_ == 0 || (fenced_ == paths && (paths & (paths - 1)) == 0 &&
                             (paths & ordered_) != 0);
   }
-  void NoteIssue(Paths paths, bool writes, bool reads) {
+  [[gnu::always_inline]] void NoteIssue(Paths paths, bool writes, bool reads) {
     // Work on the mapped path is complete once it is issued.
     paths &= ~Bit(Path::kMapped);
     busy_ |= (writes ? paths : 0) | (reads ? paths << kReadShift : 0);

@@ -3,6 +3,7 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_ONE_SIDED_OP_H_
 #define WEFT_TRANSPORT_INTERNAL_ONE_SIDED_OP_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -75,6 +76,33 @@ class PieceCursor {
       at.Merge();
     }
     *this = at;
+  }
+
+  // The same for a path that knows beforehand what it will take: the present
+  // run, and then whole ones of up to `longest` bytes, up to `count` in all.
+  template <class Take>
+  [[gnu::always_inline]] void TakeUpTo(size_t count, size_t longest,
+                                       Take take) {
+    const PieceCursor at = *this;
+    take(at.run.local, at.run.offset, at.run.length);
+    const Piece* piece = at.next_;
+    // Load sees to the last piece, and to one that the next may continue.
+    const Piece* stop =
+        piece + (std::min(count, std::max<size_t>(at.end_ - piece, 1)) - 1);
+    for (; piece != stop; ++piece) {
+      const size_t length = piece->local.size();
+      std::byte* const local = SliceAccess::data(piece->local);
+      const uint64_t offset = SliceAccess::offset(piece->remote);
+      if (!at.Alike(*piece) || length - 1 >= longest ||
+          (SliceAccess::offset(piece[1].remote) == offset + length &&
+           SliceAccess::data(piece[1].local) == local + length)) [[unlikely]] {
+        break;
+      }
+      take(local, offset, length);
+    }
+    next_ = piece;
+    run.length = 0;
+    Load();
   }
 
   // The pieces after the run, and a way to put a copy in their place.

@@ -82,6 +82,9 @@ class Outbox {
 
   // Even an empty buffer has to go back before the engine is next driven.
   bool holds_buffer() const { return begin_ != nullptr; }
+  bool idle() const {
+    return !holds_buffer() && spill_.empty() && loans_.empty();
+  }
   // Gives the link all that it will take.
   void Flush() {
     if (holds_buffer() || !spill_.empty()) Send();

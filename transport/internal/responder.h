@@ -75,6 +75,7 @@ class Responder {
     session_.loop().regions().Unpin();
   }
 
+  bool idle() const { return answers_.empty(); }
   // Frames up to a chunk of answers.
   void Pump() {
     if (!answers_.empty()) Serve();

@@ -23,7 +23,6 @@
 
 namespace weft::internal {
 
-// NOLINTNEXTLINE(*-virtual-class-destructor): only Unref destroys it.
 class Session : public Resident {
  public:
   EventLoop& loop() const { return *loop_; }
@@ -107,8 +106,9 @@ class SessionOp : public OpState {
 // until then even if it is cancelled, so that late answers have a place to go.
 class Transmission : public SessionOp {
  public:
-  // Starts with one part, for the queue.
-  Transmission(Session& session, const char* name) : SessionOp(session, name) {
+  // Starts with one part, normally for the queue.
+  Transmission(Session& session, const char* name, bool lent = false)
+      : SessionOp(session, name), lent_(lent ? 1 : 0) {
     AddRef();
   }
 
@@ -141,7 +141,7 @@ class Transmission : public SessionOp {
 
  private:
   uint32_t parts_ = 1;
-  uint32_t lent_ = 0;
+  uint32_t lent_;
 };
 
 // Ends each part that waits on `queue`.

@@ -10,9 +10,6 @@
 namespace weft::internal {
 namespace {
 
-// Twice the longest tick of the coarse clock, which is 10 ms.
-constexpr Instant kCoarseLag = 20'000'000;
-
 Instant Read(clockid_t clock) {
   timespec time;
   clock_gettime(clock, &time);
@@ -22,6 +19,7 @@ Instant Read(clockid_t clock) {
 }  // namespace
 
 Instant Now() { return Read(CLOCK_MONOTONIC); }
+Instant CoarseNow() { return Read(CLOCK_MONOTONIC_COARSE); }
 
 Instant After(absl::Duration duration) {
   return duration == absl::InfiniteDuration() ? kNever : After(duration, Now());
@@ -41,9 +39,8 @@ void Timers::Start(Timer& timer, Instant deadline) {
   Sift(heap_.size() - 1, &timer);
 }
 
-int Timers::FireDue(bool precise) {
+int Timers::FireDue() {
   if (next() == kNever) return 0;
-  if (!precise && next() > Read(CLOCK_MONOTONIC_COARSE) + kCoarseLag) return 0;
   const Instant now = Now();
   int fired = 0;
   // Strictly earlier, so that a timer which restarts itself cannot loop here.

@@ -16,6 +16,8 @@ using Instant = int64_t;
 inline constexpr Instant kNever = INT64_MAX;
 
 Instant Now();
+// It moves every 1 to 10 ms, and costs a third as much to read.
+Instant CoarseNow();
 // Saturates at kNever. A negative duration counts as zero.
 Instant After(absl::Duration duration);
 Instant After(absl::Duration duration, Instant start);
@@ -63,12 +65,18 @@ class Timers {
   void Start(Timer& timer, Instant deadline);
   Instant next() const { return heap_.empty() ? kNever : heap_[0]->deadline_; }
 
-  // Fires those that are due, and returns how many. Unless `precise`, it asks a
-  // cheaper clock first, which is enough while the thread has not slept.
-  int FireDue(bool precise);
+  // False only if none is due, provided that the thread has not just slept.
+  bool MayBeDue(Instant coarse_now) const {
+    return next() <= coarse_now + kCoarseLag;
+  }
+  // Fires those that are due, and returns how many.
+  int FireDue();
 
  private:
   friend class Timer;
+  // Twice the longest tick of the coarse clock.
+  static constexpr Instant kCoarseLag = 20'000'000;
+
   void Remove(Timer& timer);
   void Sift(size_t index, Timer* timer);
 

@@ -38,7 +38,8 @@ TEST(Timers, FireInOrderWhateverWasStoppedOrRestarted) {
   }
   std::sort(due.begin(), due.end());
 
-  EXPECT_EQ(static_cast<size_t>(timers.FireDue(/*precise=*/false)), due.size());
+  EXPECT_TRUE(timers.MayBeDue(CoarseNow()));
+  EXPECT_EQ(static_cast<size_t>(timers.FireDue()), due.size());
   EXPECT_EQ(fired, due);
   EXPECT_EQ(timers.next(), kNever);
 }
