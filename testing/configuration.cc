@@ -48,6 +48,8 @@ std::string Name(Capability capability) {
       return "sparse memory";
     case Capability::kNamespaces:
       return "namespaces";
+    case Capability::kRdmaDevice:
+      return "RDMA device";
   }
   return "unknown";
 }

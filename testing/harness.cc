@@ -17,7 +17,7 @@ void Print(absl::LogSeverity, std::string_view line) {
                line.data());
 }
 
-void RunWith(MemoryKind memory, void (*body)()) {
+void RunWith(MemoryKind memory, void (*body)(), absl::Duration length) {
   Node::Settings settings = {configuration().options, memory};
   if (std::getenv("WEFT_TEST_LOG") != nullptr) settings.options.log = Print;
   RunIsolated(
@@ -25,18 +25,18 @@ void RunWith(MemoryKind memory, void (*body)()) {
         Node node(settings);
         body();
       },
-      3 * Patience());
+      length + 3 * Patience());
 }
 
 }  // namespace
 
-void RunTest(void (*body)()) { RunWith(MemoryKind::kRegistered, body); }
+void RunTest(void (*body)()) { RunWith(MemoryKind::kRegistered, body, {}); }
 
-void RunOnEachPath(void (*body)()) {
-  RunTest(body);
+void RunOnEachPath(void (*body)(), absl::Duration length) {
+  RunWith(MemoryKind::kRegistered, body, length);
   if (configuration().allocated_path == configuration().registered_path) return;
   SCOPED_TRACE("on allocated memory");
-  RunWith(MemoryKind::kAllocated, body);
+  RunWith(MemoryKind::kAllocated, body, length);
 }
 
 }  // namespace weft::testing

@@ -18,6 +18,7 @@
 #define WEFT_TESTING_HARNESS_H_
 
 // IWYU pragma: begin_exports
+#include "absl/time/time.h"
 #include "gtest/gtest.h"
 #include "weft/testing/checks.h"
 #include "weft/testing/configuration.h"
@@ -48,7 +49,8 @@
 namespace weft::testing {
 
 void RunTest(void (*body)());
-void RunOnEachPath(void (*body)());
+// The watchdog allows `length` more for each run.
+void RunOnEachPath(void (*body)(), absl::Duration length = {});
 
 }  // namespace weft::testing
 

@@ -5,7 +5,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <functional>
+#include <string>
 #include <utility>
 
 #include "absl/time/clock.h"
@@ -47,6 +49,12 @@ Transport& transport() {
   if (node.transport == nullptr) {
     node.transport = Must(CreateTransport(options()));
     EXPECT_EQ(node.transport->backend(), configuration().backend);
+    // Set by `./dev test --ucx`, which must not pass on the wrong library.
+    const char* ucx = std::getenv("WEFT_TEST_UCX");
+    if (ucx != nullptr && configuration().backend == "ucx") {
+      EXPECT_TRUE(
+          Contains(node.transport->reason(), std::string("UCX ") + ucx));
+    }
   }
   return *node.transport;
 }

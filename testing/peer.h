@@ -49,9 +49,12 @@ class Party {
   void Share(std::string_view packed_key, Path path);
   RemoteKey TakeKey(Location at = Location::current());
 
+ protected:
+  // Takes over `socket`, a side channel that keeps the bounds of messages.
+  Party(int socket, bool listens) : socket_(socket), listens_(listens) {}
+
  private:
   friend class Peer;
-  Party(int socket, bool listens) : socket_(socket), listens_(listens) {}
 
   std::string Receive(bool progress, Location at);
   void Meet(std::string_view step, bool progress, Location at);

@@ -60,6 +60,16 @@ Configuration UcxNative() {
   return c;
 }
 
+// Between two guests: see //testing/network.
+Configuration UcxTcp() {
+  Configuration c = UcxChecked();
+  c.options.interfaces = {FromEnvironment("WEFT_GUEST_INTERFACE")};
+  c.host = FromEnvironment("WEFT_GUEST_ADDRESS");
+  c.lacks[Capability::kRdmaDevice] = "the link is TCP";
+  c.emulated = true;
+  return c;
+}
+
 Configuration OnRdmaDevice(const std::string& backend) {
   Configuration c;
   c.options.backend = c.backend = backend;
@@ -92,6 +102,7 @@ Configuration UcxRdma() {
     RegisterConfiguration("ucx_checked", UcxChecked) &&
     RegisterConfiguration("ucx_mapped", UcxMapped) &&
     RegisterConfiguration("ucx_native", UcxNative) &&
+    RegisterConfiguration("ucx_tcp", UcxTcp) &&
     RegisterConfiguration("verbs", Verbs) &&
     RegisterConfiguration("ucx_rdma", UcxRdma);
 

@@ -154,11 +154,6 @@ void Churn(Listener& listener, Memory& memory) {
   abandoned.Cancel();
 }
 
-// A limit of rule 11, for UCX on Soft-RoCE: see docs/contract.md.
-bool WorkerKeepsClosedQueuePairs() {
-  return configuration().backend == "ucx" && configuration().emulated;
-}
-
 WEFT_PATH_TEST(Lifetime, Rule11_ChurnLeaksNothing) {
   Memory memory(8);
   const size_t mappings_without_worker = SharedMappingCount();

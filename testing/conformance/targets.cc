@@ -51,4 +51,8 @@ void ExpectDenied(const absl::Status& status, Path path, Location at) {
                "", "The late access", at);
 }
 
+bool WorkerKeepsClosedQueuePairs() {
+  return configuration().backend == "ucx" && configuration().emulated;
+}
+
 }  // namespace weft::testing

@@ -26,6 +26,9 @@ Peer::Function UntouchedTarget(size_t size, Access access = Access::kReadWrite);
 void ExpectDenied(const absl::Status& status, Path path,
                   Location at = Location::current());
 
+// A limit of rule 11, for UCX on Soft-RoCE: see docs/contract.md.
+bool WorkerKeepsClosedQueuePairs();
+
 }  // namespace weft::testing
 
 #endif  // WEFT_TESTING_CONFORMANCE_TARGETS_H_

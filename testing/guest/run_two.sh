@@ -12,6 +12,7 @@
 #   --client-mtu=N
 #   --server-netem=TEXT  `tc netem` settings for what that side sends, such as
 #   --client-netem=TEXT  "delay 2ms loss 1%"
+#   --mortal=SIDE        that side's guest may power off, and the run goes on
 #
 # The run ends when either command fails, with its status, or else with the
 # client's command. A server that lingers for longer is stopped, which is no
@@ -42,7 +43,7 @@ image=$1
 shift
 declare -A option=([ready]="listening on" [linger]=3)
 while (($#)); do
-  [[ $1 =~ ^--(ready|linger|(server|client)(-mtu|-netem)?)(=|$) ]] || die "unknown option '$1'"
+  [[ $1 =~ ^--(ready|linger|mortal|(server|client)(-mtu|-netem)?)(=|$) ]] || die "unknown option '$1'"
   if [[ $1 == *=* ]]; then
     option[${BASH_REMATCH[1]}]=${1#*=}
   else
@@ -92,6 +93,7 @@ watch() {
   sleep 0.1
   for side in "${!guests[@]}"; do
     if ! kill -0 "${guests[$side]}" 2>/dev/null; then
+      [[ $side != "${option[mortal]:-}" || ! -e $wire/client.start ]] || continue
       wait "${guests[$side]}" || exit
       die "the $side's guest ended early"
     fi

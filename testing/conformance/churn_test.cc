@@ -1,0 +1,220 @@
+// A server under churn. One client works throughout, while others connect, work
+// and are killed at random moments. WEFT_CHURN_SECONDS makes it a soak.
+
+#include <sys/mman.h>
+
+#include <array>
+#include <atomic>
+#include <csignal>
+#include <cstddef>
+#include <cstdint>
+#include <cstdio>
+#include <cstdlib>
+#include <memory>
+#include <new>
+#include <random>
+#include <string>
+#include <utility>
+
+#include "absl/strings/numbers.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "weft/testing/conformance/targets.h"
+#include "weft/testing/harness.h"
+#include "weft/testing/process.h"
+#include "weft/testing/usage.h"
+#include "weft/transport/scope.h"
+#include "weft/transport/task.h"
+
+namespace weft::testing {
+namespace {
+
+constexpr size_t kPieces = 8;
+constexpr size_t kLargest = 256 * kKiB;
+
+// In memory that all the test's processes share.
+struct Tally {
+  std::atomic<uint64_t> operations = 0;
+  std::atomic<uint64_t> kills = 0;
+  std::atomic<bool> victim_works = false;
+};
+
+Tally& NewTally() {
+  void* memory = mmap(nullptr, sizeof(Tally), PROT_READ | PROT_WRITE,
+                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+  if (memory == MAP_FAILED) Fail("Cannot map the tally");
+  return *new (memory) Tally;
+}
+
+absl::Duration Length() {
+  const char* text = std::getenv("WEFT_CHURN_SECONDS");
+  int seconds = 1;
+  if (text != nullptr && !absl::SimpleAtoi(text, &seconds)) {
+    Fail("WEFT_CHURN_SECONDS is not a whole number");
+  }
+  return absl::Seconds(seconds);
+}
+
+// Each power of two from 8 bytes up is as likely as another.
+size_t SizeOf(uint64_t seed) {
+  const size_t most = kLargest >> seed % 16;
+  return most - seed / 16 % (most / 2 / kPieces + 1) * kPieces;
+}
+
+// Checks what each notice says has landed, and echoes it on the stream.
+Task<void> ServeClient(Endpoint client) {
+  Memory memory(kLargest + 8);
+  absl::Status status = co_await client.Send(memory.handle().PackKey());
+  while (status.ok()) {
+    const absl::StatusOr<Message> notice = co_await client.Recv();
+    if (!notice.ok()) break;
+    const auto seed = static_cast<uint64_t>(notice->tag);
+    EXPECT_TRUE(HasPattern(memory.bytes(0, SizeOf(seed)), seed));
+    status = co_await client.StreamSend(memory.slice(0, SizeOf(seed)));
+  }
+  client.Abort();
+}
+
+Task<absl::Status> AcceptClients(Listener& listener, Scope& clients) {
+  for (;;) {
+    absl::StatusOr<Endpoint> client = co_await listener.Accept();
+    if (!client.ok()) co_return client.status();
+    clients.Add(Spawn(worker(), ServeClient(*std::move(client))));
+  }
+}
+
+class Client {
+ public:
+  Client(const std::string& address, Tally& tally)
+      : tally_(tally),
+        server_(Must(worker().Connect(address))),
+        key_(Must(server_.UnpackKey(Must(server_.Recv()).bytes))) {
+    ExpectConfiguredFabric(server_);
+    EXPECT_EQ(PathName(key_.path()), PathName(source_.path()));
+  }
+
+  void Work(uint64_t seed) {
+    const size_t size = SizeOf(seed);
+    const RemoteSlice remote = key_.slice(0, size);
+    FillPattern(source_.bytes(0, size), seed);
+    const uint64_t puts = Deliver(seed);
+    ASSERT_OK(server_.StreamRecvAll(copy_.bytes(0, size)));
+    EXPECT_TRUE(HasPattern(copy_.bytes(0, size), seed));
+    FillPattern(copy_.bytes(0, size), ~seed);
+    ASSERT_OK(server_.Get(copy_.slice(0, size), remote));
+    EXPECT_TRUE(HasPattern(copy_.bytes(0, size), seed));
+    EXPECT_EQ(Must(server_.FetchAdd(key_.slice(kLargest, 8), 1)), rounds_++);
+    tally_.operations += puts + 3;
+  }
+
+  void Close() { ASSERT_OK(server_.Close()); }
+
+ private:
+  // Puts the source with a notice, and returns the number of operations.
+  uint64_t Deliver(uint64_t seed) {
+    const size_t size = SizeOf(seed);
+    const size_t step = size / kPieces;
+    std::array<Piece, kPieces> pieces;
+    for (size_t i = 0; i < kPieces; ++i) {
+      // Backwards, or they would merge.
+      const size_t at = size - (i + 1) * step;
+      pieces[i] = {source_.slice(at, step), key_.slice(at, step)};
+    }
+    if (seed % 3 == 0) {
+      ASSERT_OK(
+          server_.Put(source_.slice(0, size), key_.slice(0, size), Tag{seed}));
+      return 1;
+    }
+    if (seed % 3 == 1) {
+      ASSERT_OK(server_.PutBatch(pieces, Tag{seed}));
+      return 1;
+    }
+    for (const Piece& p : pieces) ASSERT_OK(server_.PostPut(p.local, p.remote));
+    ASSERT_OK(server_.Send(std::string(), Tag{seed}));
+    ASSERT_OK(server_.Flush());
+    return kPieces + 2;
+  }
+
+  Tally& tally_;
+  Memory source_{kLargest};
+  Memory copy_{kLargest};
+  Endpoint server_;
+  RemoteKey key_;
+  uint64_t rounds_ = 0;
+};
+
+// Kills one victim in four as it connects, and the others as they work.
+void KillOneVictim(const std::string& address, Tally& tally, uint64_t seed) {
+  tally.victim_works = false;
+  std::mt19937_64 random(seed);
+  const std::unique_ptr<Activity> victim = StartProcess([&] {
+    worker();
+    if (seed % 4 == 0) tally.victim_works = true;
+    Client client(address, tally);
+    tally.victim_works = true;
+    const absl::Time deadline = absl::Now() + Patience();
+    while (absl::Now() < deadline) client.Work(random());
+  });
+  const absl::Time deadline = absl::Now() + Patience();
+  while (!tally.victim_works) {
+    if (absl::Now() > deadline) Fail("A victim never connected");
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+  const uint64_t spread = seed % 4 == 0 ? 2'000 : 20'000;
+  absl::SleepFor(absl::Microseconds(random() % spread) *
+                 (configuration().emulated ? 20 : 1));
+  kill(victim->pid(), SIGKILL);
+  ASSERT_EQ(victim->Join(), "died: Killed");
+  ++tally.kills;
+}
+
+void RunForItsLength(void (*body)()) { RunOnEachPath(body, Length()); }
+
+WEFT_TEST_RUN_BY(RunForItsLength, Churn,
+                 Rule9_KilledClientsHarmNobodyAndLeaveNothing) {
+  WEFT_REQUIRE(kProcesses);
+  options().peer_timeout = absl::Seconds(4);
+  Tally& tally = NewTally();
+  Peer steady(kUnconnected, [&](Party& test) {
+    Client client(test.Hear(), tally);
+    std::mt19937_64 random(0);  // NOLINT(*-msc*): a failure must recur.
+    while (!test.HasSpoken()) client.Work(random());
+    test.Sync();
+    client.Close();
+  });
+  // It has no transport, so it can fork.
+  Peer nursery(kUnconnected, [&](Party& test) {
+    const std::string address = test.Hear();
+    while (!test.HasSpoken()) KillOneVictim(address, tally, tally.kills + 1);
+    test.Sync();
+  });
+
+  const size_t mappings_without_worker = SharedMappingCount();
+  Listener listener = Listen();
+  Scope clients(worker());
+  Op<void> accepting = Spawn(worker(), AcceptClients(listener, clients));
+  steady.Tell(listener.address());
+  ProgressUntil([&] { return tally.operations > 0; });
+  const size_t descriptors = OpenDescriptors().size();
+  const size_t mappings = SharedMappingCount();
+
+  nursery.Tell(listener.address());
+  ProgressUntil([&] { return tally.kills >= 2; });
+  const int64_t heap = LiveHeapBytes();
+  EXPECT_FALSE(accepting.WaitFor(Length()));
+  nursery.Sync();
+  steady.Sync();
+  ASSERT_OK(clients.Join());
+
+  // A caller that died while connecting may take a timeout to go.
+  ProgressUntil([&] { return OpenDescriptors().size() <= descriptors; });
+  EXPECT_LE(LiveHeapBytes() - heap, int64_t{8 * kMiB});  // Pools at their peak.
+  if (WorkerKeepsClosedQueuePairs()) Node::Current().worker = Worker();
+  EXPECT_LE(SharedMappingCount(),
+            WorkerKeepsClosedQueuePairs() ? mappings_without_worker : mappings);
+  std::printf("%ju operations, %ju peer kills\n", uintmax_t{tally.operations},
+              uintmax_t{tally.kills});
+}
+
+}  // namespace
+}  // namespace weft::testing

@@ -1,0 +1,26 @@
+#!/usr/bin/env bash
+# Usage: two_guests.sh IMAGE_FILE...
+#
+# Runs wire_test on two guests at once, in WEFT_TEST_CONFIGURATION. The script is
+# also each guest's command. The client writes the report, and a failure on the
+# server fails the run.
+set -euo pipefail
+
+PATH=$PATH:/usr/sbin:/sbin
+readonly program=testing/network/wire_test
+
+if [[ $1 != server && $1 != client ]]; then
+  self=$(printf %q "$0")
+  exec testing/guest/run_two.sh "$(dirname "$1")" --ready= --linger=0 --mortal=server \
+    "--server=$self server" --server-mtu=1500 "--client=$self client" --client-mtu=1500
+fi
+
+export WEFT_TEST_ROLE=$1
+[[ $1 == client ]] || unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE
+if [[ $WEFT_TEST_CONFIGURATION == ucx_tcp ]]; then
+  rdma link delete rxe0
+  # With data in flight, only the kernel gives up on a link; by default after 15 minutes.
+  echo 3 >/proc/sys/net/ipv4/tcp_retries2
+fi
+# The last test powers the server off, so it must not follow a failure.
+exec "$program" --gtest_fail_fast

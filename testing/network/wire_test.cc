@@ -1,0 +1,238 @@
+// Loss, cuts, mismatched settings and dead hosts: contract rule 9 between two
+// kernels. Both guests run each test, in this order.
+
+#include <cstddef>
+#include <cstdint>
+#include <fstream>
+#include <string>
+#include <utility>
+
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "weft/testing/harness.h"
+#include "weft/testing/network/other_host.h"
+
+namespace weft::testing {
+namespace {
+
+constexpr absl::Duration kPeerTimeout = absl::Seconds(4);
+// For two emulated machines that share the host's processors.
+constexpr absl::Duration kSlack = absl::Seconds(1);
+
+// One side's memory: what it works from, and what the other side works on.
+struct Regions {
+  size_t size = 64 * kKiB;
+  Memory local{size};
+  Memory shared{size};
+  Memory counter{8};
+};
+
+// Both sides do every kind of work on each other at once, and check each byte.
+void Exercise(OtherHost& other, Regions& regions, uint64_t seed) {
+  other.Share(regions.shared);
+  other.Share(regions.counter);
+  const RemoteKey key = other.TakeKey();
+  const RemoteKey counter = other.TakeKey();
+  const uint64_t ours = 2 * seed + (OnServer() ? 1 : 0);
+  const uint64_t theirs = ours ^ 1;
+
+  FillPattern(regions.local.bytes(), ours);
+  ASSERT_OK(other->Put(regions.local.slice(), key.slice(), Tag{ours}));
+  EXPECT_EQ(Must(other->Recv()).tag, Tag{theirs});
+  EXPECT_TRUE(HasPattern(regions.shared.bytes(), theirs));
+
+  FillPattern(regions.local.bytes(), 0);
+  ASSERT_OK(other->Get(regions.local.slice(), key.slice()));
+  EXPECT_TRUE(HasPattern(regions.local.bytes(), ours));
+
+  ASSERT_OK(other->StreamSend(regions.local.slice()));
+  std::string streamed(regions.size, '\0');
+  ASSERT_OK(other->StreamRecvAll(streamed));
+  EXPECT_TRUE(HasPattern(streamed, theirs));
+
+  // A retransmitted atomic must not count twice.
+  const uint64_t first = Must(other->FetchAdd(counter.slice(), 1));
+  for (uint64_t i = 1; i < 20; ++i) {
+    EXPECT_EQ(Must(other->FetchAdd(counter.slice(), 1)), first + i);
+  }
+  other.Sync();
+}
+
+// Puts until the endpoint fails.
+absl::Status PutUntilFailure(Endpoint& endpoint, const Memory& from,
+                             const RemoteKey& to) {
+  const absl::Time deadline = absl::Now() + Patience();
+  while (absl::Now() < deadline) {
+    absl::Status status = Await(endpoint.Put(from.slice(), to.slice()));
+    if (!status.ok()) return status;
+  }
+  return absl::OkStatus();
+}
+
+// An idle link and a busy one to the other host, which are about to be lost.
+class DoomedLinks {
+ public:
+  DoomedLinks(OtherHost& other, Regions& regions)
+      : other_(other), regions_(regions), idle_(other.NewEndpoint()) {
+    other.Connect();
+    other.Share(regions.shared);
+    key_ = other.TakeKey();
+    other.Sync();
+  }
+
+  absl::Status Load() {
+    return PutUntilFailure(other_.endpoint(), regions_.local, key_);
+  }
+
+  // Call it once the harm is done.
+  void ExpectBothFailInTime() {
+    const absl::Time start = absl::Now();
+    Op<void> idle = idle_.WhenClosed().WithTimeout(kPeerTimeout + kSlack);
+    EXPECT_CODE(Load(), kUnavailable);
+    // Over TCP the kernel times a busy link out, as two_guests.sh has set it.
+    if (configuration().rdma) {
+      EXPECT_LT(absl::Now() - start, kPeerTimeout + kSlack);
+    }
+    EXPECT_CODE(std::move(idle), kUnavailable);
+  }
+
+ private:
+  OtherHost& other_;
+  Regions& regions_;
+  Endpoint idle_;
+  RemoteKey key_;
+};
+
+void CutAndMend(bool both_ways) {
+  options().peer_timeout = kPeerTimeout;
+  OtherHost other;
+  Regions regions;
+  DoomedLinks links(other, regions);
+  const bool cuts = both_ways || !OnServer();
+  if (cuts) Shell("tc qdisc add dev $WIRE root netem loss 100%");
+  other.SyncIdle();
+  links.ExpectBothFailInTime();
+  other.Sync();
+
+  if (cuts) Shell("tc qdisc delete dev $WIRE root");
+  other.Sync();
+  other.Connect();
+  Exercise(other, regions, /*seed=*/1);
+}
+
+// Both sides call this. The caller gets the outcome, and the other side OK.
+absl::Status Call(OtherHost& other, bool dials, const std::string& host) {
+  if (dials) {
+    absl::StatusOr<Endpoint> endpoint = Await(worker().Connect(other.Hear()));
+    other.Tell(endpoint.ok() ? "connected" : "failed");
+    if (endpoint.ok()) other.endpoint() = *std::move(endpoint);
+    return endpoint.status();
+  }
+  Listener listener = Must(worker().Listen(host + ":0"));
+  Op<Endpoint> accept = listener.Accept();
+  other.Tell(listener.address());
+  if (other.Hear() == "connected") other.endpoint() = Must(std::move(accept));
+  return absl::OkStatus();
+}
+
+WEFT_TEST(Wire, Rule4_LossAndDelayChangeNoByte) {
+  OtherHost other;
+  Regions regions = {.size =
+                         256 * kKiB};  // A thousand packets, so some are lost.
+  other.Connect();
+  Shell("tc qdisc add dev $WIRE root netem delay 2ms loss 2%");
+  other.Sync();
+  for (size_t round = 1; round <= Scaled(10, 100); ++round) {
+    Exercise(other, regions, round);
+  }
+  ASSERT_OK(other->Close());
+  other.Sync();
+  EXPECT_FALSE(Contains(Shell("tc -s qdisc show dev $WIRE"), "dropped 0,"));
+  Shell("tc qdisc delete dev $WIRE root");
+}
+
+WEFT_TEST(Wire, Rule9_CutInOneDirectionFailsBothSidesAndHeals) {
+  CutAndMend(/*both_ways=*/false);
+}
+
+WEFT_TEST(Wire, Rule9_CutInBothDirectionsFailsBothSidesAndHeals) {
+  CutAndMend(/*both_ways=*/true);
+}
+
+WEFT_TEST(Wire, Rule9_UnequalMtusWorkOrAreRefusedByName) {
+  if (OnServer()) Shell("ip link set $WIRE mtu 9000");
+  OtherHost other;
+  Regions regions;
+  ASSERT_OK(Call(other, /*dials=*/!OnServer(), configuration().host));
+  Exercise(other, regions, /*seed=*/1);
+
+  const absl::Status downhill = Call(other, OnServer(), configuration().host);
+  if (configuration().backend != "ucx" || !configuration().rdma) {
+    ASSERT_OK(downhill);
+    Exercise(other, regions, /*seed=*/2);
+  } else if (OnServer()) {
+    EXPECT_ERROR(downhill, kUnavailable, "MTU 4096 to one with 1024");
+  }
+  Shell("ip link set $WIRE mtu 1500");
+}
+
+WEFT_TEST(Wire, Rule9_AddressBehindAHoleInTheTableWorksOrIsRefusedByName) {
+  const std::string net = OnServer() ? "192.0.2.1" : "192.0.2.2";
+  Shell("ip address add " + net + "0/24 dev $WIRE && ip address add " + net +
+        "1/24 dev $WIRE && ip address delete " + net + "0/24 dev $WIRE");
+  if (!configuration().rdma) {
+    EXPECT_ERROR(worker().Listen(net + "1:0"), kUnavailable,
+                 "listen on " + net);
+    return;
+  }
+  OtherHost other;
+  Regions regions;
+  ASSERT_OK(Call(other, /*dials=*/!OnServer(), net + "1"));
+  Exercise(other, regions, /*seed=*/1);
+
+  Invitation invitation = Must(worker().Invite(net + "1"));
+  other.Tell(invitation.ticket());
+  other.endpoint() = Must(invitation.Connect(other.Hear()));
+  Exercise(other, regions, /*seed=*/2);
+}
+
+// The removal ends only with the test's process, which holds the device open.
+void RunAndRestoreDevice(void (*body)()) {
+  RunTest(body);
+  if (!OnServer() || !configuration().rdma) return;
+  RunTest([] {
+    Shell(
+        "timeout 30 sh -c \"until rdma link add rxe0 type rxe netdev $WIRE; "
+        "do sleep 0.1; done\"");
+  });
+}
+
+WEFT_TEST_RUN_BY(RunAndRestoreDevice, Wire,
+                 Rule9_RemovingTheDeviceUnderLoadIsAnError) {
+  WEFT_REQUIRE(kRdmaDevice);
+  options().peer_timeout = kPeerTimeout;
+  OtherHost other;
+  Regions regions;
+  DoomedLinks links(other, regions);
+  if (OnServer()) Shell("rdma link delete rxe0 >/dev/null 2>&1 &");
+  EXPECT_CODE(links.Load(), kUnavailable);
+  other.Sync();
+}
+
+WEFT_TEST(Wire, Rule9_HostThatPowersOffIsNoticed) {
+  options().peer_timeout = kPeerTimeout;
+  OtherHost other;
+  Regions regions;
+  DoomedLinks links(other, regions);
+  if (OnServer()) {
+    other.Hear();
+    // No process ends and no driver shuts down, so nothing says goodbye.
+    std::ofstream("/proc/sysrq-trigger") << 'b';
+    Fail("The guest is still running");
+  }
+  other.Tell("now");
+  links.ExpectBothFailInTime();
+}
+
+}  // namespace
+}  // namespace weft::testing
