@@ -6,7 +6,6 @@ libraries, and by Clang under bzlmod against its own. All else reuses those obje
 
 import argparse
 import hashlib
-import json
 import os
 import pathlib
 import re
@@ -203,7 +202,10 @@ class WithBzlmod(Consumer):
 
     def test_system_libraries_and_tools_resolve(self):
         # The benchmarks name the extension's repositories, whatever the flags say.
-        self.workspace.bazel("build", "--nobuild", "//testing/...", "@weft//...")
+        # Not @weft//..., which would follow the links to the checkout's own output.
+        packages = [f"@weft//{build.parent.name}/..." for build in WEFT.glob("*/BUILD.bazel")]
+        packages = [pattern for pattern in packages if not pattern.startswith("@weft//bazel-")]
+        self.workspace.bazel("build", "--nobuild", "//testing/...", "@weft//:all", *packages)
 
 
 class Release(unittest.TestCase):
@@ -225,19 +227,10 @@ class Release(unittest.TestCase):
             self.assertIn("\n" + snippet, "\n" + (WEFT / path).read_text(), path)
 
 
-class Result(unittest.TextTestResult):
-    passed = 0
-
-    def addSuccess(self, test):
-        super().addSuccess(test)
-        self.passed += 1
-
-
 def main():
     global settings
     parser = argparse.ArgumentParser(prog="./dev consumers", description=__doc__)
     parser.add_argument("cases", nargs="*", help="such as WithBzlmod or WithWorkspace.test_archive; default: all")
-    parser.add_argument("--results", type=pathlib.Path, help="also write the outcome to this JSON file")
     for name in ["work", "disk-cache", "abseil", "ucx"]:
         parser.add_argument(f"--{name}", type=pathlib.Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--bazel", action="append", required=True, help=argparse.SUPPRESS)
@@ -246,11 +239,7 @@ def main():
     stand_ins.write_all(settings.work / "modules", WEFT, settings.abseil)
     loader, module = unittest.defaultTestLoader, sys.modules[__name__]
     suite = loader.loadTestsFromNames(settings.cases, module) if settings.cases else loader.loadTestsFromModule(module)
-    result = unittest.TextTestRunner(verbosity=2, resultclass=Result).run(suite)
-    failures = [f"consumers {test.id().replace('__main__.', '')}" for test, _ in result.failures + result.errors]
-    if settings.results:
-        settings.results.write_text(json.dumps({"passed": result.passed, "failures": failures}))
-    return 1 if failures else 0
+    return 0 if unittest.TextTestRunner(verbosity=2).run(suite).wasSuccessful() else 1
 
 
 if __name__ == "__main__":

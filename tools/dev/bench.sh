@@ -7,12 +7,7 @@ previous=
 for flag; do
   [[ $previous != --ucx ]] || flag=--ucx=$flag
   case $flag in
-    --ucx=*)
-      version=${flag#*=}
-      [[ $version =~ ^[0-9]+\.[0-9]+(\.[0-9]+)?$ ]] || die "--ucx takes a version, such as 1.22"
-      need_conda_package ucx "$version"
-      export WEFT_UCX_LIBRARY=$cache/ucx-$version/lib/libucp.so.0
-      ;;
+    --ucx=*) use_ucx "${flag#*=}" ;;
     --instructions) need_packages valgrind ;;
   esac
   previous=$flag

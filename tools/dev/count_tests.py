@@ -1,4 +1,4 @@
-"""Usage: count_tests.py BUILD_EVENTS_JSON BAZEL_EXIT_STATUS [CONSUMERS_JSON]
+"""Usage: count_tests.py BUILD_EVENTS_JSON BAZEL_EXIT_STATUS
 
 Counts the test cases of one `bazel test`, and exits with 0 only if some passed
 and nothing failed. A case may be skipped only for a capability that its
@@ -95,21 +95,8 @@ def count(events: list[Json], bazel_status: int) -> Tally:
     return tally
 
 
-def count_consumers(path: str, tally: Tally) -> None:
-    try:
-        with open(path, encoding="utf-8") as file:
-            outcome = json.load(file)
-    except (OSError, ValueError):
-        tally.failures.append("consumers: ended with no result")
-        return
-    tally.passed += outcome["passed"]
-    tally.failures += outcome["failures"]
-
-
-def main(events_path: str, bazel_status: str, consumers_path: str | None = None) -> int:
+def main(events_path: str, bazel_status: str) -> int:
     tally = count(read_events(events_path), int(bazel_status))
-    if consumers_path:
-        count_consumers(consumers_path, tally)
     for failure in tally.failures:
         print("FAILED", failure)
     if tally.declared_skips:

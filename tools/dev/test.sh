@@ -20,18 +20,14 @@ names_a_target() {
 need_bazel
 need_guest_packages
 [[ $(pwd -P)/ == "$root"/* ]] || cd "$root"
-everything=0
-[[ ${1:-} != --with-consumers ]] || { everything=1 && shift; }
+if [[ ${1:-} == --ucx=* ]]; then
+  use_ucx "${1#*=}"
+  set -- "--test_env=WEFT_UCX_LIBRARY=$WEFT_UCX_LIBRARY" "--test_env=WEFT_TEST_UCX=${1#*=}" "${@:2}"
+fi
 names_a_target "$@" || set -- "$@" //...
 
 events=$(mktemp --tmpdir weft-test-events.XXXXXX)
-consumers=()
-trap 'rm -f "$events" "${consumers[@]}"' EXIT
+trap 'rm -f "$events"' EXIT
 status=0
 "${bazel[@]}" test --keep_going "--build_event_json_file=$events" "$@" || status=$?
-if ((everything)); then
-  consumers=("$(mktemp --tmpdir weft-test-consumers.XXXXXX)")
-  # The count reports a failure, and a result that is missing.
-  "$root/tools/dev/consumers.sh" "--results=${consumers[0]}" || true
-fi
-python3 "$root/tools/dev/count_tests.py" "$events" "$status" "${consumers[@]}"
+python3 "$root/tools/dev/count_tests.py" "$events" "$status"

@@ -1,0 +1,70 @@
+#!/usr/bin/env bash
+# ./dev soak: the long forms of the conformance suite.
+set -euo pipefail
+source "$(dirname "$0")/setup.sh"
+
+usage() {
+  cat <<'END'
+Usage: ./dev soak [PARTS] [--minutes=N]
+
+  churn   Kill clients of a server under load, on both backends.
+  model   Play random operations against the model, in every configuration.
+  counts  Run the suite with its full counts and sizes, on the host.
+  guest   The same in the guest, with a tenth of them.
+  asan    Run the suite on verbs under AddressSanitizer.
+
+The default is all. Churn and model share the N minutes (30), and the others
+take what they need. It ends with the number of peer kills and operations.
+END
+}
+
+all=(churn model counts guest asan)
+parts=()
+minutes=30
+for argument; do
+  if [[ $argument =~ ^--minutes=([1-9][0-9]{0,3})$ ]]; then
+    minutes=${BASH_REMATCH[1]}
+  elif [[ " ${all[*]} " == *" $argument "* ]]; then
+    parts+=("$argument")
+  elif [[ $argument == --help ]]; then
+    usage
+    exit
+  else
+    die "soak takes --minutes=N and any of: ${all[*]}; not '$argument'"
+  fi
+done
+((${#parts[@]})) || parts=("${all[@]}")
+
+readonly package=//testing/conformance
+readonly host=("$package:host") guest=("$package":{verbs,ucx_rdma}) fake=("$package":memory{,_ordered,_unordered})
+readonly full=(--test_env=WEFT_TEST_SCALE=full '--test_filter=-Churn.*:Model.*')
+log=$(mktemp --tmpdir weft-soak.XXXXXX)
+trap 'rm -f "$log"' EXIT
+
+# One at a time, so that each has the machine.
+run() {
+  "$root/tools/dev/test.sh" --nocache_test_results --local_test_jobs=1 --test_output=all --noshow_progress \
+    --test_timeout=$((60 * minutes + 7200)) "$@" | tee -a "$log"
+}
+
+failed=()
+for part in "${parts[@]}"; do
+  say "soak: $part"
+  # Churn has six runs, as ucx_mapped has two paths, and the model eight.
+  case $part in
+    churn)
+      run '--test_filter=Churn.*' --test_env=WEFT_CHURN_SECONDS=$((minutes * 6)) "${host[@]}" "${guest[@]}"
+      ;;
+    model)
+      run '--test_filter=Model.*' --test_env=WEFT_MODEL_SECONDS=$((minutes * 3)) "${host[@]}" "${guest[@]}" "${fake[@]}"
+      ;;
+    counts) run "${full[@]}" "${host[@]}" ;;
+    guest) run "${full[@]}" "${guest[@]}" ;;
+    asan) run --config=asan "$package:verbs" ;;
+  esac || failed+=("$part")
+done
+
+awk -v minutes=$((SECONDS / 60)) '
+  match($0, /^[0-9]+ operations, /) { operations += $1; if ($4 == "peer") kills += $3 }
+  END { printf "%d minutes, %.0f peer kills, %.0f operations\n", minutes, kills, operations }' "$log"
+((${#failed[@]} == 0)) || die "soak failed: ${failed[*]}"
