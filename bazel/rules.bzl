@@ -6,12 +6,18 @@ load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 # vector registers adds instructions.
 SCALAR_COPTS = ["-fno-tree-slp-vectorize"]
 
+# For test code, which takes far longer to optimise than to run. Upstream glibc
+# warns of fortification without optimisation.
+UNOPTIMISED_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
+
 def _when_precompiling(values):
     return select({Label("//bazel:precompiling"): values, "//conditions:default": []})
 
 def _precompiled(copts = [], deps = [], **kwargs):
-    """Adds the precompiled header to a rule's attributes. Only tests use -O0."""
-    variant = "tests" if "-O0" in copts else "product"
+    """Adds the precompiled header to a rule's attributes, where one suits its flags."""
+    if copts and copts != UNOPTIMISED_COPTS:
+        return dict(kwargs, copts = copts, deps = deps)
+    variant = "tests" if copts else "product"
     return dict(
         kwargs,
         copts = copts + _when_precompiling(["-include", "bazel/precompiled/%s.h" % variant]),
@@ -41,6 +47,4 @@ def weft_cc_binary(name, **kwargs):
 
 def weft_cc_test(name, size = "small", **kwargs):
     """A cc_test that is linked as the binaries are. List gtest_main in `deps`."""
-
-    # Optimising a test takes far longer than running it.
-    cc_test(name = name, linkstatic = True, size = size, **_precompiled(copts = ["-O0"], **kwargs))
+    cc_test(name = name, linkstatic = True, size = size, **_precompiled(copts = UNOPTIMISED_COPTS, **kwargs))

@@ -230,8 +230,8 @@ void Run(const Flags& flags) {
   }
   const auto transport = OrExit(CreateTransport(flags.options));
   Worker worker = OrExit(transport->CreateWorker());
-  Scope connections(worker);
   if (flags.listen.empty()) {
+    Scope connections(worker);
     for (uint32_t i = 0; i < kConnections; ++i) {
       connections.Add(
           Spawn(worker, Prefill(*transport, worker, flags.connect)));
@@ -242,6 +242,7 @@ void Run(const Flags& flags) {
   }
   Decode decode(*transport, flags.size / kPageSize);
   Listener listener = Announce(worker, flags.listen);
+  Scope connections(worker);
   for (uint32_t i = 0; i < kConnections; ++i) {
     connections.Add(Spawn(worker, decode.Serve(listener)));
   }

@@ -10,6 +10,7 @@ if [[ -n ${WEFT_RDMA_ADDRESS:-} ]]; then
 else
   backend=ucx path=checked aborts=1000 size=4000001
 fi
+[[ ${WEFT_TEST_SCALE:-} != full ]] || aborts=1000
 
 # Without a refused put, the run would say nothing about revocation.
 expect "path: $path.* $aborts aborted, [1-9][0-9]* late puts refused.*verified 64 pages" \

@@ -12,6 +12,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 
 namespace weft::tools {
 namespace {
@@ -27,8 +28,8 @@ namespace {
   for (const auto& [name, flag] : sorted) {
     const std::string value = flag->DefaultValue();
     const bool shown = !value.empty() && value != "false";
-    absl::PrintF("  --%-12s %s%s\n", name, flag->Help(),
-                 shown ? " Default: " + value + "." : "");
+    absl::PrintF("  --%-12s %s%s\n", absl::StrReplaceAll(name, {{"_", "-"}}),
+                 flag->Help(), shown ? " Default: " + value + "." : "");
   }
   std::exit(0);
 }

@@ -120,7 +120,7 @@ class Fabric {
 };
 
 struct Backend {
-  // Lower case. Also the scheme of its addresses.
+  // A literal, in lower case. Also the scheme of its addresses.
   std::string_view name;
   // The options have passed the core's range checks, and outlive the fabric.
   absl::StatusOr<std::unique_ptr<Fabric>> (*create)(const TransportOptions&);

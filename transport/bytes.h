@@ -1,11 +1,10 @@
 // Views of plain memory.
 //
 //   std::vector<float> weights = ...;
-//   endpoint.Send(weights);                   // converts to Bytes, with no
-//   cast endpoint.Send(std::string_view("ping"));  // four bytes
-//   endpoint.Send("ping");                    // does not compile: four or
-//   five? endpoint.Send(LoadWeights());             // does not compile: it
-//   would dangle
+//   endpoint.Send(weights);                   // No cast.
+//   endpoint.Send(std::string_view("ping"));  // Four bytes.
+//   endpoint.Send("ping");                    // Refused: four, or five?
+//   endpoint.Send(LoadWeights());             // Refused: it would dangle.
 
 #ifndef WEFT_TRANSPORT_BYTES_H_
 #define WEFT_TRANSPORT_BYTES_H_

@@ -29,8 +29,8 @@
 namespace weft {
 
 struct JoinOptions {
-  // The same for all members. It keeps another job's processes out by accident;
-  // it is no password.
+  // The same for all members. It keeps another job's processes from joining by
+  // accident; it is no password.
   std::string job_id = {};
   // A member whose root has stopped answering waits two seconds longer.
   absl::Duration timeout = absl::Seconds(60);

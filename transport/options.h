@@ -1,5 +1,6 @@
 // Options of a transport and of its workers. A bad value is refused by name,
-// with InvalidArgument. The two ends of a connection need not agree on any.
+// with InvalidArgument. The two ends of a connection need agree only on the
+// backend.
 
 #ifndef WEFT_TRANSPORT_OPTIONS_H_
 #define WEFT_TRANSPORT_OPTIONS_H_
@@ -21,7 +22,8 @@ namespace weft {
 // Settings of every queue pair, on either backend. Unset means the backend's
 // default. A connection over TCP has no queue pair.
 struct RdmaOptions {
-  std::optional<int> send_depth = {};     // Transfers in flight: 8 to 16384.
+  // Transfers in flight: 8 to 16384, of which UCX uses at most 2048.
+  std::optional<int> send_depth = {};
   std::optional<int> receive_depth = {};  // Receive buffers: 4 to 16384.
   std::optional<int> inline_size = {};    // Bytes: 0 to 1024.
   std::optional<int> retry_count = {};    // 0 to 7.
@@ -92,8 +94,9 @@ struct TransportOptions {
 };
 
 struct WorkerOptions {
-  // How long a waiting worker polls before it sleeps. InfiniteDuration() gives
-  // the lowest latency, and burns a core.
+  // How long a waiting worker polls before it sleeps, or five times as long
+  // while its sleeps are short. InfiniteDuration() gives the lowest latency,
+  // and burns a core.
   absl::Duration spin = absl::Microseconds(200);
 };
 

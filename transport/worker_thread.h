@@ -3,8 +3,8 @@
 //
 //   Endpoint peer;  // Declared first, so destroyed after the thread has ended.
 //   WorkerThread thread = *WorkerThread::Start(*transport->CreateWorker());
-//   peer = *thread.Run([&](Worker& worker) { return worker.Connect(address);
-//   }); thread.Run([&](Worker&) { return peer.Send(handle.PackKey()); });
+//   peer = *thread.Run([&](Worker& w) { return w.Connect(address); });
+//   thread.Run([&](Worker&) { return peer.Send(handle.PackKey()); });
 //
 // While the thread runs, all that came from its worker belongs to it: use and
 // destroy endpoints, listeners, keys and Ops only inside Post and Run.

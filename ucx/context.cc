@@ -18,6 +18,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/device.h"
+#include "weft/transport/internal/sysfs.h"
 #include "weft/ucx/config.h"
 #include "weft/ucx/segment.h"
 #include "weft/ucx/shims.h"
@@ -150,8 +151,8 @@ Context::Context(const TransportOptions& options)
 uint16_t Context::RoceMtu(const Lanes& lanes) const {
   const std::string device = lanes.devices.substr(0, lanes.devices.find(','));
   for (const Device& port : ports_) {
-    if (port.link_layer == LinkLayer::kEthernet && NameOf(port) == device) {
-      return static_cast<uint16_t>(port.mtu);
+    if (NameOf(port) == device) {
+      return static_cast<uint16_t>(internal::RoceMtu("/sys", port));
     }
   }
   return 0;

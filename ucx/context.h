@@ -38,7 +38,7 @@ class Context {
   bool native() const { return lanes_.any_rdma || options_.ucx.force_native; }
   // The SharedMemoryDomain, or 0 if the options rule shared memory out.
   uint64_t domain() const { return domain_; }
-  // The MTU that the RoCE port under `lanes` had at the start, or 0 if none is.
+  // The present MTU of the RoCE port under `lanes`, or 0 if there is none.
   uint16_t RoceMtu(const Lanes& lanes) const;
 
  private:

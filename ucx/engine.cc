@@ -47,6 +47,7 @@ absl::Status CheckPrimary(const SocketAddress& address) {
       continue;
     const std::string label = entry->ifa_name;  // "eth0", or "eth0:1".
     const std::string host = SocketAddress(entry->ifa_addr).host();
+    if (host.starts_with("169.254.")) continue;  // UCX 1.22 passes these over.
     const auto& [interface, primary] =
         *primaries.emplace(label.substr(0, label.find(':')), host).first;
     if (host == address.host() && host != primary) {

@@ -97,7 +97,9 @@ Lanes ParseEndpointLanes(std::string_view report) {
       resources.push_back(line[2].substr(colon + 1, dot - colon - 1));
     }
   }
-  return Summarise(resources);
+  Lanes lanes = Summarise(resources);
+  lanes.met_by_tcp = report.find("]: cm tcp") != report.npos;
+  return lanes;
 }
 
 }  // namespace weft::ucx

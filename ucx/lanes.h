@@ -18,6 +18,8 @@ struct Lanes {
   // All are RDMA, and closing the endpoint cuts the peer off. On DC it does
   // not: one target serves all of a worker's peers.
   bool severable = false;
+  // Whether the endpoint was set up over TCP, and not by rdma_cm.
+  bool met_by_tcp = false;
 };
 
 // The network transports in the text of ucp_context_print_info.

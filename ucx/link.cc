@@ -156,9 +156,9 @@ absl::Status Link::OnGreeting(std::string_view bytes) {
             .Encode());
   }
   if (!theirs.ok()) return theirs.status();
-  // UCX gives both ends the dialler's MTU, so the first large packet would be
-  // lost.
-  if (dialler_ && theirs->mtu != 0 && mtu > theirs->mtu) {
+  // Under rdma_cm, UCX gives both ends the dialler's MTU, so the first large
+  // packet would be lost.
+  if (dialler_ && !lanes_.met_by_tcp && theirs->mtu != 0 && mtu > theirs->mtu) {
     return absl::UnavailableError(
         absl::StrCat("UCX cannot dial from a RoCE port with MTU ", mtu,
                      " to one with ", theirs->mtu,

@@ -168,6 +168,33 @@ void KillOneVictim(const std::string& address, Tally& tally, uint64_t seed) {
   ++tally.kills;
 }
 
+// Expects a worker that goes on to keep nothing of the clients that have died.
+void Serve(Peer& steady, Peer& nursery, const Tally& tally) {
+  Listener listener = Listen();
+  Scope clients(worker());
+  Op<void> accepting = Spawn(worker(), AcceptClients(listener, clients));
+  steady.Tell(listener.address());
+  ProgressUntil([&] { return tally.operations > 0; });
+  const size_t descriptors = OpenDescriptors().size();
+  const size_t mappings = SharedMappingCount();
+
+  nursery.Tell(listener.address());
+  ProgressUntil([&] { return tally.kills >= 2; });
+  const int64_t heap = LiveHeapBytes();
+  EXPECT_FALSE(accepting.WaitFor(Length()));
+  nursery.Sync();
+
+  // A caller that died while connecting may take a timeout to go.
+  ProgressUntil([&] { return clients.pending() == 1; });
+  ProgressUntil([&] { return OpenDescriptors().size() <= descriptors; });
+  if (!WorkerKeepsClosedQueuePairs()) {
+    ProgressUntil([&] { return SharedMappingCount() <= mappings; });
+  }
+  EXPECT_LE(LiveHeapBytes() - heap, int64_t{8 * kMiB});  // Pools at their peak.
+  steady.Sync();
+  ASSERT_OK(clients.Join());
+}
+
 void RunForItsLength(void (*body)()) { RunOnEachPath(body, Length()); }
 
 WEFT_TEST_RUN_BY(RunForItsLength, Churn,
@@ -189,29 +216,13 @@ WEFT_TEST_RUN_BY(RunForItsLength, Churn,
     test.Sync();
   });
 
-  const size_t mappings_without_worker = SharedMappingCount();
-  Listener listener = Listen();
-  Scope clients(worker());
-  Op<void> accepting = Spawn(worker(), AcceptClients(listener, clients));
-  steady.Tell(listener.address());
-  ProgressUntil([&] { return tally.operations > 0; });
-  const size_t descriptors = OpenDescriptors().size();
+  transport();
   const size_t mappings = SharedMappingCount();
-
-  nursery.Tell(listener.address());
-  ProgressUntil([&] { return tally.kills >= 2; });
   const int64_t heap = LiveHeapBytes();
-  EXPECT_FALSE(accepting.WaitFor(Length()));
-  nursery.Sync();
-  steady.Sync();
-  ASSERT_OK(clients.Join());
-
-  // A caller that died while connecting may take a timeout to go.
-  ProgressUntil([&] { return OpenDescriptors().size() <= descriptors; });
-  EXPECT_LE(LiveHeapBytes() - heap, int64_t{8 * kMiB});  // Pools at their peak.
-  if (WorkerKeepsClosedQueuePairs()) Node::Current().worker = Worker();
-  EXPECT_LE(SharedMappingCount(),
-            WorkerKeepsClosedQueuePairs() ? mappings_without_worker : mappings);
+  Serve(steady, nursery, tally);
+  Node::Current().worker = Worker();
+  EXPECT_LE(SharedMappingCount(), mappings);
+  EXPECT_LE(LiveHeapBytes() - heap, 4096);  // A table may have grown.
   std::printf("%ju operations, %ju peer kills\n", uintmax_t{tally.operations},
               uintmax_t{tally.kills});
 }

@@ -1,6 +1,6 @@
 """Declares a file of conformance tests."""
 
-load("//bazel:rules.bzl", "weft_cc_library")
+load("//bazel:rules.bzl", "UNOPTIMISED_COPTS", "weft_cc_library")
 
 def conformance_tests(name, deps = []):
     """The tests in `name`.cc, as a library for any configuration to link.
@@ -13,8 +13,7 @@ def conformance_tests(name, deps = []):
         name = name,
         testonly = True,
         srcs = [name + ".cc"],
-        # Optimising test bodies takes far longer than running them.
-        copts = ["-O0"],
+        copts = UNOPTIMISED_COPTS,
         deps = deps + [
             "//testing:harness",
             "//transport",

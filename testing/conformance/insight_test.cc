@@ -58,6 +58,22 @@ WEFT_TEST(Insight, CountsStreamBytesAndMessages) {
   EXPECT_EQ(counters.errors, 0u);
 }
 
+WEFT_TEST(Insight, CountsBytesThatWereSentWithoutACopy) {
+  Peer peer([](Party& test) {
+    ASSERT_OK(test->Recv());
+    ASSERT_OK(test->Recv());
+  });
+  const Memory source(4 * kMiB);
+  ASSERT_OK(peer->Send(source.slice(0, 8)));
+  EXPECT_EQ(peer->counters().zero_copy_bytes, 0u);
+  ASSERT_OK(peer->Send(source.slice()));
+  const uint64_t lent = peer->counters().zero_copy_bytes;
+  EXPECT_LE(lent, source.size());
+  // Which other links gain by borrowing is their backend's choice.
+  const std::string lanes = peer->description().lanes;
+  EXPECT_TRUE(lent > 0 || (lanes != "tcp" && lanes != "rc"));
+}
+
 WEFT_PATH_TEST(Insight, CountsOneSidedOperationsAndRefusals) {
   Peer peer(Target(100));
   const RemoteKey key = peer.TakeKey();

@@ -219,6 +219,10 @@ class Release(unittest.TestCase):
             second = package(copy, scratch)
             self.assertEqual(sha256(second), sha256(first))
 
+    def test_command_has_the_version_of_the_module(self):
+        version = re.search(r'(?m)^    version = (".*"),$', (WEFT / "MODULE.bazel").read_text())[1]
+        self.assertIn(f"kVersion = {version};", (WEFT / "tools/cli/info.h").read_text())
+
     def test_docs_quote_what_is_tested(self):
         blocks = re.findall(r"(?ms)^(?:<!-- (\S+) -->\n)?```\w*\n(.*?)^```$", DOCS.read_text())
         self.assertTrue(blocks)

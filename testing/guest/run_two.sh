@@ -124,7 +124,7 @@ done
 touch "$wire/client.start"
 until [[ -s $wire/client.status ]]; do watch; done
 for ((tenths = option[linger] * 10; tenths > 0; --tenths)); do
-  [[ -s $wire/server.status ]] || watch
+  [[ -s $wire/server.status ]] || ! kill -0 "${guests[server]}" 2>/dev/null || watch
 done
 watch
 finish 0

@@ -11,7 +11,7 @@ readonly program=testing/network/wire_test
 
 if [[ $1 != server && $1 != client ]]; then
   self=$(printf %q "$0")
-  exec testing/guest/run_two.sh "$(dirname "$1")" --ready= --linger=0 --mortal=server \
+  exec testing/guest/run_two.sh "$(dirname "$1")" --ready= --linger=60 --mortal=server \
     "--server=$self server" --server-mtu=1500 "--client=$self client" --client-mtu=1500
 fi
 
@@ -19,6 +19,7 @@ export WEFT_TEST_ROLE=$1
 [[ $1 == client ]] || unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE
 if [[ $WEFT_TEST_CONFIGURATION == ucx_tcp ]]; then
   rdma link delete rxe0
+  ip link set "$WEFT_GUEST_INTERFACE" gso_max_segs 1 # So that netem sees single packets.
   # With data in flight, only the kernel gives up on a link; by default after 15 minutes.
   echo 3 >/proc/sys/net/ipv4/tcp_retries2
 fi

@@ -125,8 +125,9 @@ absl::Status Call(OtherHost& other, bool dials, const std::string& host) {
   if (dials) {
     absl::StatusOr<Endpoint> endpoint = Await(worker().Connect(other.Hear()));
     other.Tell(endpoint.ok() ? "connected" : "failed");
-    if (endpoint.ok()) other.endpoint() = *std::move(endpoint);
-    return endpoint.status();
+    if (!endpoint.ok()) return endpoint.status();
+    other.endpoint() = *std::move(endpoint);
+    return absl::OkStatus();
   }
   Listener listener = Must(worker().Listen(host + ":0"));
   Op<Endpoint> accept = listener.Accept();

@@ -66,9 +66,11 @@ TEST(Diagnosis, MindsLockedMemoryOnlyWithADevice) {
   ExpectProblem(host, "no RDMA device", "rdma link add");
 }
 
-TEST(Diagnosis, NamesASmallDevShm) {
+TEST(Diagnosis, NamesASmallDevShmOnlyWhereUcxMayUseIt) {
   Host host = HealthyHost();
   host.shared_memory = 64 << 20;
+  EXPECT_TRUE(Diagnose(host).empty());
+  host.ucx_transports_set = true;
   ExpectProblem(host, "64 MiB", "--shm-size");
 }
 

@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include <cstdint>
+#include <cstdlib>
 #include <optional>
 #include <string>
 #include <vector>
@@ -98,7 +99,8 @@ Host SurveyHost(const TransportOptions& options) {
       .has_usable_port = FindDevices(options.devices, options.interfaces).ok(),
       .ports = ListDevices(),
       .locked_memory = LockedMemoryLimit(),
-      .shared_memory = FreeSharedMemory()};
+      .shared_memory = FreeSharedMemory(),
+      .ucx_transports_set = std::getenv("UCX_TLS") != nullptr};
 }
 
 std::vector<Problem> Diagnose(const Host& host) {
@@ -136,13 +138,13 @@ std::vector<Problem> Diagnose(const Host& host) {
          "/etc/security/limits.conf, LimitMEMLOCK=infinity for systemd, or "
          "--ulimit memlock=-1 for a container"});
   }
-  if (host.shared_memory < kAmpleSharedMemory) {
+  if (host.ucx_transports_set && host.shared_memory < kAmpleSharedMemory) {
     problems.push_back(
-        {absl::StrFormat("/dev/shm has only %d MiB free, so peers on this host "
-                         "may not get the mapped path",
-                         host.shared_memory >> 20),
-         "`mount -o remount,size=4G /dev/shm`, or --shm-size=4g for a "
-         "container"});
+        {absl::StrFormat(
+             "/dev/shm has only %d MiB free, and UCX_TLS may have UCX fill it",
+             host.shared_memory >> 20),
+         "unset UCX_TLS, as Weft itself needs no room there; or `mount -o "
+         "remount,size=4G /dev/shm`, or --shm-size=4g for a container"});
   }
   return problems;
 }

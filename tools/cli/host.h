@@ -31,6 +31,7 @@ struct Host {
   std::vector<Device> ports;
   std::optional<uint64_t> locked_memory;  // Unset if there is no limit.
   uint64_t shared_memory = 0;             // Free in /dev/shm.
+  bool ucx_transports_set = false;  // By UCX_TLS, in place of Weft's choice.
 };
 
 struct Problem {

@@ -13,6 +13,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_format.h"
+#include "absl/strings/str_replace.h"
 #include "absl/time/time.h"
 #include "weft/tools/byte_size.h"
 #include "weft/tools/cli/host.h"
@@ -73,7 +74,8 @@ absl::Status RefuseFlags(const std::string& command,
   for (const char* name : names) {
     const absl::CommandLineFlag& flag = *absl::FindCommandLineFlag(name);
     if (flag.CurrentValue() != flag.DefaultValue()) {
-      return Mistake(absl::StrFormat("%s does not take --%s", command, name));
+      return Mistake(absl::StrFormat("%s does not take --%s", command,
+                                     absl::StrReplaceAll(name, {{"_", "-"}})));
     }
   }
   return absl::OkStatus();

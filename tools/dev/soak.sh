@@ -10,7 +10,7 @@ Usage: ./dev soak [PARTS] [--minutes=N]
   churn   Kill clients of a server under load, on both backends.
   model   Play random operations against the model, in every configuration.
   counts  Run the suite with its full counts and sizes, on the host.
-  guest   The same in the guest, with a tenth of them.
+  guest   The same in the guest, with a tenth of them, and 1,000 aborts in kv_cache.
   asan    Run the suite on verbs under AddressSanitizer.
 
 The default is all. Churn and model share the N minutes (30), and the others
@@ -59,7 +59,7 @@ for part in "${parts[@]}"; do
       run '--test_filter=Model.*' --test_env=WEFT_MODEL_SECONDS=$((minutes * 3)) "${host[@]}" "${guest[@]}" "${fake[@]}"
       ;;
     counts) run "${full[@]}" "${host[@]}" ;;
-    guest) run "${full[@]}" "${guest[@]}" ;;
+    guest) run "${full[@]}" "${guest[@]}" //examples:programs_guest_test ;;
     asan) run --config=asan "$package:verbs" ;;
   esac || failed+=("$part")
 done

@@ -127,21 +127,6 @@ std::vector<std::string> ReadInterfaces(const fs::path& directory,
   return interfaces;
 }
 
-// The largest RDMA MTU that fits an Ethernet frame, as the kernel chooses it.
-int RoceMtu(const fs::path& root, const Device& device) {
-  if (device.link_layer != LinkLayer::kEthernet || device.interfaces.empty()) {
-    return 0;
-  }
-  constexpr int kHeaders = 96;
-  const int payload =
-      static_cast<int>(
-          ReadNumber(root / "class/net" / device.interfaces[0] / "mtu", 0)) -
-      kHeaders;
-  if (payload < 256) return 0;
-  return static_cast<int>(
-      std::bit_floor(static_cast<unsigned>(std::min(payload, 4096))));
-}
-
 Device ReadPort(const fs::path& directory, int number) {
   const fs::path port = directory / "ports" / std::to_string(number);
   Device device;
@@ -164,6 +149,20 @@ Device ReadPort(const fs::path& directory, int number) {
 }
 
 }  // namespace
+
+int RoceMtu(const fs::path& root, const Device& device) {
+  if (device.link_layer != LinkLayer::kEthernet || device.interfaces.empty()) {
+    return 0;
+  }
+  constexpr int kHeaders = 96;
+  const int payload =
+      static_cast<int>(
+          ReadNumber(root / "class/net" / device.interfaces[0] / "mtu", 0)) -
+      kHeaders;
+  if (payload < 256) return 0;
+  return static_cast<int>(
+      std::bit_floor(static_cast<unsigned>(std::min(payload, 4096))));
+}
 
 std::vector<Device> ReadDevices(
     const fs::path& root, absl::FunctionRef<int(const Device&)> query_mtu) {

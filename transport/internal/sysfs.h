@@ -18,6 +18,10 @@ std::vector<Device> ReadDevices(
     const std::filesystem::path& root,
     absl::FunctionRef<int(const Device&)> query_mtu);
 
+// The largest RDMA MTU that fits a frame of the port's Ethernet interface, as
+// the kernel chooses it. 0 if the port has none.
+int RoceMtu(const std::filesystem::path& root, const Device& device);
+
 }  // namespace weft::internal
 
 #endif  // WEFT_TRANSPORT_INTERNAL_SYSFS_H_
