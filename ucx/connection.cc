@@ -70,6 +70,16 @@ Connection::Connection(Poller& poller, RequestPool& pool, Observer& observer)
       sends_(pool, observer),
       transfers_(pool, observer) {}
 
+// On TCP, UCX's newer protocols allocate a memory handle for each contiguous
+// send, and none for a list of pieces. With the older, a short one is faster.
+void Connection::NoteTcp() {
+  unsigned major = 0;
+  unsigned minor = 0;
+  unsigned release = 0;
+  lib().ucp_get_version(&major, &minor, &release);
+  gather_from_ = minor >= 16 ? 0 : 128;
+}
+
 absl::Status Connection::Open(ucp_ep_params_t params) {
   params.field_mask |=
       UCP_EP_PARAM_FIELD_ERR_HANDLING_MODE | UCP_EP_PARAM_FIELD_ERR_HANDLER;
@@ -150,7 +160,7 @@ void Connection::Send(size_t staged, std::span<const std::byte> loan) {
   const void* buffer = request.staging.get();
   size_t count = staged;
   if (!loan.empty()) request.count = ++loans_;
-  if (!loan.empty() || always_gather_) {
+  if (!loan.empty() || staged >= gather_from_) {
     request.pieces[0] = {request.staging.get(), staged};
     request.pieces[1] = {const_cast<std::byte*>(loan.data()), loan.size()};
     param.op_attr_mask |= UCP_OP_ATTR_FIELD_DATATYPE;

@@ -36,9 +36,8 @@ class Connection {
   void Close();
   ucp_ep_h get() const { return endpoint_; }
 
-  // Sends everything as a list of pieces. On TCP, UCX 1.22 allocates a memory
-  // handle for each contiguous send, and none for a list.
-  void AlwaysGather() { always_gather_ = true; }
+  // Says that TCP carries the stream.
+  void NoteTcp();
   // Says that a NIC, which needs no poll to touch a buffer, carries transfers.
   void NoteNic() { on_nic_ = true; }
 
@@ -64,7 +63,7 @@ class Connection {
   RequestQueue sends_;
   Buffer reserved_;
   uint64_t loans_ = 0;
-  bool always_gather_ = false;
+  size_t gather_from_ = SIZE_MAX;  // Sends of this size go as a list of pieces.
 
   RequestQueue transfers_;
   uint64_t transfers_posted_ = 0;

@@ -140,7 +140,7 @@ absl::Status Link::OnGreeting(std::string_view bytes) {
                                                lanes_.transports,
                                                ", and require_rdma is set"));
   }
-  if (on_tcp()) connection_.AlwaysGather();
+  if (on_tcp()) connection_.NoteTcp();
   if (lanes_.any_rdma) connection_.NoteNic();
 
   const absl::StatusOr<Greeting> theirs = Greeting::Decode(bytes);

@@ -64,8 +64,8 @@ def parse_flags() -> argparse.Namespace:
     add("--suite", type=suites, help=f"a list of: {', '.join(SUITES)}; or host, or rdma (default: all)")
     add("--filter", type=pattern, default="", metavar="REGEX", help="only the rows whose names match")
     add("--side", type=pattern, default="", metavar="REGEX", help="only the sides whose names match, such as weft")
-    add("--seconds", type=number(float, 0.001, 3600), help="for each side of a row (default: 0.5; on RDMA, 2)")
-    add("--rounds", type=number(int, 1, 1000), help="that share those seconds (default: 9; on RDMA, 41)")
+    add("--seconds", type=number(float, 0.001, 3600), help="for each side of a row (default: 1; on RDMA, 2)")
+    add("--rounds", type=number(int, 1, 1000), help="that share those seconds (default: 25; on RDMA, 41)")
     add("--json", action="store_true", help="print the rows as JSON")
     add("--list", action="store_true", help="name the rows, and run nothing")
     add("--ucx", metavar="VERSION", help="use this UCX from conda-forge, such as 1.22")
@@ -137,7 +137,7 @@ def measure_row(row: Row, pairs: Pairs, plan: measure.Plan, flags: argparse.Name
 
 def run_here(selected: list[Row], flags: argparse.Namespace, report: Report) -> None:
     """Measures rows on this machine. `report` takes {"progress": text} and {"row": row}."""
-    seconds, rounds = (2, 41) if flags.on_rdma else (0.5, 9)
+    seconds, rounds = (2, 41) if flags.on_rdma else (1, 25)
     seconds, rounds = flags.seconds or seconds, flags.rounds or rounds
 
     def wrap(side: Side, role: str) -> list[str]:

@@ -30,6 +30,7 @@ class Fifo {
     ring_[tail_++ & (capacity_ - 1)] = value;
   }
   T Pop() { return ring_[head_++ & (capacity_ - 1)]; }
+  void Drop(size_t count) { head_ += count; }
 
   // Gives back the memory of an empty queue.
   void Trim() {

@@ -109,11 +109,11 @@ class OneSided {
 
   CheckedPath& checked() { return checked_; }
   void Collect() { native_.Collect(); }
-  // Issues up to a chunk, or four on the mapped path, which is that much
+  // Issues up to a chunk, or eight on the mapped path, which is that much
   // faster.
   void Pump() {
     if (const OneSidedOp* op = queue_.front()) {
-      PumpQueue(op->cursor.on(Path::kMapped) ? 4 * kChunk + 64 : kChunk);
+      PumpQueue(op->cursor.on(Path::kMapped) ? 8 * kChunk + 256 : kChunk);
     }
   }
   void Trim();

@@ -110,10 +110,37 @@ void Responder::Serve() {
       answer.value += memory.size();
       answer.length -= static_cast<uint32_t>(memory.size());
       if (answer.length > 0) continue;
+      answers_.Pop();
+      spent += ServeFromView(spent < kChunk ? kChunk - spent : 0);
+      continue;
     }
     answers_.Pop();
   }
   Rest();
+}
+
+// The loop of a batch. It is short, so the CPU overlaps its cache misses.
+size_t Responder::ServeFromView(size_t budget) {
+  const View view = view_;
+  std::byte* const start = outbox_.cursor();
+  const size_t most = std::min(budget, outbox_.room());
+  size_t size = 0;
+  size_t count = 0;
+  for (const size_t owed = answers_.size(); count < owed; ++count) {
+    const Answer& answer = answers_[count];
+    const uint64_t offset = answer.value - view.begin;
+    if (answer.kind != Answer::kBytes || answer.secret != view.secret ||
+        offset >= view.memory.size() ||
+        answer.length > view.memory.size() - offset ||
+        answer.length > most - size) {
+      break;
+    }
+    CopyFromShared(start + size, &view.memory[offset], answer.length);
+    size += answer.length;
+  }
+  answers_.Drop(count);
+  outbox_.Extend(FrameType::kReply, 0, size);
+  return size;
 }
 
 }  // namespace weft::internal

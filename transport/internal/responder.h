@@ -122,6 +122,9 @@ class Responder {
     answers_.Push(answer);
   }
   void Serve();
+  // Adds whole answers to the reply that has just been framed, for as long as
+  // they lie in its view. Returns their size.
+  size_t ServeFromView(size_t budget);
 
   Session& session_;
   Outbox& outbox_;
