@@ -87,7 +87,8 @@ class WithWorkspace(Consumer):
         archive = package(WEFT, settings.work / "release")
         cls.open_workspace(
             "with_workspace",
-            ["--repo_env=CC=gcc"],
+            # Precompiling only saves time, and the other workspace does without.
+            ["--repo_env=CC=gcc", "--define=weft_precompile=true"],
             sha256=sha256(archive),
             url=archive.as_uri(),
             version=archive.name.removeprefix("weft-").removesuffix(".tar.gz"),

@@ -36,7 +36,7 @@ run_clang_tidy() {
   query aquery --output=jsonproto --noinclude_artifacts 'mnemonic(CppCompile, //...)' >"$work/actions.json" &&
     query info output_base >"$work/output_base" &&
     python3 tools/dev/compile_commands.py "$work/actions.json" "$(<"$work/output_base")" &&
-    python3 tools/dev/tidy.py "${clang_tools[@]}" "$cache/tidy" "${cc_files[@]}"
+    python3 -B tools/dev/tidy.py "${clang_tools[@]}" "$cache/tidy" "${cc_files[@]}"
 }
 
 select_sources "$@"

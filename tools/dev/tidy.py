@@ -6,6 +6,7 @@ not checked again until it, a header, its flags or the linter changes.
 """
 
 import concurrent.futures
+import dataclasses
 import functools
 import hashlib
 import json
@@ -19,8 +20,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from typing import TypedDict
 
-# Compiler warnings are GCC's business; Clang's would be a second dialect to obey.
-FLAGS = ["--quiet", "-p", ".", "--extra-arg=-w"]
+import batches
+
 SECONDS_PER_FILE = 600
 
 
@@ -47,13 +48,8 @@ def inputs(command: Command) -> list[str]:
 
 
 def fingerprint(linter: str, command: Command, files: list[str]) -> str:
-    configurations = [
-        str(directory / ".clang-tidy")
-        for directory in pathlib.Path(command["file"]).parents
-        if (directory / ".clang-tidy").exists()
-    ]
-    contents = [digest(path) for path in [linter, *configurations, *files]]
-    return hashlib.sha256(json.dumps([FLAGS, command, contents]).encode()).hexdigest()
+    contents = [digest(path) for path in [linter, __file__, ".clang-tidy", *files]]
+    return hashlib.sha256(json.dumps([command, contents]).encode()).hexdigest()
 
 
 def choose_sources(
@@ -76,50 +72,75 @@ def precompile(clang: str, command: Command, output: str) -> None:
     subprocess.run([clang, *command["arguments"][1:], *flags], check=True, timeout=SECONDS_PER_FILE)
 
 
-def check(linter: str, command: Command, files: list[str], cache: pathlib.Path, scratch: str) -> str:
-    """Returns clang-tidy's complaints, which are empty if the source passes."""
-    stamp = cache / fingerprint(linter, command, files)
-    if files and stamp.exists():
-        return ""
-    headers = "tests" if "-O0" in command["arguments"] else "product"
-    precompiled = ["--extra-arg=-include-pch", f"--extra-arg={scratch}/{headers}"]
-    try:
-        result = subprocess.run(
-            [linter, *FLAGS, *precompiled, command["file"]],
-            capture_output=True,
-            text=True,
-            timeout=SECONDS_PER_FILE,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        return f"{command['file']}: clang-tidy was stopped after {SECONDS_PER_FILE} s\n"
-    if result.returncode != 0:
+@dataclasses.dataclass
+class Linter:
+    program: str
+    scratch: str  # Holds the precompiled headers.
+    commands: dict[str, Command]
+
+    def flags(self, source: str) -> tuple[str, ...]:
+        arguments = [word for word in self.commands[source]["arguments"][1:] if source not in word]
+        headers = "tests" if "-O0" in arguments else "product"
+        kept = [word for word in arguments if not word.startswith("-frandom-seed")]
+        # Compiler warnings are GCC's business; Clang's would be a second dialect to obey.
+        return (*kept, "-w", "-include-pch", f"{self.scratch}/{headers}")
+
+    def complaints(self, path: str, flags: Sequence[str]) -> str:
+        command = [self.program, "--quiet", "--config-file=.clang-tidy", path, "--", *flags]
+        try:
+            result = subprocess.run(command, capture_output=True, text=True, timeout=SECONDS_PER_FILE, check=False)
+        except subprocess.TimeoutExpired:
+            return f"{path}: clang-tidy was stopped after {SECONDS_PER_FILE} s\n"
+        if result.returncode == 0:
+            return ""
         # Name a header as it is in the checkout, not through the include root.
-        complaints = re.sub(r"(?m)^/.*/weft_include/weft/", "", result.stdout)
-        return complaints or f"{command['file']}: clang-tidy failed\n{result.stderr}"
-    stamp.touch()
-    return ""
+        return re.sub(r"(?m)^/.*/weft_include/weft/", "", result.stdout) or f"{path}: failed\n{result.stderr}"
+
+    def check(self, batch: list[str]) -> dict[str, str]:
+        """Returns each source's complaints. A batch can only pass: if it does not, each is checked alone."""
+        if len(batch) > 1:
+            with tempfile.NamedTemporaryFile("w", encoding="utf-8", suffix=".cc", dir=self.scratch) as joined:
+                print(batches.join(batch), file=joined, flush=True)
+                if not self.complaints(joined.name, max(map(self.flags, batch), key=len)):
+                    return dict.fromkeys(batch, "")
+        return {source: self.complaints(source, self.flags(source)) for source in batch}
+
+    def divide(self, sources: list[str]) -> list[list[str]]:
+        alike: dict[tuple[str, ...], list[str]] = {}
+        for source in sources:
+            settings = [flag for flag in self.flags(source) if flag.startswith(("-D", "-O"))]
+            alike.setdefault((source.partition("/")[0], *settings), []).append(source)
+        return sorted((batch for group in alike.values() for batch in batches.divide(group)), key=len, reverse=True)
 
 
 def main(clang_tidy: str, clang: str, cache_directory: str, *files: str) -> int:
-    linter = shutil.which(clang_tidy) or sys.exit(f"{clang_tidy} is missing")
+    program = shutil.which(clang_tidy) or sys.exit(f"{clang_tidy} is missing")
     cache = pathlib.Path(cache_directory)
     cache.mkdir(parents=True, exist_ok=True)
     with open("compile_commands.json", encoding="utf-8") as file:
         commands = {command["file"]: command for command in json.load(file)}
+    common = {name: commands.pop(f"bazel/precompiled/{name}.cc") for name in ("product", "tests")}
     inputs_of = functools.cache(lambda source: inputs(commands[source]))
+
+    def stamp(source: str) -> pathlib.Path:
+        return cache / fingerprint(program, commands[source], inputs_of(source))
 
     failed = False
     with (
         tempfile.TemporaryDirectory(prefix="weft-tidy.") as scratch,
         concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool,
     ):
-        common = {name: commands.pop(f"bazel/precompiled/{name}.cc") for name in ("product", "tests")}
-        list(pool.map(lambda name: precompile(clang, common[name], f"{scratch}/{name}"), common))
-        sources = choose_sources(files, commands, inputs_of)
-        for complaints in pool.map(lambda s: check(linter, commands[s], inputs_of(s), cache, scratch), sources):
-            print(complaints, end="", flush=True)
-            failed |= bool(complaints)
+        list(pool.map(inputs_of, [path for path in files if path in commands]))
+        sources = [s for s in choose_sources(files, commands, inputs_of) if not (inputs_of(s) and stamp(s).exists())]
+        if sources:
+            list(pool.map(lambda name: precompile(clang, common[name], f"{scratch}/{name}"), common))
+        linter = Linter(program, scratch, commands)
+        for outcome in pool.map(linter.check, linter.divide(sources)):
+            for source, complaints in outcome.items():
+                print(complaints, end="", flush=True)
+                failed |= bool(complaints)
+                if not complaints:
+                    stamp(source).touch()
     return 1 if failed else 0
 
 
