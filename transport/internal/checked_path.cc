@@ -96,11 +96,11 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
     spent += size;
     ++frames;
     cursor.Advance(size);
-  } while (spent < budget && cursor.on(Path::kChecked));
+  } while (!Outbox::Enough(spent, budget) && cursor.on(Path::kChecked));
   if (frames == 0) return false;
 
   op.cursor = cursor;
-  budget -= std::min(budget, spent);
+  budget = Outbox::Enough(spent, budget) ? 0 : budget - spent;
   session_.counters().transfers += frames;
   unsynced_ = true;
   if (op.posted == 0 && !cursor.on(Path::kChecked)) Sync(op);

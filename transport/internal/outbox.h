@@ -32,6 +32,12 @@ class Outbox {
   // No link gains by borrowing less.
   static constexpr size_t kMinLoan = size_t{4} << 10;
 
+  // Whether a turn has framed enough. A link's buffer may hold a little under a
+  // chunk, and the last few bytes would cost a send of their own.
+  static bool Enough(size_t spent, size_t budget) {
+    return spent + 2 * kMinLoan >= budget;
+  }
+
   explicit Outbox(Session& session)
       : session_(session), spill_(session.loop()) {}
 

@@ -84,7 +84,7 @@ void Responder::OnSync() {
 void Responder::Serve() {
   size_t spent = 0;
   while (!answers_.empty()) {
-    if (spent >= kChunk) {
+    if (Outbox::Enough(spent, kChunk)) {
       session_.Activate();
       break;
     }
