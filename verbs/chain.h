@@ -6,7 +6,6 @@
 #include <infiniband/verbs.h>
 
 #include <array>
-#include <cstddef>
 
 namespace weft::verbs {
 
@@ -19,25 +18,19 @@ struct Request {
 // an engine share one of these.
 struct Chain {
   Chain() {
-    Join(lone, nullptr);
-    for (size_t i = 0; i < requests.size(); ++i) {
-      Join(requests[i],
-           i + 1 < requests.size() ? &requests[i + 1].work : nullptr);
+    ibv_send_wr** link = nullptr;
+    for (auto& [work, piece] : requests) {
+      work.sg_list = &piece;
+      work.num_sge = 1;
+      if (link != nullptr) *link = &work;
+      link = &work.next;
     }
   }
   Chain(const Chain&) = delete;
   Chain& operator=(const Chain&) = delete;
 
-  Request lone;
   // A shorter chain is the end of this one.
   std::array<Request, 32> requests;
-
- private:
-  static void Join(Request& request, ibv_send_wr* next) {
-    request.work.next = next;
-    request.work.sg_list = &request.piece;
-    request.work.num_sge = 1;
-  }
 };
 
 }  // namespace weft::verbs

@@ -2,6 +2,8 @@
 // suite cannot see: credits, buffers and the order of coming up.
 
 #include <arpa/inet.h>
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
 #include <linux/capability.h>
 #include <netinet/in.h>
 #include <sys/resource.h>
@@ -34,6 +36,19 @@
 #include "weft/transport/slice.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/wire.h"
+
+namespace {
+bool hide_wr_calls = false;
+int wr_lookups = 0;
+}  // namespace
+
+// Takes libibverbs' place, to play a provider that has only ibv_post_send.
+extern "C" ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
+  ++wr_lookups;
+  if (hide_wr_calls) return nullptr;
+  return reinterpret_cast<decltype(&ibv_qp_to_qp_ex)>(
+      dlsym(RTLD_NEXT, "ibv_qp_to_qp_ex"))(qp);
+}
 
 namespace weft::verbs {
 namespace {
@@ -278,6 +293,39 @@ TEST_F(FabricTest, EitherSideMayJoinLongAfterTheOther) {
     // No probe is sent from here on, so only the goodbye can tell.
     pair.dialler.link.reset();
     EXPECT_TRUE(Run([&] { return !pair.answerer.failure.ok(); }));
+  }
+}
+
+TEST_F(FabricTest, ChainsLandWithAndWithoutTheProvidersWrCalls) {
+  Start();
+  for (const bool hidden : {false, true}) {
+    hide_wr_calls = hidden;
+    const int before = wr_lookups;
+    backend::Link& link = *Connect().dialler.link;
+    hide_wr_calls = false;
+    ASSERT_GT(wr_lookups, before);
+    // A source, a target, and a place to read the target back to.
+    constexpr size_t kThird = 4096;
+    std::vector<std::byte> memory(3 * kThird);
+    const std::span<std::byte> all(memory);
+    FillPattern(all.first(kThird), 1);
+    const auto region =
+        fabric_->Register(memory, true, Access::kReadWrite).value();
+    const auto remote = link.Import(region->PackKey(), kThird).value();
+    std::vector<backend::Transfer> chain = {
+        {&all[0], nullptr, remote.get(), 0, 8},
+        {&all[8], region.get(), remote.get(), 8, kThird - 24},
+        {&all[kThird - 16], region.get(), remote.get(), kThird - 16, 16}};
+    link.Write(std::span(chain).first(1), /*signal=*/false);
+    link.Write(std::span(chain).subspan(1), /*signal=*/true);
+    for (backend::Transfer& transfer : chain) {
+      transfer.local += 2 * kThird;
+      transfer.region = region.get();
+    }
+    link.Read(chain);
+    ASSERT_TRUE(Run([&] { return link.transfers_done() == 6; }));
+    EXPECT_TRUE(HasPattern(all.subspan(kThird, kThird), 1));
+    EXPECT_TRUE(HasPattern(all.last(kThird), 1));
   }
 }
 

@@ -67,6 +67,7 @@ absl::Status Link::CreateQueuePair(const Port& port) {
                                       reactor_.nics().options().rdma, *this);
   if (!queue_pair.ok()) return queue_pair.status();
   queue_pair_ = *std::move(queue_pair);
+  extended_ = queue_pair_->extended();
   nic_ = port.nic->index();
   inline_size_ = queue_pair_->plan().inline_size;
   return absl::OkStatus();
@@ -135,7 +136,7 @@ void Link::Serve() {
   events_->OnFailure(std::move(failure_));
 }
 
-void Link::OnPostFailed(int error) {
+[[gnu::cold, gnu::noinline]] void Link::OnPostFailed(int error) {
   Break(Cannot("post work to " + queue_pair_->port().name(), error));
 }
 
@@ -236,49 +237,66 @@ inline uint64_t Link::NextTransferId(size_t count) {
 
 // This is the cost of every put and get.
 template <ibv_wr_opcode kOpcode>
-[[gnu::always_inline]] inline void Link::Fill(Request& request,
-                                              const Transfer& transfer,
-                                              uint64_t id) const {
-  ibv_send_wr& work = request.work;
-  if (kOpcode == IBV_WR_RDMA_WRITE && transfer.length <= inline_size_)
-      [[likely]] {
-    request.piece.addr = reinterpret_cast<uintptr_t>(transfer.local);
-    request.piece.length = static_cast<uint32_t>(transfer.length);
-    work.send_flags = IBV_SEND_INLINE;
-  } else {
-    request.piece =
-        LocalOf(transfer).Piece(nic_, transfer.local, transfer.length);
-    work.send_flags = 0;
-  }
-  work.wr_id = id;
-  work.opcode = kOpcode;
-  work.wr.rdma.remote_addr = RemoteOf(transfer).address + transfer.offset;
-  work.wr.rdma.rkey = RemoteOf(transfer).rkey;
-}
-
-template <ibv_wr_opcode kOpcode>
-[[gnu::noinline]] void Link::PostChain(std::span<const Transfer> chain,
-                                       bool signal) {
-  // One id serves: only the last completes, unless the link fails.
-  const uint64_t id = NextTransferId(chain.size());
-  const std::span requests =
-      std::span(reactor_.chain().requests).last(chain.size());
-  Request* request = requests.data();
-  for (const Transfer& transfer : chain)
-    Fill<kOpcode>(*request++, transfer, id);
-  if (signal) requests.back().work.send_flags |= IBV_SEND_SIGNALED;
-  queue_pair_->Post(&requests[0].work);
+[[gnu::always_inline]] inline void Link::Build(ibv_qp_ex* qp,
+                                               const Transfer& transfer,
+                                               unsigned flags) const {
+  const bool copied =
+      kOpcode == IBV_WR_RDMA_WRITE && transfer.length <= inline_size_;
+  qp->wr_flags = copied ? flags | IBV_SEND_INLINE : flags;
+  const RemoteRegion& remote = RemoteOf(transfer);
+  kOpcode == IBV_WR_RDMA_WRITE
+      ? ibv_wr_rdma_write(qp, remote.rkey, remote.address + transfer.offset)
+      : ibv_wr_rdma_read(qp, remote.rkey, remote.address + transfer.offset);
+  if (copied) [[likely]]
+    return ibv_wr_set_inline_data(qp, transfer.local, transfer.length);
+  const ibv_sge piece =
+      LocalOf(transfer).Piece(nic_, transfer.local, transfer.length);
+  ibv_wr_set_sge(qp, piece.lkey, piece.addr, piece.length);
 }
 
 template <ibv_wr_opcode kOpcode>
 [[gnu::always_inline]] inline void Link::PostTransfers(
     std::span<const Transfer> chain, bool signal) {
   if (!open()) return;
-  if (chain.size() != 1) return PostChain<kOpcode>(chain, signal);
-  Request& request = reactor_.chain().lone;
-  Fill<kOpcode>(request, chain[0], NextTransferId());
-  if (signal) request.work.send_flags |= IBV_SEND_SIGNALED;
-  queue_pair_->Post(&request.work);
+  ibv_qp_ex* const qp = extended_;
+  if (qp == nullptr) return PostList<kOpcode>(chain, signal);
+  ibv_wr_start(qp);
+  // One id serves: only the last completes, unless the link fails.
+  qp->wr_id = NextTransferId(chain.size());
+  const Transfer* transfer = chain.data();
+  for (; transfer != &chain.back(); ++transfer)
+    Build<kOpcode>(qp, *transfer, 0);
+  Build<kOpcode>(qp, *transfer, signal ? IBV_SEND_SIGNALED : 0);
+  if (const int error = ibv_wr_complete(qp)) [[unlikely]] {
+    OnPostFailed(error);
+  }
+}
+
+// The same by ibv_post_send, which takes a sixth more instructions on rxe.
+template <ibv_wr_opcode kOpcode>
+[[gnu::noinline]] void Link::PostList(std::span<const Transfer> chain,
+                                      bool signal) {
+  const uint64_t id = NextTransferId(chain.size());
+  const std::span requests =
+      std::span(reactor_.chain().requests).last(chain.size());
+  Request* request = requests.data();
+  for (const Transfer& transfer : chain) {
+    auto& [work, piece] = *request++;
+    if (kOpcode == IBV_WR_RDMA_WRITE && transfer.length <= inline_size_) {
+      piece.addr = reinterpret_cast<uintptr_t>(transfer.local);
+      piece.length = static_cast<uint32_t>(transfer.length);
+      work.send_flags = IBV_SEND_INLINE;
+    } else {
+      piece = LocalOf(transfer).Piece(nic_, transfer.local, transfer.length);
+      work.send_flags = 0;
+    }
+    work.wr_id = id;
+    work.opcode = kOpcode;
+    work.wr.rdma.remote_addr = RemoteOf(transfer).address + transfer.offset;
+    work.wr.rdma.rkey = RemoteOf(transfer).rkey;
+  }
+  if (signal) requests.back().work.send_flags |= IBV_SEND_SIGNALED;
+  queue_pair_->Post(&requests[0].work);
 }
 
 void Link::Write(std::span<const Transfer> chain, bool signal) {

@@ -98,12 +98,12 @@ class Link : public backend::Link,
   bool open() const { return state_ == State::kOpen; }
   uint64_t NextTransferId(size_t count = 1);
   template <ibv_wr_opcode kOpcode>
-  void Fill(Request& request, const backend::Transfer& transfer,
-            uint64_t id) const;
+  void Build(ibv_qp_ex* qp, const backend::Transfer& transfer,
+             unsigned flags) const;
   template <ibv_wr_opcode kOpcode>
   void PostTransfers(std::span<const backend::Transfer> chain, bool signal);
   template <ibv_wr_opcode kOpcode>
-  void PostChain(std::span<const backend::Transfer> chain, bool signal);
+  void PostList(std::span<const backend::Transfer> chain, bool signal);
   void PostAtomic(ibv_wr_opcode opcode, const backend::Transfer& word,
                   uint64_t compare_or_add, uint64_t swap);
 
@@ -114,6 +114,7 @@ class Link : public backend::Link,
   std::string peer_name_;
   uint8_t peer_nic_ = 0;
   // Copies of what every transfer needs.
+  ibv_qp_ex* extended_ = nullptr;
   size_t nic_ = 0;
   size_t inline_size_ = 0;
   uint64_t transfer_id_ = 0;       // Without a sequence number.

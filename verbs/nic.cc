@@ -78,7 +78,7 @@ absl::Status Nic::FitInlineSize(bool exactly) {
 }
 
 QpHandle Nic::CreateQueuePair(ibv_cq* completions) const {
-  ibv_qp_init_attr attributes = {};
+  ibv_qp_init_attr_ex attributes = {};
   attributes.qp_type = IBV_QPT_RC;
   attributes.send_cq = attributes.recv_cq = completions;
   attributes.cap = {.max_send_wr = plan_.send_queue(),
@@ -86,7 +86,21 @@ QpHandle Nic::CreateQueuePair(ibv_cq* completions) const {
                     .max_send_sge = kSendPieces,
                     .max_recv_sge = 1,
                     .max_inline_data = plan_.inline_size};
-  return QpHandle(ibv_create_qp(pd(), &attributes));
+  attributes.pd = pd();
+  // The device sizes its queue by these, for ibv_post_send too.
+  attributes.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE |
+                              IBV_QP_EX_WITH_RDMA_READ;
+  if (plan_.windows > 0) attributes.send_ops_flags |= IBV_QP_EX_WITH_BIND_MW;
+  if (plan_.atomics != IBV_ATOMIC_NONE) {
+    attributes.send_ops_flags |=
+        IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
+  }
+  // Not every provider has the ibv_wr_ calls. A refusal may alter the limits.
+  ibv_qp_init_attr_ex extended = attributes;
+  extended.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  if (ibv_qp* qp = ibv_create_qp_ex(context(), &extended)) return QpHandle(qp);
+  attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
+  return QpHandle(ibv_create_qp_ex(context(), &attributes));
 }
 
 void Nic::ReadEvents(const LogSink& log) {

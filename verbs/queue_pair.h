@@ -49,6 +49,8 @@ class QueuePair {
   const ibv_port_attr& port_attributes() const { return port_attributes_; }
   const Plan& plan() const { return port_.nic->plan(); }
   uint32_t number() const { return qp_->qp_num; }
+  // For the ibv_wr_ calls. Null where the provider has none.
+  ibv_qp_ex* extended() const { return ibv_qp_to_qp_ex(qp_.get()); }
   Completions::Seat& seat() { return *seat_; }
 
   Terms terms() const;

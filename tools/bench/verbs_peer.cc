@@ -90,7 +90,13 @@ class VerbsDriver final : public Driver {
 
   void Run(const Work& work, size_t iterations) override {
     const std::span<const Place> places = work.places();
-    if (work.scattered()) {
+    if (extended_ != nullptr && work.one_sided()) {
+      if (work.pulls())
+        return RunExtended<IBV_WR_RDMA_READ, 0>(work, iterations);
+      if (flags_ == 0)
+        return RunExtended<IBV_WR_RDMA_WRITE, 0>(work, iterations);
+      RunExtended<IBV_WR_RDMA_WRITE, IBV_SEND_INLINE>(work, iterations);
+    } else if (work.scattered()) {
       while (iterations-- > 0) {
         PostChains(places);
         Drain();
@@ -155,18 +161,65 @@ class VerbsDriver final : public Driver {
     }
   }
 
+  // The same two by the ibv_wr_ calls, which take fewer instructions.
+  template <ibv_wr_opcode kOpcode, unsigned kFlags>
+  void RunExtended(const Work& work, size_t iterations) {
+    ibv_qp_ex* const qp = extended_;
+    const size_t size = work.size();
+    const bool chained = work.scattered();
+    const auto build = [=, this](const Place& place) {
+      kOpcode == IBV_WR_RDMA_READ
+          ? ibv_wr_rdma_read(qp, remote_key_, remote_ + place.remote)
+          : ibv_wr_rdma_write(qp, remote_key_, remote_ + place.remote);
+      kFlags == IBV_SEND_INLINE
+          ? ibv_wr_set_inline_data(qp, pages_.data() + place.local, size)
+          : ibv_wr_set_sge(qp, region_->lkey, base_ + place.local, size);
+    };
+    while (iterations-- > 0) {
+      for (std::span<const Place> places = work.places(); !places.empty();) {
+        const size_t count =
+            std::min(places.size(), chained ? kChain : kSignalEvery);
+        MakeRoom(count);
+        qp->wr_flags = kFlags;
+        ibv_wr_start(qp);
+        if (chained) {
+          for (const Place& place : places.first(count - 1)) build(place);
+        } else {
+          for (const Place& place : places.first(count - 1)) {
+            build(place);
+            Check(ibv_wr_complete(qp), "ibv_wr_complete");
+            ibv_wr_start(qp);
+          }
+        }
+        if (Signals(count, count == places.size())) {
+          qp->wr_flags |= IBV_SEND_SIGNALED;
+          qp->wr_id = signalled_;
+        }
+        build(places[count - 1]);
+        Check(ibv_wr_complete(qp), "ibv_wr_complete");
+        places = places.subspan(count);
+      }
+      Drain();
+    }
+  }
+
   void Aim(size_t index, const Place& place) {
     elements_[index].addr = base_ + place.local;
     requests_[index].wr.rdma.remote_addr = remote_ + place.remote;
   }
 
   // A completion stands for all the work before it.
-  void EndRun(ibv_send_wr& last, size_t count, bool signal) {
+  bool Signals(size_t count, bool signal) {
     posted_ += count;
-    if (signal || posted_ - signalled_ >= kSignalEvery) {
-      last.send_flags |= IBV_SEND_SIGNALED;
-      last.wr_id = signalled_ = posted_;
-    }
+    if (!signal && posted_ - signalled_ < kSignalEvery) return false;
+    signalled_ = posted_;
+    return true;
+  }
+
+  void EndRun(ibv_send_wr& last, size_t count, bool signal) {
+    if (!Signals(count, signal)) return;
+    last.send_flags |= IBV_SEND_SIGNALED;
+    last.wr_id = signalled_;
   }
 
   [[gnu::always_inline]] void Post() {
@@ -254,8 +307,16 @@ class VerbsDriver final : public Driver {
                       .max_send_sge = 1,
                       .max_recv_sge = 1,
                       .max_inline_data = kInline};
-    Require(rdma_create_qp(id_.get(), nullptr, &attributes) == 0,
+    ibv_qp_init_attr_ex extended = {};
+    extended.qp_type = attributes.qp_type;
+    extended.cap = attributes.cap;
+    extended.comp_mask = IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+    extended.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE |
+                              IBV_QP_EX_WITH_RDMA_READ;
+    Require(rdma_create_qp_ex(id_.get(), &extended) == 0 ||
+                rdma_create_qp(id_.get(), nullptr, &attributes) == 0,
             "rdma_create_qp");
+    extended_ = ibv_qp_to_qp_ex(id_->qp);
   }
 
   // With no parameters, rdma_cm asks for all the reads in flight that the
@@ -293,6 +354,7 @@ class VerbsDriver final : public Driver {
   std::unique_ptr<rdma_cm_id, Destroy> listener_;
   std::unique_ptr<rdma_cm_id, Destroy> id_;
   std::unique_ptr<ibv_mr, Destroy> region_;
+  ibv_qp_ex* extended_ = nullptr;  // Null where the provider has no ibv_wr_.
   uint64_t base_ = 0;
   uint64_t remote_ = 0;
   uint32_t remote_key_ = 0;
