@@ -137,6 +137,10 @@ absl::Status Call(OtherHost& other, bool dials, const std::string& host) {
 }
 
 WEFT_TEST(Wire, Rule4_LossAndDelayChangeNoByte) {
+  // Soft-RoCE restores its retries only at an acknowledgement, which it asks
+  // for every 64 packets, so this loss can use six up. It takes 7 to mean no
+  // limit.
+  options().rdma.retry_count = 7;
   OtherHost other;
   Regions regions = {.size =
                          256 * kKiB};  // A thousand packets, so some are lost.

@@ -11,14 +11,16 @@ Usage: ./dev soak [PARTS] [--minutes=N]
   model   Play random operations against the model, in every configuration.
   counts  Run the suite with its full counts and sizes, on the host.
   guest   The same in the guest, with a tenth of them, and 1,000 aborts in kv_cache.
-  asan    Run the suite on verbs under AddressSanitizer.
+  wire    Damage the wire between two guests, on both backends.
+  asan    Run the suite on the host, and on verbs, under AddressSanitizer.
+  tsan    Run the cases with threads under ThreadSanitizer.
 
 The default is all. Churn and model share the N minutes (30), and the others
 take what they need. It ends with the number of peer kills and operations.
 END
 }
 
-all=(churn model counts guest asan)
+all=(churn model counts guest wire asan tsan)
 parts=()
 minutes=30
 for argument; do
@@ -60,7 +62,9 @@ for part in "${parts[@]}"; do
       ;;
     counts) run "${full[@]}" "${host[@]}" ;;
     guest) run "${full[@]}" "${guest[@]}" //examples:programs_guest_test ;;
-    asan) run --config=asan "$package:verbs" ;;
+    wire) run //testing/network:{verbs,ucx_rdma,ucx_tcp} ;;
+    asan) run --config=asan "${host[@]}" "$package:verbs" ;;
+    tsan) run --config=tsan "$package:threaded" ;;
   esac || failed+=("$part")
 done
 
