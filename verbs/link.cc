@@ -254,12 +254,10 @@ template <ibv_wr_opcode kOpcode>
   ibv_wr_set_sge(qp, piece.lkey, piece.addr, piece.length);
 }
 
-template <ibv_wr_opcode kOpcode>
-[[gnu::always_inline]] inline void Link::PostTransfers(
-    std::span<const Transfer> chain, bool signal) {
-  if (!open()) return;
+template <ibv_wr_opcode kOpcode, size_t kExtent>
+[[gnu::noinline]] void Link::PostDirect(
+    std::span<const Transfer, kExtent> chain, bool signal) {
   ibv_qp_ex* const qp = extended_;
-  if (qp == nullptr) return PostList<kOpcode>(chain, signal);
   ibv_wr_start(qp);
   // One id serves: only the last completes, unless the link fails.
   qp->wr_id = NextTransferId(chain.size());
@@ -272,7 +270,18 @@ template <ibv_wr_opcode kOpcode>
   }
 }
 
-// The same by ibv_post_send, which takes a sixth more instructions on rxe.
+template <ibv_wr_opcode kOpcode>
+[[gnu::always_inline]] inline void Link::PostTransfers(
+    std::span<const Transfer> chain, bool signal) {
+  if (!open()) return;
+  if (extended_ == nullptr) return PostList<kOpcode>(chain, signal);
+  // A lone transfer gets code of its own, with no loop.
+  chain.size() == 1 ? PostDirect<kOpcode>(chain.first<1>(), signal)
+                    : PostDirect<kOpcode>(chain, signal);
+}
+
+// For a provider with only ibv_post_send, which takes a sixth more instructions
+// on rxe.
 template <ibv_wr_opcode kOpcode>
 [[gnu::noinline]] void Link::PostList(std::span<const Transfer> chain,
                                       bool signal) {

@@ -102,6 +102,9 @@ class Link : public backend::Link,
              unsigned flags) const;
   template <ibv_wr_opcode kOpcode>
   void PostTransfers(std::span<const backend::Transfer> chain, bool signal);
+  template <ibv_wr_opcode kOpcode, size_t kExtent>
+  void PostDirect(std::span<const backend::Transfer, kExtent> chain,
+                  bool signal);
   template <ibv_wr_opcode kOpcode>
   void PostList(std::span<const backend::Transfer> chain, bool signal);
   void PostAtomic(ibv_wr_opcode opcode, const backend::Transfer& word,
