@@ -69,7 +69,8 @@ class Engine {
   virtual int fd() const = 0;
   virtual bool Arm() = 0;
   // Called every quarter of peer_timeout, if that is finite, while there are
-  // links: the time to probe idle ones and to release their buffers.
+  // links or listeners: the time to probe idle links, to release their buffers
+  // and to drop silent callers.
   virtual void Tick() {}
 
   virtual absl::StatusOr<std::unique_ptr<Acceptor>> Listen(

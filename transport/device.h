@@ -47,6 +47,10 @@ struct DeviceFilter {
   double min_gbps = 0;
   std::optional<int> numa_node = {};
 
+  // Whether no condition is set.
+  bool empty() const {
+    return names.empty() && !port && !link_layer && min_gbps == 0 && !numa_node;
+  }
   bool operator==(const DeviceFilter&) const = default;
 };
 

@@ -1,7 +1,6 @@
 #include "weft/verbs/route.h"
 
 #include <arpa/inet.h>
-#include <ifaddrs.h>
 #include <infiniband/verbs.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -10,7 +9,6 @@
 #include <array>
 #include <bit>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -21,6 +19,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/device.h"
+#include "weft/transport/internal/interfaces.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/wire.h"
 
@@ -65,17 +64,10 @@ std::string AsGid(const SocketAddress& address) {
 }  // namespace
 
 std::string InterfaceWith(const SocketAddress& address) {
-  ifaddrs* first = nullptr;
-  if (address.family() == AF_UNSPEC || getifaddrs(&first) != 0) return "";
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(first, freeifaddrs);
-  const std::string wanted = AsGid(address);
-  for (const ifaddrs* entry = first; entry != nullptr;
-       entry = entry->ifa_next) {
-    const SocketAddress candidate(entry->ifa_addr);
-    if (candidate.family() != AF_UNSPEC && AsGid(candidate) == wanted) {
-      const std::string label = entry->ifa_name;  // "eth0:1" is on eth0.
-      return label.substr(0, label.find(':'));
-    }
+  const auto all = internal::ListInterfaceAddresses();
+  if (address.family() == AF_UNSPEC || !all.ok()) return "";
+  for (const internal::InterfaceAddress& own : *all) {
+    if (AsGid(own.address) == AsGid(address)) return own.interface;
   }
   return "";
 }

@@ -1,6 +1,5 @@
 #include "weft/tools/cli/route.h"
 
-#include <ifaddrs.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -14,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/internal/address.h"
+#include "weft/transport/internal/interfaces.h"
 #include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
 
@@ -31,21 +31,17 @@ absl::StatusOr<std::string> InterfaceTowards(const SocketAddress& target) {
   sockaddr_storage storage = {};
   auto* const source = reinterpret_cast<sockaddr*>(&storage);
   socklen_t size = sizeof(storage);
-  ifaddrs* list = nullptr;
   if (fd < 0 || connect(fd, target.get(), target.size()) != 0 ||
-      getsockname(fd, source, &size) != 0 || getifaddrs(&list) != 0) {
+      getsockname(fd, source, &size) != 0) {
     const char* const why = std::strerror(errno);
     return absl::UnavailableError(
         absl::StrFormat("no route to %s: %s", target.host(), why));
   }
-  const absl::Cleanup free_list = [list] { freeifaddrs(list); };
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    const SocketAddress own(entry->ifa_addr);
-    if (own.family() == target.family() &&
-        own.host() == SocketAddress(source).host()) {
-      // An alias such as "eth0:1" belongs to eth0.
-      return std::string(entry->ifa_name, std::strcspn(entry->ifa_name, ":"));
-    }
+  const auto all = internal::ListInterfaceAddresses();
+  if (!all.ok()) return all.status();
+  for (const internal::InterfaceAddress& own : *all) {
+    if (own.address.host() == SocketAddress(source).host())
+      return own.interface;
   }
   return absl::UnavailableError("no interface leads to " + target.host() +
                                 "; name one with --interfaces");

@@ -1,7 +1,5 @@
 #include "weft/transport/internal/address.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -21,6 +19,7 @@
 #include "absl/strings/ascii.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "weft/transport/internal/interfaces.h"
 #include "weft/transport/internal/text.h"
 
 namespace weft::internal {
@@ -38,26 +37,19 @@ bool IsHostCharacter(char c) {
 // The addresses of those of `interfaces` that are up, the best first.
 absl::StatusOr<std::vector<SocketAddress>> AddressesOf(
     const std::vector<std::string>& interfaces) {
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return SystemError("cannot list the interfaces");
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
+  const auto all = ListInterfaceAddresses();
+  if (!all.ok()) return all.status();
   std::vector<SocketAddress> addresses;
   // Not std::stable_sort: in libstdc++ 12, Clang 19 finds it deprecated.
   const auto better = [](const SocketAddress& a, const SocketAddress& b) {
     return std::pair(a.is_loopback(), a.family() != AF_INET) <
            std::pair(b.is_loopback(), b.family() != AF_INET);
   };
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    const SocketAddress address(entry->ifa_addr);
-    // An alias such as "eth0:1" belongs to eth0.
-    std::string_view name = entry->ifa_name;
-    name = name.substr(0, name.find(':'));
-    if (address.family() != AF_UNSPEC && (entry->ifa_flags & IFF_UP) != 0 &&
-        (interfaces.empty() ||
-         std::count(interfaces.begin(), interfaces.end(), name) > 0)) {
-      addresses.insert(
-          std::upper_bound(addresses.begin(), addresses.end(), address, better),
-          address);
+  for (const auto& [name, address, up, running] : *all) {
+    if (up &&
+        (interfaces.empty() || std::ranges::count(interfaces, name) > 0)) {
+      addresses.insert(std::ranges::upper_bound(addresses, address, better),
+                       address);
     }
   }
   return addresses;

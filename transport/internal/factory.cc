@@ -87,10 +87,8 @@ absl::StatusOr<std::unique_ptr<Fabric>> Start(
         "not linked into this program; depend on @weft//%s", name));
   }
   auto fabric = backend->create(options);
-  static const auto* const kAny = new DeviceFilter();
-  const bool filtered = options.devices != *kAny;
   if (fabric.ok() && !(*fabric)->has_rdma() &&
-      (options.require_rdma || filtered)) {
+      (options.require_rdma || !options.devices.empty())) {
     const auto devices = FindDevices(options.devices, options.interfaces);
     return absl::UnavailableError(absl::StrFormat(
         "%s is set, and %s",

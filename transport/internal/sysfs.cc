@@ -1,6 +1,7 @@
 #include "weft/transport/internal/sysfs.h"
 
 #include <arpa/inet.h>
+#include <dirent.h>
 #include <fcntl.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
@@ -11,9 +12,9 @@
 #include <bit>
 #include <cstddef>
 #include <filesystem>
+#include <memory>
 #include <optional>
 #include <string>
-#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -29,14 +30,18 @@ namespace {
 namespace fs = std::filesystem;
 
 // Empty if the file is missing or refuses, as those of an unused GID do.
-std::string ReadLine(const fs::path& path) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+std::string ReadLine(int directory, const char* name) {
+  const Descriptor file(openat(directory, name, O_RDONLY | O_CLOEXEC));
   std::array<char, 128> buffer;
   const ssize_t size =
       file ? read(file.get(), buffer.data(), buffer.size()) : 0;
   std::string line(buffer.data(), size > 0 ? static_cast<size_t>(size) : 0);
   absl::StripAsciiWhitespace(&line);
   return line;
+}
+
+std::string ReadLine(const fs::path& path) {
+  return ReadLine(AT_FDCWD, path.c_str());
 }
 
 // The number that starts a line such as "4: ACTIVE" or "2.5 Gb/sec".
@@ -50,10 +55,11 @@ double ReadNumber(const fs::path& path, double otherwise) {
 
 std::vector<std::string> Names(const fs::path& directory) {
   std::vector<std::string> names;
-  std::error_code error;
-  for (fs::directory_iterator entry(directory, error), end;
-       !error && entry != end; entry.increment(error)) {
-    names.push_back(entry->path().filename());
+  const std::unique_ptr<DIR, int (*)(DIR*)> list(opendir(directory.c_str()),
+                                                 closedir);
+  if (list == nullptr) return names;
+  while (const dirent* entry = readdir(list.get())) {
+    if (entry->d_name[0] != '.') names.emplace_back(entry->d_name);
   }
   std::sort(names.begin(), names.end());
   return names;
@@ -82,10 +88,12 @@ PortState ReadState(const fs::path& port) {
   }
 }
 
-std::optional<Gid> ReadGid(const fs::path& port, int index, LinkLayer layer) {
+std::optional<Gid> ReadGid(const fs::path& port, const Descriptor& gids,
+                           int index, LinkLayer layer) {
   const std::string name = std::to_string(index);
   in6_addr raw;
-  if (inet_pton(AF_INET6, ReadLine(port / "gids" / name).c_str(), &raw) != 1) {
+  if (inet_pton(AF_INET6, ReadLine(gids.get(), name.c_str()).c_str(), &raw) !=
+      1) {
     return std::nullopt;
   }
   // An unused entry is zero, or on InfiniBand the subnet prefix alone.
@@ -139,8 +147,11 @@ Device ReadPort(const fs::path& directory, int number) {
   device.gbps = ReadNumber(port / "rate", 0);
   device.numa_node =
       static_cast<int>(ReadNumber(directory / "device/numa_node", -1));
+  // A table has up to a thousand entries, so the path is walked only once.
+  const Descriptor gids(open((port / "gids").c_str(), O_PATH | O_CLOEXEC));
   for (const int index : Numbers(port / "gids")) {
-    if (std::optional<Gid> gid = ReadGid(port, index, device.link_layer)) {
+    if (std::optional<Gid> gid =
+            ReadGid(port, gids, index, device.link_layer)) {
       device.gids.push_back(*std::move(gid));
     }
   }
