@@ -274,7 +274,7 @@ void Channel::Probe() {
   if (sends_.size() >= kSendBudget) return;
   unsignalled_ = 0;
   sends_.Push({});
-  queue_pair_.PostEmptyWrite(queue_pair_.seat().Id(Work::kSend, ++sequence_));
+  queue_pair_.PostEmpty(queue_pair_.seat().Id(Work::kSend, ++sequence_));
 }
 
 void Channel::SayGoodbye() { SendHeader(Header::Kind::kGoodbye, {}); }

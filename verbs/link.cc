@@ -280,8 +280,7 @@ template <ibv_wr_opcode kOpcode>
                     : PostDirect<kOpcode>(chain, signal);
 }
 
-// For a provider with only ibv_post_send, which takes a sixth more instructions
-// on rxe.
+// With ibv_post_send, which takes a sixth more instructions on rxe.
 template <ibv_wr_opcode kOpcode>
 [[gnu::noinline]] void Link::PostList(std::span<const Transfer> chain,
                                       bool signal) {
@@ -304,8 +303,11 @@ template <ibv_wr_opcode kOpcode>
     work.wr.rdma.remote_addr = RemoteOf(transfer).address + transfer.offset;
     work.wr.rdma.rkey = RemoteOf(transfer).rkey;
   }
-  if (signal) requests.back().work.send_flags |= IBV_SEND_SIGNALED;
+  const bool confirm =
+      signal && kOpcode == IBV_WR_RDMA_WRITE && queue_pair_->plan().iwarp;
+  if (signal && !confirm) requests.back().work.send_flags |= IBV_SEND_SIGNALED;
   queue_pair_->Post(&requests[0].work);
+  if (confirm && open()) queue_pair_->PostEmpty(id);
 }
 
 void Link::Write(std::span<const Transfer> chain, bool signal) {
@@ -341,7 +343,7 @@ void Link::CompareSwap(const Transfer& word, uint64_t expected,
 }
 
 void Link::Signal() {
-  if (open()) queue_pair_->PostEmptyWrite(NextTransferId());
+  if (open()) queue_pair_->PostEmpty(NextTransferId());
 }
 
 size_t Link::free_windows() const {

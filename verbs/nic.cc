@@ -45,8 +45,7 @@ absl::StatusOr<std::unique_ptr<Nic>> Nic::Open(
   if (pd == nullptr) return Cannot("allocate a protection domain");
   if (!SetNonBlocking(context->async_fd)) return Cannot("watch its events");
   auto nic = std::make_unique<Nic>(std::move(pd), index, *plan);
-  absl::Status status =
-      nic->FitInlineSize(options.rdma.inline_size.has_value());
+  absl::Status status = nic->FitQueuePair(options.rdma.inline_size.has_value());
   if (!status.ok()) return status;
   return nic;
 }
@@ -57,12 +56,16 @@ Nic::Nic(PdHandle pd, uint8_t index, const Plan& plan)
       name_(ibv_get_device_name(pd_->context->device)),
       plan_(plan) {}
 
-// No attribute gives the limit, so this tries queue pairs.
-absl::Status Nic::FitInlineSize(bool exactly) {
+// No attribute gives the inline limit, or tells of the ibv_wr_ calls, so this
+// tries queue pairs. `exactly` refuses a smaller inline size.
+absl::Status Nic::FitQueuePair(bool exactly) {
   const CqHandle completions(ibv_create_cq(context(), 1, nullptr, nullptr, 0));
   if (completions == nullptr) return Cannot("create a completion queue");
   const uint32_t wish = plan_.inline_size;
+  const bool wr_calls = plan_.wr_calls;
   while (CreateQueuePair(completions.get()) == nullptr) {
+    if (std::exchange(plan_.wr_calls, false)) continue;
+    plan_.wr_calls = wr_calls;
     if (plan_.inline_size == 0) {
       return Cannot(
           absl::StrCat("create a reliable queue pair with "
@@ -87,6 +90,8 @@ QpHandle Nic::CreateQueuePair(ibv_cq* completions) const {
                     .max_recv_sge = 1,
                     .max_inline_data = plan_.inline_size};
   attributes.pd = pd();
+  attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
+  if (plan_.wr_calls) attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   // The device sizes its queue by these, for ibv_post_send too.
   attributes.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE |
                               IBV_QP_EX_WITH_RDMA_READ;
@@ -95,11 +100,6 @@ QpHandle Nic::CreateQueuePair(ibv_cq* completions) const {
     attributes.send_ops_flags |=
         IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
   }
-  // Not every provider has the ibv_wr_ calls. A refusal may alter the limits.
-  ibv_qp_init_attr_ex extended = attributes;
-  extended.comp_mask = IBV_QP_INIT_ATTR_PD | IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
-  if (ibv_qp* qp = ibv_create_qp_ex(context(), &extended)) return QpHandle(qp);
-  attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
   return QpHandle(ibv_create_qp_ex(context(), &attributes));
 }
 

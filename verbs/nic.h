@@ -47,7 +47,7 @@ class Nic {
   void set_failed() { failed_.store(true, std::memory_order_relaxed); }
 
  private:
-  absl::Status FitInlineSize(bool exactly);
+  absl::Status FitQueuePair(bool exactly);
 
   const PdHandle pd_;
   const uint8_t index_;

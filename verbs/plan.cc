@@ -32,6 +32,10 @@ constexpr uint64_t kPlentyOfLockedMemory = uint64_t{1} << 30;
 constexpr int kDefaultRetries = 6;
 constexpr int kMaxReadDepth = 16;
 
+constexpr uint32_t kMellanox = 0x0002c9;
+constexpr uint32_t kSoftIwarp = 0x626d74;
+constexpr uint32_t kSoftRoce = 0xffffff;
+
 absl::Duration AckTimeout(int exponent) {
   return absl::Nanoseconds(int64_t{4096} << exponent);
 }
@@ -76,8 +80,9 @@ absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
   constexpr int kFixed = kSendBudget + kGoodbyeBudget;
   const int read_depth = std::min(
       {device.max_qp_rd_atom, device.max_qp_init_rd_atom, kMaxReadDepth});
+  const int requests_each = iwarp ? 2 : 1;
   const int max_transfers =
-      std::min(device.max_qp_wr, device.max_cqe / 2) - kFixed;
+      (std::min(device.max_qp_wr, device.max_cqe / 2) - kFixed) / requests_each;
   if (read_depth < 1 || device.max_sge < kSendPieces || max_transfers < 8) {
     return absl::UnavailableError(
         "it lacks RDMA reads, gathered sends or deep enough queues");
@@ -90,8 +95,8 @@ absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
     return TooLarge("send_depth", transfers, max_transfers);
   }
   const int receives = rdma.receive_depth.value_or(kDefaultReceiveDepth);
-  const int max_receives =
-      std::min(device.max_qp_wr, device.max_cqe - transfers - kFixed);
+  const int max_receives = std::min(
+      device.max_qp_wr, device.max_cqe - requests_each * transfers - kFixed);
   if (receives > max_receives) {
     return TooLarge("receive_depth", receives, max_receives);
   }
@@ -116,6 +121,10 @@ absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
           has_windows ? std::min(options.verbs.max_windows, device.max_mw) : 0),
       .atomics = device.atomic_cap,
       .iwarp = iwarp,
+      // Others offer them, but bnxt_re garbles a batch of several requests.
+      .wr_calls = !iwarp && (device.vendor_id == kMellanox ||
+                             device.vendor_id == kSoftRoce),
+      .honours_iova = device.vendor_id != kSoftIwarp,
   };
 }
 

@@ -25,7 +25,8 @@ inline constexpr int kSendPieces = 2;
 
 struct Plan {
   uint32_t send_queue() const {
-    return transfers + kSendBudget + kGoodbyeBudget;
+    // On iWARP, a read follows each signalled write.
+    return (iwarp ? 2 : 1) * transfers + kSendBudget + kGoodbyeBudget;
   }
   // When a queue pair fails, even its unsignalled work completes.
   uint32_t completions() const { return send_queue() + receive_depth; }
@@ -40,6 +41,8 @@ struct Plan {
   size_t windows = 0;       // For each link.
   ibv_atomic_cap atomics = IBV_ATOMIC_NONE;
   bool iwarp = false;
+  bool wr_calls = false;  // Whether to post with the ibv_wr_ calls: a wish too.
+  bool honours_iova = true;  // Whether a region can have a DisguisedAddress.
 };
 
 // InvalidArgument, naming the option, if the device cannot honour one.

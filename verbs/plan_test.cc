@@ -70,11 +70,34 @@ TEST_F(PlanTest, RefusesByNameWhatTheDeviceCannotDo) {
   options_.rdma = {.retry_count = 3};
   EXPECT_EQ(Error(), absl::InvalidArgumentError(
                          "rdma.retry_count cannot be set on an iWARP device"));
+  options_.rdma = {.ack_timeout = absl::Seconds(1)};
+  EXPECT_EQ(Error(), absl::InvalidArgumentError(
+                         "rdma.ack_timeout cannot be set on an iWARP device"));
 }
 
 TEST_F(PlanTest, ADeviceWithoutReadsIsUnusable) {
   device_.max_qp_rd_atom = 0;
   EXPECT_TRUE(absl::IsUnavailable(Error()));
+}
+
+TEST_F(PlanTest, ADeviceWithoutGatheredSendsIsUnusable) {
+  device_.max_sge = 1;
+  EXPECT_TRUE(absl::IsUnavailable(Error()));
+}
+
+TEST_F(PlanTest, IwarpHasRoomForAReadBehindEachWrite) {
+  iwarp_ = true;
+  EXPECT_EQ(Make().send_queue(), 2 * 64 + kSendBudget + kGoodbyeBudget);
+  device_.max_qp_wr = 64;
+  EXPECT_EQ(Make().transfers, 15);
+  EXPECT_LE(Make().send_queue(), 64);
+}
+
+TEST_F(PlanTest, OnlyProvidersThatAreKnownToBatchGetTheWrCalls) {
+  device_.vendor_id = 0x02c9;  // Mellanox.
+  EXPECT_TRUE(Make().wr_calls);
+  device_.vendor_id = 0x14e4;  // Broadcom.
+  EXPECT_FALSE(Make().wr_calls);
 }
 
 TEST_F(PlanTest, RetriesEndWithinHalfThePeerTimeout) {

@@ -107,12 +107,21 @@ void QueuePair::Post(ibv_recv_wr* chain) {
   }
 }
 
-void QueuePair::PostEmptyWrite(uint64_t id) {
+void QueuePair::PostEmpty(uint64_t id) {
   // No scatter element at all: some devices read a zero length as 2 GiB.
   ibv_send_wr request = {};
   request.wr_id = id;
   request.opcode = IBV_WR_RDMA_WRITE;
   request.send_flags = IBV_SEND_SIGNALED;
+  // On iWARP a write is complete when it has left, so only a read will do. It
+  // has exactly one element, and its keys go unchecked but must not be 0.
+  ibv_sge nothing = {.addr = 0, .length = 0, .lkey = 1};
+  if (plan().iwarp) {
+    request.opcode = IBV_WR_RDMA_READ;
+    request.sg_list = &nothing;
+    request.num_sge = 1;
+    request.wr.rdma.rkey = 1;
+  }
   Post(&request);
 }
 

@@ -49,8 +49,11 @@ class QueuePair {
   const ibv_port_attr& port_attributes() const { return port_attributes_; }
   const Plan& plan() const { return port_.nic->plan(); }
   uint32_t number() const { return qp_->qp_num; }
-  // For the ibv_wr_ calls. Null where the provider has none.
-  ibv_qp_ex* extended() const { return ibv_qp_to_qp_ex(qp_.get()); }
+  // For the ibv_wr_ calls, or null. Asking of a plain queue pair would read
+  // past its end on some providers.
+  ibv_qp_ex* extended() const {
+    return plan().wr_calls ? ibv_qp_to_qp_ex(qp_.get()) : nullptr;
+  }
   Completions::Seat& seat() { return *seat_; }
 
   Terms terms() const;
@@ -74,8 +77,9 @@ class QueuePair {
     }
   }
   void Post(ibv_recv_wr* chain);
-  // A signalled write of nothing, which the peer's device answers by itself.
-  void PostEmptyWrite(uint64_t id);
+  // A signalled transfer of nothing, which the peer's device answers by itself
+  // once it has all that was posted before.
+  void PostEmpty(uint64_t id);
 
  private:
   const Port port_;

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
@@ -28,6 +29,11 @@ namespace {
 // mlx5 refuses to bind more, and a refused work request ends the link. No
 // device attribute gives the limit.
 constexpr size_t kMaxWindowSize = size_t{2} << 30;
+
+uint64_t RandomShift(const std::byte* data) {
+  const auto address = reinterpret_cast<uintptr_t>(data);
+  return DisguisedAddress(address, Random()) - address;
+}
 
 }  // namespace
 
@@ -58,7 +64,10 @@ Window::~Window() {
 absl::StatusOr<std::unique_ptr<backend::Region>> Region::Register(
     const Nics& nics, std::span<std::byte> memory, bool writable, Access access,
     bool nic_atomics) {
-  auto region = std::make_unique<Region>(memory, writable, access, nic_atomics);
+  const bool disguised = std::ranges::all_of(
+      nics.all(), [](const auto& nic) { return nic->plan().honours_iova; });
+  auto region = std::make_unique<Region>(memory, disguised, writable, access,
+                                         nic_atomics);
   for (const std::unique_ptr<Nic>& nic : nics.all()) {
     MrHandle mr(ibv_reg_mr_iova2(
         nic->pd(), memory.data(), memory.size(), region->Address(memory.data()),
@@ -69,11 +78,10 @@ absl::StatusOr<std::unique_ptr<backend::Region>> Region::Register(
   return region;
 }
 
-Region::Region(std::span<std::byte> memory, bool writable, Access access,
-               bool nic_atomics)
+Region::Region(std::span<std::byte> memory, bool disguised, bool writable,
+               Access access, bool nic_atomics)
     : data_(memory.data()),
-      shift_(DisguisedAddress(reinterpret_cast<uintptr_t>(data_), Random()) -
-             reinterpret_cast<uintptr_t>(data_)),
+      shift_(disguised ? RandomShift(data_) : 0),
       writable_(writable),
       access_(access),
       nic_atomics_(nic_atomics),

@@ -43,14 +43,15 @@ class Window final : public backend::Window, public internal::ListNode<> {
   size_t& live_;
 };
 
-// Registered on every device of the fabric, under one disguised address.
+// Registered on every device of the fabric, under one address, which is
+// disguised if they all allow that.
 class Region final : public backend::Region {
  public:
   static absl::StatusOr<std::unique_ptr<backend::Region>> Register(
       const Nics& nics, std::span<std::byte> memory, bool writable,
       Access access, bool nic_atomics);
-  Region(std::span<std::byte> memory, bool writable, Access access,
-         bool nic_atomics);
+  Region(std::span<std::byte> memory, bool disguised, bool writable,
+         Access access, bool nic_atomics);
   ~Region() override;
 
   std::string PackKey() const override;

@@ -1,0 +1,217 @@
+// The device poses as others, by the attributes that it reports, and the tests
+// watch what the backend posts to it. That shows the backend's decisions, and
+// nothing of how those devices behave.
+
+#include <dlfcn.h>
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "gtest/gtest.h"
+#include "weft/testing/pattern.h"
+#include "weft/transport/backend.h"
+#include "weft/transport/link.h"
+#include "weft/transport/slice.h"
+#include "weft/verbs/fabric_fixture.h"
+#include "weft/verbs/wire.h"
+
+namespace weft::verbs {
+namespace {
+
+constexpr uint32_t kBroadcom = 0x14e4;
+constexpr uint32_t kSoftIwarp = 0x626d74;
+
+struct Pose {
+  uint32_t vendor = 0;  // Or the real one.
+  bool iwarp = false;
+  bool bare = false;  // With neither atomics nor windows.
+  bool takes_only_first_request = false;
+
+  ibv_context* context = nullptr;
+  ibv_context_ops real_ops = {};
+  ibv_transport_type real_transport = {};
+  int wr_lookups = 0;
+  std::vector<ibv_wr_opcode> signalled;  // Through ibv_post_send.
+} pose;
+
+int PostSend(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** refused) {
+  for (const ibv_send_wr* work = chain; work != nullptr; work = work->next) {
+    if ((work->send_flags & IBV_SEND_SIGNALED) != 0 &&
+        work->opcode != IBV_WR_SEND) {
+      pose.signalled.push_back(work->opcode);
+    }
+  }
+  if (!pose.takes_only_first_request || chain->next == nullptr) {
+    return pose.real_ops.post_send(qp, chain, refused);
+  }
+  ibv_send_wr first = *chain;
+  first.next = nullptr;
+  EXPECT_EQ(pose.real_ops.post_send(qp, &first, refused), 0);
+  *refused = chain->next;
+  return ENOMEM;
+}
+
+void Disguise(ibv_context* context, ibv_device_attr& attributes) {
+  if (pose.vendor == 0) return;
+  attributes.vendor_id = pose.vendor;
+  if (pose.bare) {
+    attributes.atomic_cap = IBV_ATOMIC_NONE;
+    attributes.max_mw = 0;
+  }
+  if (std::exchange(pose.context, context) != nullptr) return;
+  pose.real_ops = context->ops;
+  pose.real_transport = context->device->transport_type;
+  context->ops.post_send = PostSend;
+  if (pose.iwarp) context->device->transport_type = IBV_TRANSPORT_IWARP;
+}
+
+class OtherDeviceTest : public FabricTest {
+ protected:
+  ~OtherDeviceTest() override {
+    pairs_.clear();
+    if (pose.context != nullptr) {
+      pose.context->ops = pose.real_ops;
+      pose.context->device->transport_type = pose.real_transport;
+    }
+    pose = {};
+  }
+
+  // Writes a lone transfer and a chain, and reads a chain back.
+  void ExpectChainsLand(backend::Link& link) {
+    constexpr size_t kThird = 4096;
+    std::vector<std::byte> memory(3 * kThird);
+    const std::span<std::byte> all(memory);
+    testing::FillPattern(all.first(kThird), 1);
+    const auto region =
+        fabric_->Register(memory, true, Access::kReadWrite).value();
+    const auto remote = link.Import(region->PackKey(), kThird).value();
+    std::vector<backend::Transfer> chain = {
+        {&all[0], nullptr, remote.get(), 0, 8},
+        {&all[8], region.get(), remote.get(), 8, kThird - 24},
+        {&all[kThird - 16], region.get(), remote.get(), kThird - 16, 16}};
+    link.Write(std::span(chain).first(1), /*signal=*/false);
+    link.Write(std::span(chain).subspan(1), /*signal=*/true);
+    ASSERT_TRUE(Run([&] { return link.transfers_done() == 3; }));
+    EXPECT_TRUE(testing::HasPattern(all.subspan(kThird, kThird), 1));
+    for (backend::Transfer& transfer : chain) {
+      transfer.local += 2 * kThird;
+      transfer.region = region.get();
+    }
+    link.Read(chain);
+    ASSERT_TRUE(Run([&] { return link.transfers_done() == 6; }));
+    EXPECT_TRUE(testing::HasPattern(all.last(kThird), 1));
+  }
+
+  bool DisguisesAddresses() {
+    std::vector<std::byte> memory(8);
+    const auto region = fabric_->Register(memory, true, Access::kRead).value();
+    return DecodeKey(region->PackKey()).value().address !=
+           reinterpret_cast<uintptr_t>(memory.data());
+  }
+};
+
+using Opcodes = std::vector<ibv_wr_opcode>;
+
+TEST_F(OtherDeviceTest, AsItselfItUsesTheWrCalls) {
+  Start();
+  ExpectChainsLand(*Connect().dialler.link);
+  EXPECT_GT(pose.wr_lookups, 0);
+  EXPECT_TRUE(DisguisesAddresses());
+}
+
+TEST_F(OtherDeviceTest, AnotherVendorGetsOnlyPostSend) {
+  pose.vendor = kBroadcom;
+  Start();
+  ExpectChainsLand(*Connect().dialler.link);
+  EXPECT_EQ(pose.wr_lookups, 0);
+  EXPECT_EQ(pose.signalled, (Opcodes{IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}));
+}
+
+TEST_F(OtherDeviceTest, WithoutAtomicsAndWindowsTheCoreIsToldToDoThem) {
+  pose.vendor = kBroadcom;
+  pose.bare = true;
+  Start();
+  backend::Link& link = *Connect().dialler.link;
+  ExpectChainsLand(link);
+  EXPECT_EQ(link.free_windows(), 0);
+  std::vector<std::byte> memory(8);
+  EXPECT_FALSE(fabric_->Register(memory, true, Access::kReadWrite)
+                   .value()
+                   ->nic_atomics());
+}
+
+TEST_F(OtherDeviceTest, OnIwarpOnlyAReadSaysThatWritesHaveLanded) {
+  pose.vendor = kSoftIwarp;
+  pose.iwarp = true;
+  Start();
+  backend::Link& link = *Connect().dialler.link;
+  ExpectChainsLand(link);
+  link.Signal();
+  ASSERT_TRUE(Run([&] { return link.transfers_done() == 7; }));
+  Tick();  // Each end probes.
+  EXPECT_EQ(pose.signalled, Opcodes(5, IBV_WR_RDMA_READ));
+  EXPECT_TRUE(Exchange(pairs_.back(), 10, 10));
+}
+
+TEST_F(OtherDeviceTest, SoftIwarpGetsRealAddressesAndNoInvitationOfItsOwn) {
+  pose.vendor = kSoftIwarp;
+  pose.iwarp = true;
+  Start();
+  EXPECT_FALSE(DisguisesAddresses());
+  EXPECT_EQ(near_->Invite({}).value(), nullptr);
+}
+
+TEST_F(OtherDeviceTest, AChainThatIsOnlyPartlyTakenFailsTheLink) {
+  pose.vendor = kBroadcom;
+  Start();
+  End& end = Connect().dialler;
+  std::vector<std::byte> memory(16);
+  const auto region = fabric_->Register(memory, true, Access::kWrite).value();
+  const auto remote = end.link->Import(region->PackKey(), 0).value();
+  const std::vector<backend::Transfer> chain(
+      2, {&memory[8], region.get(), remote.get(), 0, 8});
+  pose.takes_only_first_request = true;
+  end.link->Write(chain, /*signal=*/true);
+  ASSERT_TRUE(Run([&] { return !end.failure.ok(); }));
+  EXPECT_NE(end.failure.message().find("post work"), std::string::npos)
+      << end.failure;
+  EXPECT_EQ(end.link->transfers_done(), 0);
+}
+
+TEST_F(OtherDeviceTest, AnInlineSizeThatTheDeviceRefusesIsNamed) {
+  options_.rdma.inline_size = 1024;
+  const absl::Status status =
+      backend::RegisteredBackends().at(0).create(options_).status();
+  EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
+  EXPECT_NE(status.message().find("inline_size is 1024, but the device allows"),
+            std::string::npos)
+      << status;
+}
+
+}  // namespace
+
+// These take libibverbs' place.
+
+extern "C" int ibv_query_device(ibv_context* context,
+                                ibv_device_attr* device_attr) {
+  const int error = reinterpret_cast<decltype(&::ibv_query_device)>(dlvsym(
+      RTLD_NEXT, "ibv_query_device", "IBVERBS_1.1"))(context, device_attr);
+  if (error == 0) Disguise(context, *device_attr);
+  return error;
+}
+
+extern "C" ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
+  ++pose.wr_lookups;
+  return reinterpret_cast<decltype(&::ibv_qp_to_qp_ex)>(
+      dlsym(RTLD_NEXT, "ibv_qp_to_qp_ex"))(qp);
+}
+
+}  // namespace weft::verbs
