@@ -11,6 +11,7 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/doorway.h"
@@ -34,6 +35,10 @@ class Port : public std::enable_shared_from_this<Port> {
   absl::Status Listen(const backend::SocketAddress& address,
                       const TcpProbes& probes);
   const backend::SocketAddress& address() const { return address_; }
+  // As Doorway::Expire.
+  void Expire(absl::Duration patience) {
+    if (doorway_) doorway_->Expire(patience);
+  }
   // Rejects all later callers, and unbinds if none is waiting.
   void Close();
   // Unbinds a closed port whose last call has gone. True if it is unbound.

@@ -64,9 +64,10 @@ class Chooser {
 };
 
 void ChooseProbes(absl::Duration timeout, bool has_rdma, Chooser& chooser) {
+  // The kernel probes TCP, and Link::Tick probes RDMA.
+  chooser.Prefer("", "KEEPALIVE_INTERVAL", "inf");
   const TcpProbes probes = TcpProbes::Within(timeout);
   if (!probes.enabled()) {
-    chooser.Prefer("", "KEEPALIVE_INTERVAL", "inf");
     chooser.Prefer("TCP_", "KEEPIDLE", "inf");
     return;
   }
@@ -74,11 +75,7 @@ void ChooseProbes(absl::Duration timeout, bool has_rdma, Chooser& chooser) {
   chooser.Prefer("TCP_", "KEEPINTVL", absl::StrCat(probes.interval, "s"));
   chooser.Prefer("TCP_", "KEEPCNT", probes.count);
 
-  // UCX's own probe is data, which on TCP only wakes the peer for nothing.
-  chooser.Prefer("", "KEEPALIVE_INTERVAL",
-                 has_rdma ? Microseconds(timeout / 4) : "inf");
   if (has_rdma) {
-    chooser.Prefer("", "KEEPALIVE_NUM_EPS", "inf");
     // Eight tries then take half of the timeout.
     chooser.Prefer("RC_", "TIMEOUT",
                    Microseconds(std::min(timeout / 16, absl::Seconds(1))));
@@ -127,8 +124,8 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   Chooser chooser(host);
   // In peer-failure mode UCX sends nothing through shared memory, but every
   // worker would still fill megabytes of /dev/shm for it.
-  // Given UD, UCX probes over it. The peer's software must acknowledge such a
-  // probe, which holds up every later flush, and times out only after 30 s.
+  // On UD the peer's software must acknowledge what is sent, which holds up
+  // every later flush, and times out only after 30 s.
   // DC would cost a link its native path: see Lanes::severable.
   chooser.Prefer("", "TLS",
                  absl::StrCat("^sm,self", host.has_rdma ? ",ud,dc" : "",

@@ -53,6 +53,13 @@ TEST(ConfigTest, AnInfiniteTimeoutTurnsProbesOff) {
   auto settings =
       Choose({.peer_timeout = absl::InfiniteDuration()}, {.has_rdma = true});
   EXPECT_EQ(settings["TCP_KEEPIDLE"], "inf");
+}
+
+TEST(ConfigTest, CachesSharedQueuesAndUcxsOwnProbesAreOff) {
+  auto settings = Choose({}, {.has_rdma = true});
+  EXPECT_EQ(settings["RCACHE_ENABLE"], "n");
+  EXPECT_EQ(settings["IB_REG_METHODS"], "direct");
+  EXPECT_EQ(settings["MM_ERROR_HANDLING"], "n");
   EXPECT_EQ(settings["KEEPALIVE_INTERVAL"], "inf");
 }
 

@@ -13,7 +13,6 @@
 #include "absl/strings/str_cat.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
-#include "weft/ucx/region.h"
 #include "weft/ucx/shims.h"
 
 namespace weft::ucx {
@@ -68,7 +67,8 @@ Connection::Connection(Poller& poller, RequestPool& pool, Observer& observer)
       observer_(observer),
       receives_(pool, observer),
       sends_(pool, observer),
-      transfers_(pool, observer) {}
+      transfers_(pool, observer),
+      probes_(pool, observer) {}
 
 // On TCP, UCX's newer protocols allocate a memory handle for each contiguous
 // send, and none for a list of pieces. With the older, a short one is faster.
@@ -131,13 +131,15 @@ void Connection::Close() {
   const auto deadline = std::chrono::steady_clock::now() + kCloseLimit;
   do {
     poller_.RunUcx();
-  } while (receives_.size() + sends_.size() + transfers_.size() > 0 &&
+  } while (receives_.size() + sends_.size() + transfers_.size() +
+                   probes_.size() >
+               0 &&
            std::chrono::steady_clock::now() < deadline);
 
   // The NIC holds the user's buffers until it reports on each transfer, which
   // it does at the latest when its retries run out. UCX cannot cancel them
   // sooner while other stalled links fill the worker's completion queue.
-  while (on_nic_ && transfers_.size() > 0) {
+  while (on_nic_ && transfers_.size() + probes_.size() > 0) {
     if (poller_.RunUcx() == 0) {
       std::this_thread::sleep_for(std::chrono::milliseconds(1));
     }
@@ -213,6 +215,15 @@ void Connection::Read(std::span<const backend::Transfer> chain) {
 void Connection::Signal() {
   ++transfers_posted_;
   Flush();
+}
+
+void Connection::Probe(const NativeRegion& beacon) {
+  if (probes_.size() > 0) return;
+  Request& request = probes_.Add();
+  const ucp_request_param_t param = RequestQueue::Parameters(request);
+  probes_.Started(
+      request, lib().ucp_get_nbx(endpoint_, request.bytes, 1, beacon.address(),
+                                 beacon.rkey(), &param));
 }
 
 void Connection::Flush() {

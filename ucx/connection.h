@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "weft/transport/link.h"
 #include "weft/ucx/poller.h"
+#include "weft/ucx/region.h"
 #include "weft/ucx/request.h"
 
 namespace weft::ucx {
@@ -50,6 +51,9 @@ class Connection {
   void Signal();
   uint64_t transfers_done() const { return transfers_.count(); }
 
+  // Reads a byte of `beacon`, unless the last probe is still under way.
+  void Probe(const NativeRegion& beacon);
+
  private:
   void StartReceiving();
   void Flush();
@@ -69,6 +73,7 @@ class Connection {
   uint64_t transfers_posted_ = 0;
   bool unflushed_ = false;
   bool on_nic_ = false;
+  RequestQueue probes_;
 };
 
 }  // namespace weft::ucx

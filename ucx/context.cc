@@ -1,7 +1,5 @@
 #include "weft/ucx/context.h"
 
-#include <ifaddrs.h>
-#include <net/if.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -18,6 +16,7 @@
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/device.h"
+#include "weft/transport/internal/interfaces.h"
 #include "weft/transport/internal/sysfs.h"
 #include "weft/ucx/config.h"
 #include "weft/ucx/segment.h"
@@ -30,15 +29,12 @@ constexpr unsigned kOldestMinor = 13;
 
 std::vector<std::string> ActiveInterfaces() {
   std::vector<std::string> names;
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return names;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr != nullptr && entry->ifa_addr->sa_family == AF_INET &&
-        (entry->ifa_flags & IFF_RUNNING) != 0) {
-      names.emplace_back(entry->ifa_name);
-    }
+  const auto all = internal::ListInterfaceAddresses();
+  if (!all.ok()) return names;
+  for (const internal::InterfaceAddress& own : *all) {
+    if (own.running && own.address.family() == AF_INET)
+      names.push_back(own.interface);
   }
-  freeifaddrs(list);
   return names;
 }
 
@@ -56,7 +52,7 @@ std::string NameOf(const Device& port) {
 absl::StatusOr<Host> SurveyHost(
     const TransportOptions& options,
     const absl::StatusOr<std::vector<Device>>& ports) {
-  const bool filtered = options.devices != DeviceFilter{};
+  const bool filtered = !options.devices.empty();
   if (!ports.ok() && options.require_rdma) {
     return absl::UnavailableError(
         absl::StrCat("require_rdma is set, and ", ports.status().message()));

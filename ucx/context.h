@@ -9,6 +9,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -18,6 +20,7 @@
 #include "weft/ucx/lanes.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
+#include "weft/ucx/spare.h"
 
 namespace weft::ucx {
 
@@ -38,6 +41,9 @@ class Context {
   bool native() const { return lanes_.any_rdma || options_.ucx.force_native; }
   // The SharedMemoryDomain, or 0 if the options rule shared memory out.
   uint64_t domain() const { return domain_; }
+  // As Greeting::beacon. The fabric sets it before there is an engine.
+  const std::string& beacon() const { return beacon_; }
+  void set_beacon(std::string key) { beacon_ = std::move(key); }
   // The present MTU of the RoCE port under `lanes`, or 0 if there is none.
   uint16_t RoceMtu(const Lanes& lanes) const;
 
@@ -47,9 +53,11 @@ class Context {
   const TransportOptions& options_;
   const uint64_t domain_;
   LogRoute log_;
+  SpareDescriptor spare_;
   Owned<ucp_context, &Library::ucp_cleanup> context_;
   std::vector<Device> ports_;
   Lanes lanes_;
+  std::string beacon_;
   size_t request_size_ = 0;
 };
 

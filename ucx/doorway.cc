@@ -10,7 +10,9 @@
 #include <string>
 #include <vector>
 
+#include "absl/time/time.h"
 #include "weft/transport/socket_address.h"
+#include "weft/ucx/spare.h"
 
 namespace weft::ucx {
 namespace {
@@ -39,13 +41,6 @@ std::string PortOf(const std::string& address) {
   return address.substr(address.rfind(':') + 1);
 }
 
-// After this, a read finds only the end.
-void HangUp(int socket) {
-  shutdown(socket, SHUT_RDWR);
-  char unread[4096];
-  while (recv(socket, unread, sizeof(unread), MSG_DONTWAIT) > 0) continue;
-}
-
 }  // namespace
 
 Doorway::Doorway(const backend::SocketAddress& listener,
@@ -62,7 +57,7 @@ Doorway::~Doorway() {
 }
 
 int Doorway::Accept(int listener, sockaddr* address, socklen_t* size) {
-  const int socket = accept4(listener, address, size, SOCK_CLOEXEC);
+  const int socket = AcceptOrTurnAway(listener, address, size);
   if (socket < 0) return socket;
   const std::string bound = AddressOf(listener, getsockname);
   const std::lock_guard lock(GetRegistry().mutex);
@@ -74,7 +69,7 @@ int Doorway::Accept(int listener, sockaddr* address, socklen_t* size) {
       errno = EAGAIN;
       return -1;
     }
-    doorway->callers_[socket] = caller;
+    doorway->callers_[socket] = {caller};
     doorway->probes_.ApplyTo(socket);
     break;
   }
@@ -84,24 +79,45 @@ int Doorway::Accept(int listener, sockaddr* address, socklen_t* size) {
 void Doorway::Pass(const backend::SocketAddress& caller) {
   const std::string name = caller.ToString();
   const std::lock_guard lock(GetRegistry().mutex);
-  std::erase_if(callers_, [&](const auto& one) { return one.second == name; });
+  std::erase_if(callers_,
+                [&](const auto& one) { return one.second.address == name; });
+}
+
+void Doorway::Expire(absl::Duration patience) {
+  const Clock::time_point now = Clock::now();
+  const std::lock_guard lock(GetRegistry().mutex);
+  for (auto entry = callers_.begin(); entry != callers_.end();) {
+    auto& [number, caller] = *entry;
+    if (!caller.seen) caller.seen = now;
+    if (absl::FromChrono(now - *caller.seen) < patience) {
+      ++entry;
+    } else {
+      HangUp(number, caller);
+      entry = callers_.erase(entry);
+    }
+  }
 }
 
 void Doorway::Shut() {
   const std::lock_guard lock(GetRegistry().mutex);
   shut_ = true;
-  for (const auto& [number, caller] : callers_) {
-    // UCX may close the socket at any moment, and its number may be reused. A
-    // copy stays what it is, and both of its ends show whether it is the one.
-    const int copy = fcntl(number, F_DUPFD_CLOEXEC, 0);
-    if (copy < 0) continue;
-    if (AddressOf(copy, getpeername) == caller &&
-        PortOf(AddressOf(copy, getsockname)) == PortOf(address_)) {
-      HangUp(copy);
-    }
-    close(copy);
-  }
+  for (const auto& [number, caller] : callers_) HangUp(number, caller);
   callers_.clear();
+}
+
+// After this, a read finds only the end.
+void Doorway::HangUp(int number, const Caller& caller) const {
+  // UCX may close the socket at any moment, and its number may be reused. A
+  // copy stays what it is, and both of its ends show whether it is the one.
+  const int copy = fcntl(number, F_DUPFD_CLOEXEC, 0);
+  if (copy < 0) return;
+  if (AddressOf(copy, getpeername) == caller.address &&
+      PortOf(AddressOf(copy, getsockname)) == PortOf(address_)) {
+    shutdown(copy, SHUT_RDWR);
+    char unread[4096];
+    while (recv(copy, unread, sizeof(unread), MSG_DONTWAIT) > 0) continue;
+  }
+  close(copy);
 }
 
 }  // namespace weft::ucx

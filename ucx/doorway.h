@@ -9,9 +9,12 @@
 
 #include <sys/socket.h>
 
+#include <chrono>
 #include <map>
+#include <optional>
 #include <string>
 
+#include "absl/time/time.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/probes.h"
 
@@ -31,16 +34,27 @@ class Doorway {
 
   // UCX has reported this caller's request.
   void Pass(const backend::SocketAddress& caller);
+  // Hangs up on those who were here at a call `patience` ago, and have not
+  // passed. UCX would keep a silent caller for ever.
+  void Expire(absl::Duration patience);
   // Hangs up on those who have not passed, and lets nobody else in. UCX then
   // reads no further request, so the listener can be destroyed.
   void Shut();
 
  private:
+  using Clock = std::chrono::steady_clock;
+  struct Caller {
+    std::string address;
+    std::optional<Clock::time_point> seen = {};  // By the first Expire.
+  };
+
+  void HangUp(int number, const Caller& caller) const;
+
   const std::string address_;
   const TcpProbes probes_;
   bool shut_ = false;
-  // By descriptor. One that UCX has closed stays until its number comes again.
-  std::map<int, std::string> callers_;
+  // By descriptor. UCX may have closed any of them.
+  std::map<int, Caller> callers_;
 };
 
 }  // namespace weft::ucx

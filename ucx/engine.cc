@@ -1,6 +1,5 @@
 #include "weft/ucx/engine.h"
 
-#include <ifaddrs.h>
 #include <sys/socket.h>
 
 #include <map>
@@ -11,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "weft/transport/internal/interfaces.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/acceptor.h"
 #include "weft/ucx/library.h"
@@ -38,18 +38,15 @@ absl::Status CheckFamily(const SocketAddress& address) {
 // UCX's TCP transport listens on an interface's first address alone, but is
 // dialled at the address of the listener, so half of all calls would fail.
 absl::Status CheckPrimary(const SocketAddress& address) {
-  ifaddrs* list = nullptr;
-  if (getifaddrs(&list) != 0) return absl::OkStatus();
-  const std::unique_ptr<ifaddrs, void (*)(ifaddrs*)> owner(list, freeifaddrs);
+  const auto all = internal::ListInterfaceAddresses();
+  if (!all.ok()) return absl::OkStatus();
   std::map<std::string, std::string> primaries;
-  for (const ifaddrs* entry = list; entry != nullptr; entry = entry->ifa_next) {
-    if (entry->ifa_addr == nullptr || entry->ifa_addr->sa_family != AF_INET)
-      continue;
-    const std::string label = entry->ifa_name;  // "eth0", or "eth0:1".
-    const std::string host = SocketAddress(entry->ifa_addr).host();
+  for (const internal::InterfaceAddress& own : *all) {
+    if (own.address.family() != AF_INET) continue;
+    const std::string host = own.address.host();
     if (host.starts_with("169.254.")) continue;  // UCX 1.22 passes these over.
     const auto& [interface, primary] =
-        *primaries.emplace(label.substr(0, label.find(':')), host).first;
+        *primaries.emplace(own.interface, host).first;
     if (host == address.host() && host != primary) {
       return absl::UnavailableError(
           absl::StrCat("UCX over TCP serves only the first address of ",
@@ -84,6 +81,8 @@ class Engine final : public backend::Engine {
   void Tick() override {
     poller_.Tick();
     pool_.Trim();
+    for (const auto& port : ports_)
+      port->Expire(context_.options().connect_timeout);
   }
 
   absl::StatusOr<std::unique_ptr<backend::Acceptor>> Listen(

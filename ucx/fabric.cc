@@ -9,6 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "weft/transport/internal/pages.h"
 #include "weft/ucx/context.h"
 #include "weft/ucx/engine.h"
 #include "weft/ucx/library.h"
@@ -22,6 +23,17 @@ class Fabric final : public backend::Fabric {
  public:
   explicit Fabric(std::unique_ptr<Context> context)
       : context_(std::move(context)) {}
+
+  // Registers the byte that peers' probes read. It has a page to itself, which
+  // a fork may leave out of the child.
+  absl::Status OfferBeacon() {
+    absl::StatusOr<internal::Pages> page = internal::Pages::Map(1);
+    if (!page.ok()) return page.status();
+    beacon_page_ = *std::move(page);
+    const absl::Status status = beacon_.Register(beacon_page_.bytes());
+    if (status.ok()) context_->set_beacon(beacon_.PackKey());
+    return status;
+  }
 
   bool has_rdma() const override { return context_->lanes().any_rdma; }
 
@@ -59,6 +71,8 @@ class Fabric final : public backend::Fabric {
 
  private:
   const std::unique_ptr<Context> context_;
+  internal::Pages beacon_page_;
+  Region beacon_{*context_, Access::kRead};
 };
 
 [[maybe_unused]] const bool registered =
@@ -70,7 +84,12 @@ absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
     const TransportOptions& options) {
   absl::StatusOr<std::unique_ptr<Context>> context = Context::Create(options);
   if (!context.ok()) return context.status();
-  return std::make_unique<Fabric>(*std::move(context));
+  auto fabric = std::make_unique<Fabric>(*std::move(context));
+  if (fabric->has_rdma()) {
+    if (absl::Status status = fabric->OfferBeacon(); !status.ok())
+      return status;
+  }
+  return fabric;
 }
 
 }  // namespace weft::ucx

@@ -7,7 +7,8 @@
 //     ring, segment             memory shared within a host
 //   region, wire              registered memory and its keys
 //   library, log, shims       libucp in somebody else's process
-//   doorway, probes, imports  serve the shims
+//   doorway, probes, spare,   serve the shims
+//   imports
 
 #ifndef WEFT_UCX_FABRIC_H_
 #define WEFT_UCX_FABRIC_H_

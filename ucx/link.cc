@@ -17,9 +17,7 @@
 #include "weft/ucx/config.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
-#include "weft/ucx/region.h"
 #include "weft/ucx/segment.h"
-#include "weft/ucx/wire.h"
 
 namespace weft::ucx {
 namespace {
@@ -75,7 +73,9 @@ absl::Status Link::Dial() {
   params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
   params.sockaddr = {.addr = peer_.get(), .addrlen = peer_.size()};
   absl::Status status = connection_.Open(params);
-  if (status.ok()) Say(Greeting{.domain = context_.domain()}.Encode());
+  if (status.ok())
+    Say(Greeting{.domain = context_.domain(), .beacon = context_.beacon()}
+            .Encode());
   return status;
 }
 
@@ -116,11 +116,13 @@ void Link::Attend() {
 absl::Status Link::Shake() {
   if (state_ == State::kAwaitingGreeting) {
     // A failed endpoint has no lanes to look at.
-    if (early_bytes_.size() < Greeting::kSize || !failure_.ok()) {
+    if (early_bytes_.size() < Greeting::kFixedSize ||
+        early_bytes_.size() < Greeting::Size(early_bytes_) || !failure_.ok()) {
       return absl::OkStatus();
     }
-    const std::string greeting = early_bytes_.substr(0, Greeting::kSize);
-    early_bytes_.erase(0, Greeting::kSize);
+    const std::string greeting =
+        early_bytes_.substr(0, Greeting::Size(early_bytes_));
+    early_bytes_.erase(0, greeting.size());
     return OnGreeting(greeting);
   }
   if (early_bytes_.empty()) return absl::OkStatus();
@@ -152,7 +154,8 @@ absl::Status Link::OnGreeting(std::string_view bytes) {
     if (shares_memory_ && !lanes_.any_rdma) ring_ = Ring::Create();
     Say(Greeting{.domain = context_.domain(),
                  .ring = ring_ ? ring_->name() : SegmentName{},
-                 .mtu = mtu}
+                 .mtu = mtu,
+                 .beacon = context_.beacon()}
             .Encode());
   }
   if (!theirs.ok()) return theirs.status();
@@ -164,6 +167,13 @@ absl::Status Link::OnGreeting(std::string_view bytes) {
                      " to one with ", theirs->mtu,
                      "; give both hosts one MTU, dial the other way, or use "
                      "the verbs backend"));
+  }
+  if (lanes_.all_rdma) {
+    const absl::StatusOr<Key> beacon = Key::Decode(theirs->beacon);
+    if (beacon.ok()) beacon_ = Unpack(*beacon, 0);
+    if (beacon_ == nullptr) {
+      return absl::UnavailableError("UCX cannot use the peer's memory keys");
+    }
   }
 
   if (ring_) {
@@ -249,8 +259,14 @@ size_t Link::PollRing() {
 
 bool Link::SleepRing() { return ring_->Sleep(); }
 
+// The peer's NIC answers the probe by itself. UCX's own keepalive is off: given
+// the choice, it watches a TCP lane beside the RDMA one, perhaps on another
+// network, and every flush then waits for that lane too.
 void Link::Tick() {
   if (ring_) ring_->Trim();
+  if (beacon_ == nullptr || !usable()) return;
+  poller_.NoteWorkerUse();
+  connection_.Probe(*beacon_);
 }
 
 backend::LinkTraits Link::traits() const {
@@ -309,13 +325,17 @@ absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(
       return std::make_unique<MappedRegion>(*std::move(segment), skip);
     }
   }
+  return usable() && native() ? Unpack(*key, skip) : nullptr;
+}
+
+std::unique_ptr<NativeRegion> Link::Unpack(const Key& key, uint64_t skip) {
   ucp_rkey_h rkey = nullptr;
-  if (!usable() || !native() || key->rkey.empty() ||
-      lib().ucp_ep_rkey_unpack(connection_.get(), key->rkey.data(), &rkey) !=
+  if (key.rkey.empty() ||
+      lib().ucp_ep_rkey_unpack(connection_.get(), key.rkey.data(), &rkey) !=
           UCS_OK) {
     return nullptr;
   }
-  return std::make_unique<NativeRegion>(rkey, key->address + skip);
+  return std::make_unique<NativeRegion>(rkey, key.address + skip);
 }
 
 void Link::Write(std::span<const backend::Transfer> chain, bool signal) {

@@ -23,8 +23,10 @@
 #include "weft/ucx/context.h"
 #include "weft/ucx/lanes.h"
 #include "weft/ucx/poller.h"
+#include "weft/ucx/region.h"
 #include "weft/ucx/request.h"
 #include "weft/ucx/ring.h"
+#include "weft/ucx/wire.h"
 
 namespace weft::ucx {
 
@@ -72,6 +74,8 @@ class Link final : public backend::Link,
 
   absl::Status Shake();
   absl::Status OnGreeting(std::string_view bytes);
+  // Null if the link cannot use it.
+  std::unique_ptr<NativeRegion> Unpack(const Key& key, uint64_t skip);
   void Open();
   void Say(std::string_view bytes);
   void UseRing();
@@ -97,6 +101,7 @@ class Link final : public backend::Link,
   std::string early_bytes_;  // What has arrived before the link is open.
   Lanes lanes_;
   std::optional<Ring> ring_;
+  std::unique_ptr<NativeRegion> beacon_;  // The peer's, on RDMA.
   Connection connection_;
 };
 

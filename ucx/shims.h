@@ -1,4 +1,4 @@
-// Five faults of UCX, from 1.13 to 1.22 at least, that no setting or call
+// Six faults of UCX, from 1.13 to 1.22 at least, that no setting or call
 // avoids. Each is mended by redirecting a call that UCX's own libraries make.
 // A UCX that is linked statically keeps them.
 //
@@ -10,8 +10,10 @@
 // 3. It queues events by descriptor number. "Writable" for a socket that has
 //    since been closed, by a rejection or an abandoned call, can reach the next
 //    caller's socket, and abort the process.
-// 4. A caller in mid-request outlives its listener: see doorway.h.
+// 4. A caller in mid-request outlives its listener, and has no deadline: see
+// doorway.h.
 // 5. Only one side of a connection notices a cut link: see probes.h.
+// 6. A shortage of descriptors ruins a worker for good: see spare.h.
 
 #ifndef WEFT_UCX_SHIMS_H_
 #define WEFT_UCX_SHIMS_H_

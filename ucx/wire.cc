@@ -1,5 +1,6 @@
 #include "weft/ucx/wire.h"
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -28,11 +29,17 @@ SegmentName ReadName(Decoder& in) {
 
 }  // namespace
 
+size_t Greeting::Size(std::string_view start) {
+  if (!Decode(start.substr(0, kFixedSize)).ok()) return kFixedSize;
+  return kFixedSize + internal::LoadLittle<uint16_t>(&start[kFixedSize - 2]);
+}
+
 std::string Greeting::Encode() const {
   Encoder out;
   out.Add<uint32_t>(kMagic).Add<uint8_t>(kWireVersion).Add<uint64_t>(domain);
   AddName(ring, out);
-  return out.Add<uint16_t>(mtu).Finish();
+  out.Add<uint16_t>(mtu).Add<uint16_t>(static_cast<uint16_t>(beacon.size()));
+  return out.Finish() + beacon;
 }
 
 absl::StatusOr<Greeting> Greeting::Decode(std::string_view bytes) {
@@ -47,7 +54,8 @@ absl::StatusOr<Greeting> Greeting::Decode(std::string_view bytes) {
   }
   return Greeting{.domain = in.Read<uint64_t>(),
                   .ring = ReadName(in),
-                  .mtu = in.Read<uint16_t>()};
+                  .mtu = in.Read<uint16_t>(),
+                  .beacon = std::string(bytes.substr(kFixedSize))};
 }
 
 std::string Key::Encode() const {

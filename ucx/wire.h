@@ -29,16 +29,20 @@ inline constexpr char kRingTaken = 'R';
 inline constexpr char kRingDeclined = 'S';
 
 struct Greeting {
-  static constexpr size_t kSize = 35;
+  static constexpr size_t kFixedSize = 37;
+  // Of the greeting that starts with these kFixedSize bytes or more.
+  static size_t Size(std::string_view start);
 
   // The sender's SharedMemoryDomain, or 0 if it will not share memory.
   uint64_t domain = 0;
   SegmentName ring = {};
   // Of the sender's RoCE port, or 0 if the link is not on one.
   uint16_t mtu = 0;
+  // The Key of a byte that probes may read. Empty without an RDMA transport.
+  std::string beacon = {};
 
   std::string Encode() const;
-  // Takes kSize bytes. FailedPrecondition if they are not of this version.
+  // Takes Size() bytes. FailedPrecondition if they are not of this version.
   static absl::StatusOr<Greeting> Decode(std::string_view bytes);
 };
 

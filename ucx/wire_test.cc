@@ -20,13 +20,17 @@ constexpr SegmentName kName = {.id = 0x0a0b, .nonce = 0x0c0d, .size = 0x0e0f};
 
 TEST(WireTest, AGreetingHasFixedBytes) {
   const std::string bytes =
-      Greeting{.domain = 0x0102, .ring = kName, .mtu = 1024}.Encode();
-  EXPECT_EQ(bytes.size(), Greeting::kSize);
+      Greeting{.domain = 0x0102, .ring = kName, .mtu = 1024, .beacon = "ab"}
+          .Encode();
+  EXPECT_EQ(Greeting::Size(bytes.substr(0, Greeting::kFixedSize)),
+            bytes.size());
   EXPECT_EQ(absl::BytesToHexString(bytes),
             "5755435801"
             "0201000000000000"
             "0b0a00000d0c0000000000000f0e000000000000"
-            "0004");
+            "0004"
+            "02006162");
+  EXPECT_EQ(Greeting::Decode(bytes)->beacon, "ab");
   EXPECT_EQ(Greeting::Decode(bytes)->mtu, 1024);
   EXPECT_EQ(Greeting::Decode(bytes)->domain, 0x0102U);
   EXPECT_EQ(Greeting::Decode(bytes)->ring, kName);
@@ -35,8 +39,9 @@ TEST(WireTest, AGreetingHasFixedBytes) {
 }
 
 TEST(WireTest, AForeignGreetingIsRefused) {
-  std::string bytes = Greeting{}.Encode();
+  std::string bytes = Greeting{.beacon = "ab"}.Encode();
   bytes[4] = 2;
+  EXPECT_EQ(Greeting::Size(bytes), Greeting::kFixedSize);
   EXPECT_THAT(Greeting::Decode(bytes).status().ToString(),
               HasSubstr("version 2"));
   bytes[0] = 'x';

@@ -1,0 +1,66 @@
+#include "weft/ucx/spare.h"
+
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <mutex>
+
+#include "weft/transport/internal/descriptor.h"
+
+namespace weft::ucx {
+namespace {
+
+using internal::Descriptor;
+
+struct Spare {
+  // Another thread may have taken its place, so every accept tries again.
+  void Restore() {
+    if (holders > 0 && !descriptor)
+      descriptor = Descriptor(eventfd(0, EFD_CLOEXEC));
+  }
+
+  std::mutex mutex;
+  int holders = 0;
+  Descriptor descriptor;
+};
+
+Spare& GetSpare() {
+  static auto* const spare = new Spare;  // UCX's thread outlives main.
+  return *spare;
+}
+
+}  // namespace
+
+SpareDescriptor::SpareDescriptor() {
+  Spare& spare = GetSpare();
+  const std::lock_guard lock(spare.mutex);
+  ++spare.holders;
+  spare.Restore();
+}
+
+SpareDescriptor::~SpareDescriptor() {
+  Spare& spare = GetSpare();
+  const std::lock_guard lock(spare.mutex);
+  if (--spare.holders == 0) spare.descriptor = Descriptor();
+}
+
+int AcceptOrTurnAway(int listener, sockaddr* address, socklen_t* size) {
+  Spare& spare = GetSpare();
+  const std::lock_guard lock(spare.mutex);
+  spare.Restore();
+  const int socket = accept4(listener, address, size, SOCK_CLOEXEC);
+  if (socket >= 0 || errno == EBADF || errno == EINVAL) return socket;
+  if (errno == EMFILE || errno == ENFILE) {
+    spare.descriptor = Descriptor();
+    {
+      const Descriptor caller(
+          accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
+    }
+    spare.Restore();
+  }
+  errno = EAGAIN;
+  return -1;
+}
+
+}  // namespace weft::ucx
