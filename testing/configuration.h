@@ -34,7 +34,7 @@ enum class Capability {
   kPassiveTarget,  // The native path needs no progress from its target.
   kSparseMemory,   // Registration does not make pages resident.
   kNamespaces,     // A peer may enter Linux namespaces of its own.
-  kRdmaDevice,     // There is a device to remove. Only Weft's own tests ask.
+  kRdmaDevice,     // The link is on a device. Only Weft's own tests ask.
 };
 
 struct Configuration {

@@ -8,7 +8,9 @@
 #include <cstdint>
 #include <cstdlib>
 #include <ctime>
+#include <filesystem>
 #include <fstream>
+#include <iterator>
 #include <memory>
 #include <new>
 #include <string>
@@ -48,6 +50,16 @@ void Free(void* memory) {
 
 uint64_t AllocationCount() { return allocation_count; }
 int64_t LiveHeapBytes() { return live_bytes.load(std::memory_order_relaxed); }
+
+int64_t MallocBytes() {
+  const auto info = mallinfo2();
+  return static_cast<int64_t>(info.uordblks + info.hblkhd);
+}
+
+size_t ThreadCount() {
+  const std::filesystem::directory_iterator tasks("/proc/self/task");
+  return static_cast<size_t>(std::distance(begin(tasks), end(tasks)));
+}
 
 std::vector<int> OpenDescriptors() {
   std::vector<int> descriptors;

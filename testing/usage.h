@@ -15,7 +15,10 @@ namespace weft::testing {
 uint64_t AllocationCount();
 // The bytes that operator new has handed out and not had back, in all threads.
 int64_t LiveHeapBytes();
+// The same for malloc, which C libraries call. Under a sanitizer it is 0.
+int64_t MallocBytes();
 
+size_t ThreadCount();
 std::vector<int> OpenDescriptors();
 // Shared memory segments and device pages, such as those of a queue pair.
 size_t SharedMappingCount();

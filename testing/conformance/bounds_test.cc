@@ -132,6 +132,7 @@ WEFT_TEST(Bounds, Rule10_PeerThatNeverReadsHoldsOnlyItsWindow) {
 WEFT_TEST(Bounds, Rule10_FourReceiveSlotsAndPausingReadersLoseNothing) {
   options().rdma.receive_depth = 4;
   const auto exchange = [](Party& other) {
+    const absl::Time start = absl::Now();
     std::vector<Op<void>> sends;
     for (uint64_t i = 0; i < 512; ++i) {
       sends.push_back(other->Send(Pattern(i * 8, i), Tag{i}));
@@ -142,6 +143,8 @@ WEFT_TEST(Bounds, Rule10_FourReceiveSlotsAndPausingReadersLoseNothing) {
       ASSERT_TRUE(Must(other->Recv()).bytes == Pattern(i * 8, i)) << i;
     }
     for (Op<void>& send : sends) ASSERT_OK(std::move(send));
+    // A receiver-not-ready timer would take 0.65 s for every few sends.
+    EXPECT_LT(absl::Now() - start, Patience() / 2);
   };
   Peer peer(exchange);
   exchange(peer);
@@ -196,6 +199,10 @@ WEFT_TEST(Bounds, Rule1_DeathOfManyFullEndpointsEndsEachOperationOnce) {
     }
     test.Sync();
   });
+  Peer bystander(kUnconnected, [](Party& test) {
+    test.Connect();
+    ExpectUsable(test.endpoint());
+  });
   const Memory source(8 * kKiB);
   std::vector<std::pair<RemoteKey, Endpoint>> links(count);
   for (auto& [key, endpoint] : links) {
@@ -205,20 +212,28 @@ WEFT_TEST(Bounds, Rule1_DeathOfManyFullEndpointsEndsEachOperationOnce) {
   }
   peer.Stop();
   size_t ended = 0;
+  std::deque<int> ends;  // Of each operation.
   for (auto& [key, endpoint] : links) {
     for (int i = 0; i < 32; ++i) {
       endpoint.Put(source.slice(0, key.size()), key.slice())
-          .Then([&](const absl::Status&) { ++ended; });
+          .Then([&, &own = ends.emplace_back()](const absl::Status&) {
+            ++own;
+            ++ended;
+          });
     }
-    endpoint.StreamSend(source.slice()).Then([&](const absl::Status& status) {
-      EXPECT_CODE(status, kUnavailable);
-      ++ended;
-    });
+    endpoint.StreamSend(source.slice())
+        .Then([&, &own = ends.emplace_back()](const absl::Status& status) {
+          EXPECT_CODE(status, kUnavailable);
+          ++own;
+          ++ended;
+        });
   }
   peer.Kill();
   ProgressUntil([&] { return ended >= 33 * count; });
   Settle();
-  EXPECT_EQ(ended, 33 * count);
+  EXPECT_EQ(ends, std::deque<int>(33 * count, 1));
+  bystander.Connect();
+  ExpectUsable(bystander.endpoint());
 }
 
 // Counts this thread's allocations in `round`, once its pools have grown.

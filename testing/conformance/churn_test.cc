@@ -1,8 +1,6 @@
 // A server under churn. One client works throughout, while others connect, work
 // and are killed at random moments. WEFT_CHURN_SECONDS makes it a soak.
 
-#include <sys/mman.h>
-
 #include <array>
 #include <atomic>
 #include <csignal>
@@ -11,7 +9,6 @@
 #include <cstdio>
 #include <cstdlib>
 #include <memory>
-#include <new>
 #include <random>
 #include <string>
 #include <utility>
@@ -22,6 +19,7 @@
 #include "weft/testing/conformance/targets.h"
 #include "weft/testing/harness.h"
 #include "weft/testing/process.h"
+#include "weft/testing/shared.h"
 #include "weft/testing/usage.h"
 #include "weft/transport/scope.h"
 #include "weft/transport/task.h"
@@ -32,19 +30,11 @@ namespace {
 constexpr size_t kPieces = 8;
 constexpr size_t kLargest = 256 * kKiB;
 
-// In memory that all the test's processes share.
 struct Tally {
   std::atomic<uint64_t> operations = 0;
   std::atomic<uint64_t> kills = 0;
   std::atomic<bool> victim_works = false;
 };
-
-Tally& NewTally() {
-  void* memory = mmap(nullptr, sizeof(Tally), PROT_READ | PROT_WRITE,
-                      MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  if (memory == MAP_FAILED) Fail("Cannot map the tally");
-  return *new (memory) Tally;
-}
 
 absl::Duration Length() {
   const char* text = std::getenv("WEFT_CHURN_SECONDS");
@@ -201,7 +191,7 @@ WEFT_TEST_RUN_BY(RunForItsLength, Churn,
                  Rule9_KilledClientsHarmNobodyAndLeaveNothing) {
   WEFT_REQUIRE(kProcesses);
   options().peer_timeout = absl::Seconds(4);
-  Tally& tally = NewTally();
+  Tally& tally = NewShared<Tally>();
   Peer steady(kUnconnected, [&](Party& test) {
     Client client(test.Hear(), tally);
     std::mt19937_64 random(0);  // NOLINT(*-msc*): a failure must recur.

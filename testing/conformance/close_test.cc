@@ -1,9 +1,11 @@
 // The end of a connection, clean or not: contract rules 8 and 9.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
 #include <random>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -35,8 +37,8 @@ void ExpectBrokenEnd(Endpoint& endpoint) {
   EXPECT_ERROR(endpoint.WhenClosed(), kUnavailable, configuration().host);
 }
 
-// The reader only starts once the sender has closed and exited.
-void ExpectLastBytesArrive(size_t size) {
+// The reader starts only a `pause` after the sender has closed and exited.
+void ExpectLastBytesArrive(size_t size, absl::Duration pause) {
   options().window = 8 * kMiB;
   Peer peer([size](Party& test) {
     test->StreamSend(Pattern(size, 1)).Detach();
@@ -44,7 +46,7 @@ void ExpectLastBytesArrive(size_t size) {
     ASSERT_OK(test->Close());
   });
   peer.Join();
-  Settle();
+  ASSERT_OK(worker().Sleep(pause));
   std::string received(size, '\0');
   ASSERT_OK(peer->StreamRecvAll(received));
   EXPECT_TRUE(HasPattern(received, 1));
@@ -52,10 +54,12 @@ void ExpectLastBytesArrive(size_t size) {
   ExpectCleanEnd(peer.endpoint());
 }
 
-WEFT_TEST(Close, Rule8_LastByteOutlivesItsSender) { ExpectLastBytesArrive(1); }
+WEFT_TEST(Close, Rule8_LastByteOutlivesItsSender) {
+  ExpectLastBytesArrive(1, absl::Milliseconds(100));
+}
 
 WEFT_TEST(Close, Rule8_LastEightMebibytesOutliveTheirSender) {
-  ExpectLastBytesArrive(8 * kMiB);
+  ExpectLastBytesArrive(8 * kMiB, absl::Milliseconds(1200));
 }
 
 WEFT_TEST(Close, Rule8_WaitsForAReaderOfMoreThanTheWindow) {
@@ -132,7 +136,8 @@ WEFT_TEST(Close, Rule8_TimesOutIfThePeerNeverProgresses) {
     test.SyncIdle();
   });
   peer.Sync();
-  EXPECT_ERROR(peer->Close(), kDeadlineExceeded, "close_timeout");
+  EXPECT_ERROR(Within(options().close_timeout, peer->Close()),
+               kDeadlineExceeded, "close_timeout");
   peer.Sync();
 }
 
@@ -142,7 +147,8 @@ WEFT_TEST(Close, Rule8_TimesOutIfThePeerIsStopped) {
   Peer peer(Idle);
   peer.Stop();
   Op<void> send = peer->StreamSend(Pattern(8 * kMiB, 1));
-  EXPECT_CODE(peer->Close(), kDeadlineExceeded);
+  EXPECT_CODE(Within(options().close_timeout, peer->Close()),
+              kDeadlineExceeded);
   EXPECT_FALSE(StatusOf(std::move(send)).ok());
   peer.Resume();
 }
@@ -196,6 +202,76 @@ WEFT_TEST(Failure, Rule8_WhatArrivedBeforeAKillCanBeRead) {
   EXPECT_EQ(received, "stream");
   EXPECT_EQ(Must(peer->Recv()).bytes, "message");
   ExpectBrokenEnd(peer.endpoint());
+}
+
+WEFT_TEST(Failure, Rule8_KilledSenderLeavesATruePrefixAndAnError) {
+  WEFT_REQUIRE(kProcesses);
+  options().window = kMiB;
+  Peer peer(
+      [](Party& test) { test->StreamSend(Pattern(8 * kMiB, 1)).Detach(); });
+  std::string received(8 * kMiB, '\0');
+  const std::span<char> all(received);
+  size_t size = Must(peer->StreamRecv(all));
+  peer.Kill();
+  absl::StatusOr<size_t> count;
+  while ((count = Await(peer->StreamRecv(all.subspan(size)))).ok()) {
+    ASSERT_GT(*count, 0u) << "A clean end";
+    size += *count;
+  }
+  EXPECT_CODE(count, kUnavailable);
+  EXPECT_TRUE(HasPattern(all.first(size), 1));
+}
+
+WEFT_PATH_TEST(Failure, Rule5_TimeoutsEndWhatAStoppedPeerHoldsUp) {
+  WEFT_REQUIRE(kProcesses);
+  Peer peer(Target(kMiB));
+  const RemoteKey key = peer.TakeKey();
+  const Memory into(key.size());
+  peer.Stop();
+  const absl::Duration timeout = absl::Milliseconds(100);
+  std::vector<absl::Status> gets, sends;
+  for (int i = 0; i < 4; ++i) {
+    peer->Get(into.slice(), key.slice())
+        .WithTimeout(timeout)
+        .Then([&](absl::Status status) { gets.push_back(std::move(status)); });
+  }
+  // Later, since to cut a send short aborts the endpoint.
+  peer->StreamSend(Pattern(2 * options().window, 1))
+      .WithTimeout(2 * timeout)
+      .Then([&](absl::Status status) { sends.push_back(std::move(status)); });
+  ProgressUntil([&] { return gets.size() >= 4 && !sends.empty(); });
+  Settle();
+  ASSERT_EQ(gets.size() + sends.size(), 5u);
+  if (key.path() == Path::kChecked) {
+    for (const absl::Status& status : gets)
+      EXPECT_CODE(status, kDeadlineExceeded);
+    EXPECT_CODE(sends[0], kDeadlineExceeded);
+  } else {
+    // A get that the fabric holds aborts the endpoint as it times out.
+    EXPECT_TRUE(absl::IsDeadlineExceeded(sends[0]) ||
+                (absl::IsCancelled(sends[0]) &&
+                 std::ranges::any_of(gets, absl::IsDeadlineExceeded)))
+        << sends[0];
+  }
+  peer.Kill();
+}
+
+WEFT_PATH_TEST(Failure, Rule4_FenceNeverBlocksAndFlushNeverLiesOfADeadPeer) {
+  WEFT_REQUIRE(kProcesses);
+  Peer peer(Target(8));
+  const RemoteKey key = peer.TakeKey();
+  const Memory source(8);
+  peer.Stop();
+  for (int i = 0; i < 2; ++i) {
+    ASSERT_OK(peer->PostPut(source.slice(), key.slice()));
+    peer->Fence();
+  }
+  peer.Kill();
+  // A mapped put needs nobody, and the memory outlives its owner.
+  if (key.path() == Path::kMapped)
+    EXPECT_CODE(peer->WhenClosed(), kUnavailable);
+  peer->PostPut(source.slice(), key.slice()).IgnoreError();
+  EXPECT_CODE(peer->Flush(), kUnavailable);
 }
 
 WEFT_PATH_TEST(Failure, Rule9_KillEndsAllThatIsPendingOnceAndSticks) {

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "weft/testing/configuration.h"
 #include "weft/testing/process.h"
+#include "weft/transport/device.h"
 #include "weft/transport/transport.h"
 
 namespace weft::testing {
@@ -74,7 +75,7 @@ Configuration OnRdmaDevice(const std::string& backend) {
   Configuration c;
   c.options.backend = c.backend = backend;
   c.options.interfaces = {FromEnvironment("WEFT_RDMA_INTERFACE")};
-  c.options.require_rdma = c.rdma = true;
+  c.rdma = true;  // Without require_rdma, as by default, UCX has TCP too.
   c.host = FromEnvironment("WEFT_RDMA_ADDRESS");
   c.registered_path = c.allocated_path = Path::kNative;
   c.lacks[Capability::kSockets] = "the listener is an RDMA port";
@@ -86,6 +87,8 @@ Configuration OnRdmaDevice(const std::string& backend) {
 Configuration Verbs() {
   Configuration c = OnRdmaDevice("verbs");
   c.read_only_path = c.grant_path = Path::kNative;
+  // Loads the providers once, not in every process.
+  if (c.emulated) ListDevices();
   return c;
 }
 

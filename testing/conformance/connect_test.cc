@@ -2,19 +2,21 @@
 
 #include <arpa/inet.h>
 #include <netinet/in.h>
+#include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
+#include "weft/testing/conformance/targets.h"
 #include "weft/testing/harness.h"
+#include "weft/testing/usage.h"
 
 namespace weft::testing {
 namespace {
@@ -85,8 +87,9 @@ WEFT_TEST(Connect, Rule9_TimesOutIfNobodyAccepts) {
   options().connect_timeout = absl::Milliseconds(200);
   const Listener listener = Listen();
   const absl::Time start = absl::Now();
-  EXPECT_ERROR(worker().Connect(listener.address()), kDeadlineExceeded,
-               "connect_timeout");
+  EXPECT_ERROR(
+      Within(options().connect_timeout, worker().Connect(listener.address())),
+      kDeadlineExceeded, "connect_timeout");
   EXPECT_GE(absl::Now() - start, options().connect_timeout);
 }
 
@@ -101,7 +104,8 @@ WEFT_TEST(Connect, Rule9_TimesOutOnAStoppedListener) {
   options().connect_timeout = absl::Milliseconds(200);
   const std::string address = peer.Hear();
   peer.Stop();
-  EXPECT_CODE(worker().Connect(address), kDeadlineExceeded);
+  EXPECT_CODE(Within(options().connect_timeout, worker().Connect(address)),
+              kDeadlineExceeded);
   peer.Resume();
   peer.Sync();
 }
@@ -201,6 +205,11 @@ class Stray {
   Stray(const Stray&) = delete;
   ~Stray() { close(socket_); }
 
+  bool Dropped() const {
+    pollfd ended = {socket_, POLLRDHUP, 0};
+    return poll(&ended, 1, /*timeout=*/0) > 0;
+  }
+
  private:
   void Open(sockaddr_in to, const std::string& greeting) {
     ASSERT_EQ(inet_pton(AF_INET, configuration().host.c_str(), &to.sin_addr),
@@ -228,6 +237,24 @@ WEFT_TEST(Listener, Rule13_StraysNeverReachAccept) {
   Endpoint dialled = Must(worker().Connect(listener.address()));
   Endpoint accepted = Must(std::move(accept));
   ExpectJoined(dialled, accepted);
+}
+
+WEFT_TEST(Listener, Rule13_StraysHoldNothingForLong) {
+  WEFT_REQUIRE(kSockets);
+  options().connect_timeout = absl::Milliseconds(100);
+  options().peer_timeout = absl::Seconds(1);
+  Listener listener = Listen();
+  const Op<Endpoint> accept = listener.Accept();
+  const size_t descriptors = OpenDescriptors().size();
+  const Stray silent(listener, "");
+  const Stray hesitant(listener, "x");
+  const Stray browser(listener, "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n");
+  ProgressUntil([&] {
+    return silent.Dropped() && hesitant.Dropped() && browser.Dropped();
+  });
+  // The strays' own ends are in this process.
+  ProgressUntil([&] { return OpenDescriptors().size() <= descriptors + 3; });
+  EXPECT_FALSE(accept.done());
 }
 
 WEFT_TEST(Listener, Rule11_MayDieAtAnyMomentOfACall) {
@@ -271,26 +298,6 @@ WEFT_TEST(Admission, RejectedOrDroppedCallerIsDenied) {
   }
   Endpoint admitted = Must(Must(listener.NextRequest()).Accept(worker()));
   ExpectUsable(admitted);
-  peer.Sync();
-}
-
-WEFT_TEST(Admission, AcceptsOnAnotherThreadsWorker) {
-  Peer peer(kUnconnected, [](Party& test) {
-    Endpoint endpoint = Must(worker().Connect(test.Hear()));
-    ExpectUsable(endpoint);
-    ASSERT_OK(endpoint.Close());
-    test.Sync();
-  });
-  Listener listener = Listen();
-  peer.Tell(listener.address());
-  ConnectionRequest request = Must(listener.NextRequest());
-  const std::jthread thread([&request, &shared = transport()] {
-    Worker own = Must(shared.CreateWorker());
-    Endpoint endpoint = Must(std::move(request).Accept(own));
-    ExpectConfiguredFabric(endpoint);
-    ExpectUsable(endpoint);
-    ASSERT_OK(endpoint.Close());
-  });
   peer.Sync();
 }
 
@@ -367,7 +374,8 @@ WEFT_TEST(Invitation, Rule9_TimesOutIfThePeerNeverJoins) {
   options().connect_timeout = absl::Milliseconds(200);
   Invitation one = Must(worker().Invite());
   const Invitation other = Must(worker().Invite());
-  EXPECT_CODE(one.Connect(other.ticket()), kDeadlineExceeded);
+  EXPECT_CODE(Within(options().connect_timeout, one.Connect(other.ticket())),
+              kDeadlineExceeded);
 }
 
 }  // namespace

@@ -94,14 +94,13 @@ WEFT_TEST(Factory, LogSinkReceivesUcxsOwnLog) {
   EXPECT_TRUE(Contains(log, "pigeon"));
 }
 
-// Runs `function` as a container would: with process ids and IPC of its own,
-// and with next to no /dev/shm.
+// Runs `function` as a container would: with next to no /dev/shm, and with
+// these other `namespaces` of its own.
 template <class Function>
-void InAContainer(Function function) {
+void InAContainer(int namespaces, Function function) {
   const uid_t user = geteuid();
   const gid_t group = getegid();
-  ASSERT_EQ(unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWIPC | CLONE_NEWPID),
-            0);
+  ASSERT_EQ(unshare(CLONE_NEWUSER | CLONE_NEWNS | namespaces), 0);
   std::ofstream("/proc/self/setgroups") << "deny";
   std::ofstream("/proc/self/uid_map") << user << ' ' << user << " 1";
   std::ofstream("/proc/self/gid_map") << group << ' ' << group << " 1";
@@ -118,23 +117,32 @@ void InAContainer(Function function) {
   EXPECT_EQ(status, 0);
 }
 
-WEFT_TEST(Container, PeersThatCannotShareMemoryTakeTheCheckedPath) {
+void ExpectContainerGets(int namespaces, Path path, const char* lanes) {
   WEFT_REQUIRE(kNamespaces);
   options().ucx.shared_memory = true;
-  const auto exchange = [](Party& other) {
+  const auto exchange = [&](Party& other) {
     other.Connect();
-    EXPECT_EQ(other->description().lanes, "tcp");
+    EXPECT_EQ(other->description().lanes, lanes);
     Memory own(8 * kMiB, Access::kReadWrite, MemoryKind::kAllocated);
-    other.Share(own.handle().PackKey(), Path::kChecked);
+    other.Share(own.handle().PackKey(), path);
     const RemoteKey key = other.TakeKey();
     const std::string data = Pattern(key.size(), 1);
     ASSERT_OK(other->Put(data, key.slice()));
     other.Sync();
     EXPECT_TRUE(HasPattern(own.bytes(), 1));
   };
-  Peer peer(kUnconnected,
-            [&](Party& test) { InAContainer([&] { exchange(test); }); });
+  Peer peer(kUnconnected, [&](Party& test) {
+    InAContainer(namespaces, [&] { exchange(test); });
+  });
   exchange(peer);
+}
+
+WEFT_TEST(Container, PeersThatCannotShareMemoryTakeTheCheckedPath) {
+  ExpectContainerGets(CLONE_NEWIPC | CLONE_NEWPID, Path::kChecked, "tcp");
+}
+
+WEFT_TEST(Container, SharingNeedsNeitherDevShmNorCommonProcessIds) {
+  ExpectContainerGets(CLONE_NEWPID, Path::kMapped, "shm+tcp");
 }
 
 }  // namespace

@@ -225,6 +225,63 @@ WEFT_PATH_TEST(Grant, Rule7_StoppedPeerCannotWriteAfterTheRevoke) {
   ExpectNoLateWrite(peer, memory);
 }
 
+WEFT_PATH_TEST(Grant, Rule7_StoppedPeerCannotReadAfterTheRevoke) {
+  WEFT_REQUIRE(kProcesses);
+  Peer peer([](Party& test) {
+    const RemoteKey key = test.TakeKey();
+    const Memory local(key.size());
+    const absl::Time deadline = absl::Now() + Patience();
+    absl::Status status;
+    while (status.ok() && absl::Now() < deadline) {
+      Op<void> get = test->Get(local.slice(), key.slice());
+      test->Send(Bytes()).Detach();
+      status = StatusOf(std::move(get));
+    }
+    ExpectDenied(status, key.path());
+    EXPECT_TRUE(IsZero(local.bytes()));
+    test.Sync();
+  });
+  const Memory memory(Scaled(32 * kMiB, 32 * kMiB), Access::kLocal);
+  Grant grant = Must(peer->GrantAccess(memory.slice(), Access::kRead));
+  peer.Share(grant);
+  ASSERT_OK(peer->Recv());
+  peer.Stop();
+  ASSERT_OK(grant.Revoke());
+  ExpectNoLateWrite(peer, memory);
+}
+
+void ExpectOldKeyMissesANewGrantOfTheSameAddress(bool put) {
+  Peer peer([put](Party& test) {
+    const RemoteKey key = test.TakeKey();
+    const Memory local(key.size());
+    test.Sync();
+    ExpectDenied(StatusOf(put ? test->Put(local.slice(), key.slice())
+                              : test->Get(local.slice(), key.slice())),
+                 key.path());
+    EXPECT_TRUE(IsZero(local.bytes()));
+    test.Sync();
+  });
+  Memory memory(16 * kKiB, Access::kLocal);
+  Grant grant = Must(peer->GrantAccess(memory.slice(), Access::kReadWrite));
+  peer.Share(grant);
+  ASSERT_OK(grant.Revoke());
+  memory.handle() = MemoryHandle();
+  FillPattern(memory.bytes(), 1);
+  memory.handle() = Must(transport().Register(memory.bytes(), Access::kLocal));
+  grant = Must(peer->GrantAccess(memory.slice(), Access::kReadWrite));
+  peer.Sync();
+  peer.Sync();
+  EXPECT_TRUE(HasPattern(memory.bytes(), 1));
+}
+
+WEFT_TEST(Grant, Rule7_OldPutMissesANewGrantOfTheSameAddress) {
+  ExpectOldKeyMissesANewGrantOfTheSameAddress(/*put=*/true);
+}
+
+WEFT_TEST(Grant, Rule7_OldGetMissesANewGrantOfTheSameAddress) {
+  ExpectOldKeyMissesANewGrantOfTheSameAddress(/*put=*/false);
+}
+
 // The peer reads through a grant, `end` ends it, and the peer tries again.
 void ExpectGrantEnds(void (*end)(Grant&, Memory&)) {
   Peer peer([](Party& test) {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <random>
 #include <string>
 #include <utility>
@@ -163,47 +164,86 @@ WEFT_PATH_TEST(Lifetime, Rule11_ChurnLeaksNothing) {
   const size_t descriptors = OpenDescriptors().size();
   const size_t mappings = SharedMappingCount();
   const int64_t heap = LiveHeapBytes();
+  const int64_t vendors_heap = MallocBytes();
   for (size_t round = 0; round < Scaled(25, 1'250); ++round) {
     Churn(listener, memory);
   }
   Settle();
-  EXPECT_LE(OpenDescriptors().size(), descriptors);
+  ProgressUntil([&] { return OpenDescriptors().size() <= descriptors; });
   EXPECT_LE(LiveHeapBytes() - heap, 4096);  // A table may have grown.
   if (WorkerKeepsClosedQueuePairs()) {
     listener = Listener();
     Node::Current().worker = Worker();
     EXPECT_LE(SharedMappingCount(), mappings_without_worker);
   } else {
-    EXPECT_LE(SharedMappingCount(), mappings);
+    ProgressUntil([&] { return SharedMappingCount() <= mappings; });
+    EXPECT_LE(MallocBytes() - vendors_heap, int64_t{16 * kKiB});
   }
 }
 
-WEFT_TEST(Lifetime, Rule9_RunningOutOfDescriptorsIsAnErrorThatPasses) {
+// Takes all of the process's descriptors but a few.
+class Hoard {
+ public:
+  explicit Hoard(size_t spare) {
+    rlimit limit;
+    EXPECT_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
+    limit.rlim_cur = 256;
+    EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
+    for (int copy; (copy = dup(STDERR_FILENO)) >= 0;) copies_.push_back(copy);
+    for (; spare > 0; --spare, copies_.pop_back()) close(copies_.back());
+  }
+  Hoard(const Hoard&) = delete;
+  ~Hoard() {
+    for (const int copy : copies_) close(copy);
+  }
+
+ private:
+  std::vector<int> copies_;
+};
+
+void RunOutOfDescriptors(bool on_the_listener) {
   WEFT_REQUIRE(kProcesses);
-  WEFT_REQUIRE(kSockets);
-  Peer peer(kUnconnected, [](Party& test) {
+  const auto play = [on_the_listener](Party& other, bool listens) {
+    other.Connect();  // Whatever a first connection opens for good.
+    other.endpoint() = Endpoint();
     Listener listener = Listen();
-    test.Tell(listener.address());
-    std::vector<Op<Endpoint>> accepts(16);
-    for (Op<Endpoint>& accept : accepts) accept = listener.Accept();
-    test.Sync();
-  });
-  const std::string address = peer.Hear();
-  options().connect_timeout = absl::Seconds(1);
-  ASSERT_OK(worker().Connect(address));
-  Settle();
+    other.Tell(listener.address());
+    const std::string address = other.Hear();
+    Settle();
+    const size_t descriptors = OpenDescriptors().size();
+    for (size_t spare = 0; spare < 5; ++spare) {
+      std::optional<Hoard> hoard;
+      if (listens == on_the_listener) hoard.emplace(spare);
+      other.Sync();
+      Op<Endpoint> op = listens ? listener.Accept() : worker().Connect(address);
+      // It may work, fail, or wait for its timeout.
+      if (!listens) op.WaitFor(absl::Milliseconds(100));
+      other.Sync();
+    }
+    // Calls that were given up may be waiting still.
+    for (bool more = true; more;) {
+      Op<Endpoint> stale = listener.Accept();
+      Settle();
+      more = stale.done();
+    }
+    other.Sync();
+    Endpoint endpoint =
+        Must(listens ? listener.Accept() : worker().Connect(address));
+    ExpectUsable(endpoint);
+    ASSERT_OK(endpoint.Close());
+    endpoint = Endpoint();
+    ProgressUntil([&] { return OpenDescriptors().size() <= descriptors; });
+  };
+  Peer peer(kUnconnected, [&](Party& test) { play(test, /*listens=*/false); });
+  play(peer, /*listens=*/true);
+}
 
-  rlimit limit;
-  ASSERT_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
-  limit.rlim_cur = 256;
-  ASSERT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
-  std::vector<int> hoard;
-  for (int copy; (copy = dup(STDERR_FILENO)) >= 0;) hoard.push_back(copy);
-  EXPECT_FALSE(StatusOf(worker().Connect(address)).ok());
-  for (const int copy : hoard) close(copy);
+WEFT_TEST(Lifetime, Rule9_CallerThatRunsOutOfDescriptorsRecovers) {
+  RunOutOfDescriptors(/*on_the_listener=*/false);
+}
 
-  ExpectConfiguredFabric(Must(worker().Connect(address)));
-  peer.Sync();
+WEFT_TEST(Lifetime, Rule9_ListenerThatRunsOutOfDescriptorsRecovers) {
+  RunOutOfDescriptors(/*on_the_listener=*/true);
 }
 
 }  // namespace

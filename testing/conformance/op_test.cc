@@ -61,21 +61,6 @@ WEFT_PATH_TEST(Op, Rule1_CallbacksMayChainWithoutGrowingTheStack) {
   peer.Sync();
 }
 
-WEFT_TEST(Op, Rule1_CallbackMayCloseAndDestroyItsEndpoint) {
-  Peer peer([](Party& test) {
-    ASSERT_OK(test->Send("bye"s));
-    EXPECT_CODE(test->Recv(), kOutOfRange);
-  });
-  peer->Recv().Then([&](const absl::StatusOr<Message>& message) {
-    ASSERT_OK(message);
-    peer->Close().Then([&](const absl::Status& closed) {
-      EXPECT_OK(closed);
-      peer.endpoint() = Endpoint();
-    });
-  });
-  ProgressUntil([&] { return !peer.endpoint(); });
-}
-
 WEFT_TEST(Op, Rule1_WaitInACallbackIsAnError) {
   bool ran = false;
   worker().Sleep(absl::ZeroDuration()).Then([&](const absl::Status&) {

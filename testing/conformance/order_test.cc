@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
+#include <iterator>
 #include <string>
 #include <utility>
 #include <vector>
@@ -21,9 +22,12 @@ std::atomic_ref<uint64_t> WordAt(const Memory& memory, size_t offset) {
       *reinterpret_cast<uint64_t*>(memory.bytes(offset, 8).data()));
 }
 
-// Mostly small, where a send is likeliest to overtake; now and then the most.
+// Mostly small, where a send is likeliest to overtake; now and then round the
+// size of a chunk, or the most.
 size_t SizeOfRound(size_t round, size_t most) {
-  return round % 256 == 255 ? most : size_t{8} << round % 14;
+  const size_t large[] = {256 * kKiB - 1, 256 * kKiB + 1, kMiB, most};
+  const size_t phase = round % 256;
+  return phase < std::size(large) ? large[phase] : size_t{8} << round % 14;
 }
 
 WEFT_PATH_TEST(Order, Rule4_WhateverIsSentFollowsEarlierPuts) {

@@ -23,7 +23,6 @@ constexpr char kNowhere[] = "/nonexistent/libucp.so.0";
 // The harness asserts that both sides are on verbs and on the native path.
 void ExpectFallsBackToVerbs(const std::string& cause) {
   options().backend = "auto";
-  options().require_rdma = false;
   Peer peer(Target(64 * kKiB));
   EXPECT_TRUE(Contains(transport().reason(), cause));
   const RemoteKey key = peer.TakeKey();
@@ -45,8 +44,20 @@ WEFT_TEST(Fallback, AutoTakesVerbsWhenUcxHasOnlyTcp) {
 
 WEFT_TEST(Fallback, AutoKeepsUcxWhenItHasRdma) {
   options().backend = "auto";
-  options().require_rdma = false;
   EXPECT_EQ(Must(CreateTransport(options()))->backend(), "ucx");
+}
+
+// UCX then has no TCP, which the suite's configuration leaves it.
+WEFT_TEST(Backends, BothWorkWithRequireRdma) {
+  options().require_rdma = true;
+  for (const char* backend : {"ucx", "verbs"}) {
+    options().backend = backend;
+    const std::unique_ptr<Transport> own = Must(CreateTransport(options()));
+    Worker alone = Must(own->CreateWorker());
+    Listener listener = Must(alone.Listen(configuration().host + ":0"));
+    const Op<Endpoint> accept = listener.Accept();
+    EXPECT_TRUE(Must(alone.Connect(listener.address())).description().rdma);
+  }
 }
 
 WEFT_TEST(Fallback, NamedBackendNeverFallsBack) {
@@ -124,14 +135,27 @@ WEFT_TEST(LockedMemory, DefaultLimitHolds64Endpoints) {
   talk(peer);
 }
 
-WEFT_TEST(LockedMemory, ErrorNamesTheLimitItsValueAndTheSize) {
+void ExpectErrorNamesTheLimitItsValueAndTheSize(const char* backend) {
   BecomeAnOrdinaryUser();
-  const absl::Status status =
-      transport().Allocate(64 * kMiB, Access::kReadWrite).status();
-  EXPECT_ERROR(status, kResourceExhausted, "RLIMIT_MEMLOCK");
-  EXPECT_ERROR(status, kResourceExhausted, std::to_string(8 * kMiB));
-  EXPECT_ERROR(status, kResourceExhausted, std::to_string(64 * kMiB));
-  ASSERT_OK(transport().Allocate(64 * kKiB, Access::kReadWrite));
+  options().backend = backend;
+  const std::unique_ptr<Transport> own = Must(CreateTransport(options()));
+  std::vector<std::byte> buffer(64 * kMiB);
+  for (const absl::Status& status :
+       {own->Allocate(buffer.size(), Access::kReadWrite).status(),
+        own->Register(buffer, Access::kReadWrite).status()}) {
+    EXPECT_ERROR(status, kResourceExhausted, "RLIMIT_MEMLOCK");
+    EXPECT_ERROR(status, kResourceExhausted, std::to_string(8 * kMiB));
+    EXPECT_ERROR(status, kResourceExhausted, std::to_string(64 * kMiB));
+  }
+  ASSERT_OK(own->Allocate(64 * kKiB, Access::kReadWrite));
+}
+
+WEFT_TEST(LockedMemory, ErrorNamesTheLimitOnVerbs) {
+  ExpectErrorNamesTheLimitItsValueAndTheSize("verbs");
+}
+
+WEFT_TEST(LockedMemory, ErrorNamesTheLimitOnUcx) {
+  ExpectErrorNamesTheLimitItsValueAndTheSize("ucx");
 }
 
 }  // namespace

@@ -323,7 +323,7 @@ WEFT_PATH_TEST(PostPut, CopiesUpToItsLimit) {
   peer.Sync();
 }
 
-WEFT_PATH_TEST(PostPut, Rule10_FullQueueRefusesUntilWritable) {
+WEFT_PATH_TEST(PostPut, Rule10_ALongRunOfPostsLandsWhole) {
   const size_t count = Scaled(100'000, 1'000'000);
   Peer peer(FilledTarget(count * 64, /*seed=*/2));
   const RemoteKey key = peer.TakeKey();
@@ -337,6 +337,30 @@ WEFT_PATH_TEST(PostPut, Rule10_FullQueueRefusesUntilWritable) {
     ASSERT_OK(peer->Writable());
     ASSERT_OK(peer->PostPut(source.slice(at, 64), key.slice(at, 64)));
   }
+  ASSERT_OK(peer->Flush());
+  peer.Sync();
+}
+
+WEFT_TEST(PostPut, Rule10_FullQueueRefusesUntilWritable) {
+  Peer peer([](Party& test) {
+    Memory target(kKiB);
+    test.Share(target);
+    test.SyncIdle();
+    test.SyncIdle();
+    test.Sync();
+  });
+  const RemoteKey key = peer.TakeKey();
+  const Memory source(key.size());
+  peer.Sync();
+  // Neither side progresses, and this is more than a socket holds.
+  absl::Status posted;
+  for (int i = 0; i < 100'000 && posted.ok(); ++i) {
+    posted = peer->PostPut(source.slice(), key.slice());
+  }
+  EXPECT_ERROR(posted, kResourceExhausted, "Writable");
+  peer.Sync();
+  ASSERT_OK(peer->Writable());
+  ASSERT_OK(peer->PostPut(source.slice(), key.slice()));
   ASSERT_OK(peer->Flush());
   peer.Sync();
 }

@@ -8,7 +8,10 @@
 #include <cstdint>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
+#include "gtest/gtest.h"
 #include "weft/testing/peer.h"
+#include "weft/transport/op.h"
 #include "weft/transport/slice.h"
 
 namespace weft::testing {
@@ -25,6 +28,14 @@ Peer::Function UntouchedTarget(size_t size, Access access = Access::kReadWrite);
 // Asserts the code that contract rule 7 gives to a late access on `path`.
 void ExpectDenied(const absl::Status& status, Path path,
                   Location at = Location::current());
+
+// Expects `op` to end within `timeout`, give or take a busy machine.
+template <class T>
+Op<T> Within(absl::Duration timeout, Op<T> op) {
+  EXPECT_TRUE(op.WaitFor(timeout + absl::Seconds(3)))
+      << "It outlasts " << timeout;
+  return op;
+}
 
 // A limit of rule 11, for UCX on Soft-RoCE: see docs/contract.md.
 bool WorkerKeepsClosedQueuePairs();

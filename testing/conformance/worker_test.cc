@@ -1,9 +1,12 @@
 // The event loop, threads, and being a good guest: contract rule 12.
 
+#include <arpa/inet.h>
 #include <fcntl.h>
+#include <netinet/in.h>
 #include <poll.h>
 #include <sys/epoll.h>
 #include <sys/mman.h>
+#include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -175,6 +178,41 @@ WEFT_PATH_TEST(Worker, OneForEachThreadSharesARegion) {
   }
 }
 
+WEFT_TEST(Worker, AcceptsACallFromAnotherThreadsListener) {
+  Peer peer(kUnconnected, [](Party& test) {
+    Endpoint endpoint = Must(worker().Connect(test.Hear()));
+    ExpectUsable(endpoint);
+    ASSERT_OK(endpoint.Close());
+    test.Sync();
+  });
+  Listener listener = Listen();
+  peer.Tell(listener.address());
+  ConnectionRequest request = Must(listener.NextRequest());
+  const std::jthread thread([&request, &shared = transport()] {
+    Worker own = Must(shared.CreateWorker());
+    Endpoint endpoint = Must(std::move(request).Accept(own));
+    ExpectConfiguredFabric(endpoint);
+    ExpectUsable(endpoint);
+    ASSERT_OK(endpoint.Close());
+  });
+  peer.Sync();
+}
+
+WEFT_TEST(Worker, Rule1_CallbackMayCloseAndDestroyItsEndpoint) {
+  Peer peer([](Party& test) {
+    ASSERT_OK(test->Send("bye"s));
+    EXPECT_CODE(test->Recv(), kOutOfRange);
+  });
+  peer->Recv().Then([&](const absl::StatusOr<Message>& message) {
+    ASSERT_OK(message);
+    peer->Close().Then([&](const absl::Status& closed) {
+      EXPECT_OK(closed);
+      peer.endpoint() = Endpoint();
+    });
+  });
+  ProgressUntil([&] { return !peer.endpoint(); });
+}
+
 // A worker that spins uses all of the time, and one that sleeps next to none.
 void ExpectSleeps(const char* when) {
   Settle();
@@ -188,6 +226,7 @@ void ExpectSleeps(const char* when) {
 WEFT_TEST(Guest, Rule12_WaitingBurnsNoCore) {
   WEFT_REQUIRE(kProcesses);
   Peer peer([](Party&) {});
+  ExpectSleeps("when idle");
   const Op<Message> receive = peer->Recv();
   ExpectSleeps("with a receive pending");
   peer.Kill();
@@ -241,6 +280,38 @@ WEFT_PATH_TEST(Guest, Rule12_DescriptorsCloseOnExec) {
       EXPECT_GT(readlink(link.c_str(), target, sizeof(target) - 1), 0);
       EXPECT_TRUE(fcntl(descriptor, F_GETFD) & FD_CLOEXEC) << target;
     }
+  });
+}
+
+WEFT_TEST(Guest, Rule12_StartsNoThreadButUcxsOne) {
+  WEFT_REQUIRE(kProcesses);
+  // A sanitizer starts a thread of its own along with the first.
+  std::thread([] {}).join();
+  const size_t before = ThreadCount();
+  WhileInUse([&] {
+    EXPECT_LE(ThreadCount(),
+              before + (configuration().backend == "ucx" ? 1 : 0));
+  });
+}
+
+// UCX's workers have ports of their own.
+WEFT_TEST(Guest, Rule13_ListensOnlyOnTheAllowedInterface) {
+  WEFT_REQUIRE(kSockets);
+  WhileInUse([] {
+    size_t ports = 0;
+    for (const int descriptor : OpenDescriptors()) {
+      int listens = 0;
+      socklen_t size = sizeof(listens);
+      getsockopt(descriptor, SOL_SOCKET, SO_ACCEPTCONN, &listens, &size);
+      if (listens == 0) continue;
+      sockaddr_in address = {};
+      size = sizeof(address);
+      getsockname(descriptor, reinterpret_cast<sockaddr*>(&address), &size);
+      EXPECT_EQ(address.sin_family, AF_INET);
+      EXPECT_EQ(inet_ntoa(address.sin_addr), configuration().host);
+      ++ports;
+    }
+    EXPECT_GT(ports, 0u);
   });
 }
 

@@ -1,10 +1,13 @@
 #include <cstddef>
+#include <cstdint>
 #include <string>
 
 #include "gtest/gtest.h"
 #include "weft/testing/fuzz/targets.h"
 #include "weft/testing/fuzz/victim.h"
 #include "weft/testing/memory/dice.h"
+#include "weft/testing/usage.h"
+#include "weft/transport/internal/codec.h"
 #include "weft/transport/internal/wire.h"
 
 namespace weft::testing::fuzz {
@@ -58,10 +61,49 @@ TEST(RoguePeer, AFloodOfRequestsLosesTheEndpoint) {
   for (size_t i = 1; i < internal::kMaxRequests; ++i) {
     gets += Encode({FrameType::kGet, 0, 1});
   }
+  const int64_t heap = LiveHeapBytes();
   victim.Feed(gets);
+  EXPECT_LT(LiveHeapBytes() - heap, 1 << 20);
   EXPECT_TRUE(victim.endpoint().status().ok());
   victim.Feed(Encode({FrameType::kGet, 0, 1}));
   ExpectLost(victim, "too many requests");
+}
+
+std::string MessageOfSize(uint64_t size) {
+  return Encode(
+      {FrameType::kData, internal::kMessageLane, 17},
+      internal::Encoder().Add<uint64_t>(size).Add<uint64_t>(0).Finish() + "x");
+}
+
+TEST(RoguePeer, AMessagesClaimedSizeAllocatesNothing) {
+  Victim victim;
+  victim.Greet();
+  const Op<Message> receive = victim.endpoint().Recv();
+  const int64_t heap = LiveHeapBytes();
+  victim.Feed(MessageOfSize(TransportOptions().max_message_size));
+  EXPECT_TRUE(victim.endpoint().status().ok());
+  EXPECT_LT(LiveHeapBytes() - heap, 1 << 20);
+}
+
+TEST(RoguePeer, AMessageOverTheMaximumLosesTheEndpoint) {
+  Victim victim;
+  victim.Greet();
+  const Op<Message> receive = victim.endpoint().Recv();
+  victim.Feed(MessageOfSize(TransportOptions().max_message_size + 1));
+  ExpectLost(victim, "over the agreed maximum");
+}
+
+TEST(RoguePeer, NoFramesClaimedLengthAllocates) {
+  for (const bool greeted : {false, true}) {
+    for (int type = 0; type <= static_cast<int>(FrameType::kAck) + 1; ++type) {
+      Victim victim;
+      if (greeted) victim.Greet();
+      const int64_t heap = LiveHeapBytes();
+      victim.Feed(Encode({static_cast<FrameType>(type), 0, UINT32_MAX},
+                         std::string(1000, 'x')));
+      EXPECT_LT(LiveHeapBytes() - heap, 1 << 20) << "type " << type;
+    }
+  }
 }
 
 }  // namespace

@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <cstdio>
 #include <cstdlib>
+#include <functional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,7 +16,10 @@
 #include "weft/transport/internal/address.h"
 #include "weft/transport/internal/codec.h"
 #include "weft/transport/internal/envelope.h"
+#include "weft/transport/internal/group_wire.h"
 #include "weft/transport/internal/wire.h"
+#include "weft/ucx/wire.h"
+#include "weft/verbs/wire.h"
 
 namespace weft::testing::fuzz {
 namespace {
@@ -182,13 +186,40 @@ void Address(std::string_view input) {
           "an address changes when it is parsed again");
 }
 
-constexpr std::array<Target, 5> kTargets = {{
+// What decodes must encode to bytes that decode to the same.
+void RoundTrip(std::string_view input, auto decode, auto encode) {
+  const auto value = decode(input);
+  if (!value.ok()) return;
+  const std::string bytes = std::invoke(encode, *value);
+  const auto again = decode(bytes);
+  Require(again.ok() && std::invoke(encode, *again) == bytes,
+          "a value changes when it is encoded again");
+}
+
+// What the backends and groups add to the above. Each parser gets every input.
+void Parts(std::string_view input) {
+  if (input.size() >= ucx::Greeting::kFixedSize) {
+    RoundTrip(input.substr(0, ucx::Greeting::Size(input)),
+              ucx::Greeting::Decode, &ucx::Greeting::Encode);
+  }
+  RoundTrip(input, ucx::Key::Decode, &ucx::Key::Encode);
+  RoundTrip(input, verbs::DecodeTerms, verbs::EncodeTerms);
+  RoundTrip(input, verbs::DecodeTicket, verbs::EncodeTicket);
+  RoundTrip(input, verbs::DecodeKey, verbs::EncodeKey);
+  Require(!verbs::RefusalStatus(input).ok(), "a refusal is no error");
+  RoundTrip(input, internal::DecodeIntroduction, internal::EncodeIntroduction);
+  internal::DecodeJoin(std::string(input)).IgnoreError();
+}
+
+constexpr std::array<Target, 6> kTargets = {{
     {"frames", Frames, SampleFrames},
     {"handshake", Handshake, SampleHandshake},
     {"key", Key, [] { return Unseal(PeerKey().Encode(kBackend)); }},
     {"ticket", TicketText,
      [] { return Unseal(Ticket{1, false, "127.0.0.1:1"}.Encode(kBackend)); }},
     {"address", Address, [] { return std::string("ucx://[::1]:4711"); }},
+    {"parts", Parts,
+     [] { return ucx::Greeting{.beacon = ucx::Key{}.Encode()}.Encode(); }},
 }};
 
 }  // namespace

@@ -1,5 +1,3 @@
-#include <sys/mman.h>
-
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -11,6 +9,7 @@
 #include "weft/testing/configuration.h"
 #include "weft/testing/model/model.h"
 #include "weft/testing/process.h"
+#include "weft/testing/shared.h"
 
 namespace weft::testing::model {
 namespace {
@@ -28,15 +27,11 @@ void PlaySeeds(size_t (*play)(uint64_t seed)) {
   const absl::Duration length = absl::Seconds(
       only != 0 ? 0 : Setting("WEFT_MODEL_SECONDS", Scaled(3, 120)));
 
-  // Shared, so that it outlasts a crash of the child.
   struct Tally {
     uint64_t seed;
     size_t operations;
   };
-  void* page = mmap(nullptr, sizeof(Tally), PROT_READ | PROT_WRITE,
-                    MAP_SHARED | MAP_ANONYMOUS, -1, 0);
-  ASSERT_NE(page, MAP_FAILED);
-  Tally& tally = *static_cast<Tally*>(page);
+  Tally& tally = NewShared<Tally>();
   RunIsolated(
       [&] {
         const absl::Time end = absl::Now() + length;
@@ -51,7 +46,6 @@ void PlaySeeds(size_t (*play)(uint64_t seed)) {
       << "Replay it with WEFT_MODEL_SEED=" << tally.seed;
   std::cout << tally.operations << " operations, seeds " << first << " to "
             << tally.seed << "\n";
-  munmap(page, sizeof(Tally));
 }
 
 }  // namespace weft::testing::model

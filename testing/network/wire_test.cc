@@ -164,6 +164,21 @@ WEFT_TEST(Wire, Rule9_CutInBothDirectionsFailsBothSidesAndHeals) {
   CutAndMend(/*both_ways=*/true);
 }
 
+// As where TCP takes another cable. RoCE is UDP.
+WEFT_TEST(Wire, Rule9_CutOfRdmaAloneFailsAnIdleLink) {
+  WEFT_REQUIRE(kRdmaDevice);
+  options().peer_timeout = kPeerTimeout;
+  OtherHost other;
+  other.Connect();
+  Shell(
+      "ip rule add pref 2 lookup local && ip rule delete pref 0 && "
+      "ip rule add pref 1 iif $WIRE ipproto udp blackhole");
+  EXPECT_CODE(other->WhenClosed().WithTimeout(kPeerTimeout + kSlack),
+              kUnavailable);
+  other.Sync();
+  Shell("ip rule delete pref 1");
+}
+
 WEFT_TEST(Wire, Rule9_UnequalMtusWorkOrAreRefusedByName) {
   if (OnServer()) Shell("ip link set $WIRE mtu 9000");
   OtherHost other;
