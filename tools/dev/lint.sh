@@ -65,6 +65,7 @@ if ((${#cc_files[@]})); then
   need_guest_packages # Analysing a guest test prepares the guest.
   check clang-format clang-format-19 --dry-run --Werror "${cc_files[@]}"
   check includes check_includes
+  (($#)) || check "clang-tidy on planted faults" python3 -B tools/dev/tidy_test.py "${clang_tools[@]}"
   check clang-tidy run_clang_tidy
 fi
 

@@ -20,10 +20,15 @@ names_a_target() {
 need_bazel
 need_guest_packages
 [[ $(pwd -P)/ == "$root"/* ]] || cd "$root"
-if [[ ${1:-} == --ucx=* ]]; then
-  use_ucx "${1#*=}"
-  set -- "--test_env=WEFT_UCX_LIBRARY=$WEFT_UCX_LIBRARY" "--test_env=WEFT_TEST_UCX=${1#*=}" "${@:2}"
-fi
+for argument; do
+  shift
+  if [[ $argument == --ucx=* ]]; then
+    use_ucx "${argument#*=}"
+    set -- "$@" "--test_env=WEFT_UCX_LIBRARY=$WEFT_UCX_LIBRARY" "--test_env=WEFT_TEST_UCX=${argument#*=}"
+  else
+    set -- "$@" "$argument"
+  fi
+done
 names_a_target "$@" || set -- "$@" //...
 
 events=$(mktemp --tmpdir weft-test-events.XXXXXX)

@@ -63,8 +63,7 @@ def choose_sources(
             if any(path == header or path.endswith(f"/weft/{header}") for path in inputs_of(source)):
                 chosen.add(source)
                 break
-    # The longest go first, so that none is left to run alone at the end.
-    return sorted(chosen, key=os.path.getsize, reverse=True)
+    return sorted(chosen)
 
 
 def precompile(clang: str, command: Command, output: str) -> None:
