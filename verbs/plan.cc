@@ -105,7 +105,9 @@ absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
   }
 
   const int retries = rdma.retry_count.value_or(kDefaultRetries);
+  // On iWARP, a bind's completion would count earlier writes as landed.
   const bool has_windows =
+      !iwarp &&
       (device.device_cap_flags &
        (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
   return Plan{

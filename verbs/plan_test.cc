@@ -133,6 +133,11 @@ TEST_F(PlanTest, WindowsHaveToBeOfType2) {
             IBV_ACCESS_LOCAL_WRITE);
 }
 
+TEST_F(PlanTest, IwarpGetsNoWindows) {
+  iwarp_ = true;
+  EXPECT_EQ(Make().windows, 0);
+}
+
 TEST_F(PlanTest, ReadOnlyMemoryIsNeverPinnedForWriting) {
   iwarp_ = true;
   EXPECT_EQ(RegionFlags(Make(), false, Access::kRead, true),
