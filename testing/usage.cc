@@ -2,6 +2,8 @@
 
 #include <dirent.h>
 #include <malloc.h>
+#include <sys/resource.h>
+#include <unistd.h>
 
 #include <atomic>
 #include <cstddef>
@@ -87,6 +89,17 @@ absl::Duration CpuTime() {
   timespec time;
   clock_gettime(CLOCK_PROCESS_CPUTIME_ID, &time);
   return absl::DurationFromTimespec(time);
+}
+
+DescriptorHoard::DescriptorHoard(size_t spare) {
+  const rlimit limit = {256, 256};
+  if (setrlimit(RLIMIT_NOFILE, &limit) != 0) std::abort();
+  for (int copy; (copy = dup(STDERR_FILENO)) >= 0;) copies_.push_back(copy);
+  for (; spare > 0; --spare, copies_.pop_back()) close(copies_.back());
+}
+
+DescriptorHoard::~DescriptorHoard() {
+  for (const int copy : copies_) close(copy);
 }
 
 }  // namespace weft::testing

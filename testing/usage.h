@@ -25,6 +25,18 @@ size_t SharedMappingCount();
 // Of all threads together.
 absl::Duration CpuTime();
 
+// Takes all of the process's descriptors but `spare`, and lowers its limit.
+class DescriptorHoard {
+ public:
+  explicit DescriptorHoard(size_t spare);
+  DescriptorHoard(const DescriptorHoard&) = delete;
+  DescriptorHoard& operator=(const DescriptorHoard&) = delete;
+  ~DescriptorHoard();
+
+ private:
+  std::vector<int> copies_;
+};
+
 }  // namespace weft::testing
 
 #endif  // WEFT_TESTING_USAGE_H_

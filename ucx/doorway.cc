@@ -11,6 +11,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
+#include "weft/transport/internal/descriptor.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/spare.h"
 
@@ -109,15 +110,17 @@ void Doorway::Shut() {
 void Doorway::HangUp(int number, const Caller& caller) const {
   // UCX may close the socket at any moment, and its number may be reused. A
   // copy stays what it is, and both of its ends show whether it is the one.
-  const int copy = fcntl(number, F_DUPFD_CLOEXEC, 0);
-  if (copy < 0) return;
-  if (AddressOf(copy, getpeername) == caller.address &&
-      PortOf(AddressOf(copy, getsockname)) == PortOf(address_)) {
-    shutdown(copy, SHUT_RDWR);
-    char unread[4096];
-    while (recv(copy, unread, sizeof(unread), MSG_DONTWAIT) > 0) continue;
-  }
-  close(copy);
+  BorrowSpareDescriptor([&] {
+    const internal::Descriptor copy(fcntl(number, F_DUPFD_CLOEXEC, 0));
+    // Without one, that small risk is better than UCX's dangling pointer.
+    const int socket = copy ? copy.get() : number;
+    if (AddressOf(socket, getpeername) == caller.address &&
+        PortOf(AddressOf(socket, getsockname)) == PortOf(address_)) {
+      shutdown(socket, SHUT_RDWR);
+      char unread[4096];
+      while (recv(socket, unread, sizeof(unread), MSG_DONTWAIT) > 0) continue;
+    }
+  });
 }
 
 }  // namespace weft::ucx

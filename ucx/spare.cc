@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <mutex>
 
+#include "absl/functional/function_ref.h"
 #include "weft/transport/internal/descriptor.h"
 
 namespace weft::ucx {
@@ -14,7 +15,6 @@ namespace {
 using internal::Descriptor;
 
 struct Spare {
-  // Another thread may have taken its place, so every accept tries again.
   void Restore() {
     if (holders > 0 && !descriptor)
       descriptor = Descriptor(eventfd(0, EFD_CLOEXEC));
@@ -45,19 +45,27 @@ SpareDescriptor::~SpareDescriptor() {
   if (--spare.holders == 0) spare.descriptor = Descriptor();
 }
 
-int AcceptOrTurnAway(int listener, sockaddr* address, socklen_t* size) {
+void BorrowSpareDescriptor(absl::FunctionRef<void()> use) {
   Spare& spare = GetSpare();
   const std::lock_guard lock(spare.mutex);
+  spare.descriptor = Descriptor();
+  use();
   spare.Restore();
+}
+
+int AcceptOrTurnAway(int listener, sockaddr* address, socklen_t* size) {
+  {
+    // Another thread may have taken its place while it was borrowed.
+    const std::lock_guard lock(GetSpare().mutex);
+    GetSpare().Restore();
+  }
   const int socket = accept4(listener, address, size, SOCK_CLOEXEC);
   if (socket >= 0 || errno == EBADF || errno == EINVAL) return socket;
   if (errno == EMFILE || errno == ENFILE) {
-    spare.descriptor = Descriptor();
-    {
+    BorrowSpareDescriptor([listener] {
       const Descriptor caller(
           accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
-    }
-    spare.Restore();
+    });
   }
   errno = EAGAIN;
   return -1;

@@ -10,6 +10,8 @@
 
 #include <sys/socket.h>
 
+#include "absl/functional/function_ref.h"
+
 namespace weft::ucx {
 
 // The process keeps one spare descriptor while any of these lives.
@@ -20,6 +22,10 @@ class SpareDescriptor {
   SpareDescriptor& operator=(const SpareDescriptor&) = delete;
   ~SpareDescriptor();
 };
+
+// Runs `use`, which may open one descriptor and closes it again, in the spare's
+// place. Thread-safe.
+void BorrowSpareDescriptor(absl::FunctionRef<void()> use);
 
 // As accept with close-on-exec, but a failure that can pass is EAGAIN.
 // Thread-safe.

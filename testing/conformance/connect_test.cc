@@ -6,6 +6,7 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -249,16 +250,22 @@ WEFT_TEST(Listener, Rule13_StraysHoldNothingForLong) {
   const Stray silent(listener, "");
   const Stray hesitant(listener, "x");
   const Stray browser(listener, "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n");
-  ProgressUntil([&] {
-    return silent.Dropped() && hesitant.Dropped() && browser.Dropped();
-  });
+  Settle();
+  {
+    // As when there are so many that they have used the descriptors up.
+    const DescriptorHoard hoard(/*spare=*/0);
+    ProgressUntil([&] {
+      return silent.Dropped() && hesitant.Dropped() && browser.Dropped();
+    });
+  }
   // The strays' own ends are in this process.
   ProgressUntil([&] { return OpenDescriptors().size() <= descriptors + 3; });
   EXPECT_FALSE(accept.done());
 }
 
 WEFT_TEST(Listener, Rule11_MayDieAtAnyMomentOfACall) {
-  for (size_t round = 0; round < Scaled(100, 20'000); ++round) {
+  const size_t rounds = std::max<size_t>(Scaled(100, 20'000), 100);
+  for (size_t round = 0; round < rounds; ++round) {
     Listener listener = Listen();
     Op<Endpoint> call = worker().Connect(listener.address());
     call.WaitFor(absl::Microseconds(round % 20 * 25));

@@ -1,8 +1,5 @@
 // Destruction in any order, and what is left afterwards: contract rule 11.
 
-#include <sys/resource.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -181,26 +178,6 @@ WEFT_PATH_TEST(Lifetime, Rule11_ChurnLeaksNothing) {
   }
 }
 
-// Takes all of the process's descriptors but a few.
-class Hoard {
- public:
-  explicit Hoard(size_t spare) {
-    rlimit limit;
-    EXPECT_EQ(getrlimit(RLIMIT_NOFILE, &limit), 0);
-    limit.rlim_cur = 256;
-    EXPECT_EQ(setrlimit(RLIMIT_NOFILE, &limit), 0);
-    for (int copy; (copy = dup(STDERR_FILENO)) >= 0;) copies_.push_back(copy);
-    for (; spare > 0; --spare, copies_.pop_back()) close(copies_.back());
-  }
-  Hoard(const Hoard&) = delete;
-  ~Hoard() {
-    for (const int copy : copies_) close(copy);
-  }
-
- private:
-  std::vector<int> copies_;
-};
-
 void RunOutOfDescriptors(bool on_the_listener) {
   WEFT_REQUIRE(kProcesses);
   const auto play = [on_the_listener](Party& other, bool listens) {
@@ -212,7 +189,7 @@ void RunOutOfDescriptors(bool on_the_listener) {
     Settle();
     const size_t descriptors = OpenDescriptors().size();
     for (size_t spare = 0; spare < 5; ++spare) {
-      std::optional<Hoard> hoard;
+      std::optional<DescriptorHoard> hoard;
       if (listens == on_the_listener) hoard.emplace(spare);
       other.Sync();
       Op<Endpoint> op = listens ? listener.Accept() : worker().Connect(address);
