@@ -1,8 +1,12 @@
 #include "weft/ucx/acceptor.h"
 
 #include <sys/socket.h>
+#include <sys/types.h>
 
+#include <cstddef>
+#include <cstdio>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -25,6 +29,26 @@ bool LeftUnanswered(const absl::Status& status) {
              .starts_with("1.13.") &&
          status.message().find("unsupported sa_data version") !=
              std::string::npos;
+}
+
+// Runs `action` while UCX's own thread is kept out of `worker`. No call offers
+// that lock, but this one holds it while it writes to its stream.
+void WithWorkerLocked(ucp_worker_h worker, absl::FunctionRef<void()> action) {
+  using Pending = std::optional<absl::FunctionRef<void()>>;
+  Pending pending = action;
+  cookie_io_functions_t functions = {};
+  functions.write = [](void* cookie, const char*, size_t size) {
+    Pending& own = *static_cast<Pending*>(cookie);
+    if (own) (*own)();
+    own.reset();
+    return static_cast<ssize_t>(size);
+  };
+  if (FILE* const stream = fopencookie(&pending, "w", functions)) {
+    std::setvbuf(stream, nullptr, _IONBF, 0);
+    lib().ucp_worker_print_info(worker, stream);
+    std::fclose(stream);
+  }
+  if (pending) action();
 }
 
 }  // namespace
@@ -79,11 +103,13 @@ void Port::Close() {
 }
 
 bool Port::Finish() {
-  if (closed_ && calls_ == 0) {
-    // UCX rejects the callers that it has not yet reported.
+  if (closed_ && calls_ == 0 && listener_ != nullptr) {
+    // UCX rejects the callers that it has not yet reported, and then unbinds.
+    // If its thread takes another from rdma_cm in between, that waits for ever
+    // (1.13 to 1.22).
     const ShimScope scope(ShimScope::kRejecting);
     if (doorway_) doorway_->Shut();
-    listener_.reset();
+    WithWorkerLocked(worker_.get(), [this] { listener_.reset(); });
     doorway_.reset();
   }
   return listener_ == nullptr;

@@ -51,6 +51,7 @@ namespace weft::ucx {
   X(ucp_worker_create)                \
   X(ucp_worker_destroy)               \
   X(ucp_worker_get_efd)               \
+  X(ucp_worker_print_info)            \
   X(ucp_worker_progress)              \
   X(ucp_worker_signal)                \
   X(ucs_config_parser_print_all_opts) \
