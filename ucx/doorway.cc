@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <iterator>
 #include <map>
 #include <mutex>
 #include <string>
@@ -93,8 +94,7 @@ void Doorway::Expire(absl::Duration patience) {
     if (absl::FromChrono(now - *caller.seen) < patience) {
       ++entry;
     } else {
-      HangUp(number, caller);
-      entry = callers_.erase(entry);
+      entry = HangUp(number, caller) ? callers_.erase(entry) : std::next(entry);
     }
   }
 }
@@ -107,12 +107,15 @@ void Doorway::Shut() {
 }
 
 // After this, a read finds only the end.
-void Doorway::HangUp(int number, const Caller& caller) const {
+bool Doorway::HangUp(int number, const Caller& caller) const {
+  bool done = false;
   // UCX may close the socket at any moment, and its number may be reused. A
   // copy stays what it is, and both of its ends show whether it is the one.
   BorrowSpareDescriptor([&] {
     const internal::Descriptor copy(fcntl(number, F_DUPFD_CLOEXEC, 0));
-    // Without one, that small risk is better than UCX's dangling pointer.
+    // Without one, that risk is taken only against UCX's dangling pointer.
+    done = copy || errno == EBADF || shut_;
+    if (!done) return;
     const int socket = copy ? copy.get() : number;
     if (AddressOf(socket, getpeername) == caller.address &&
         PortOf(AddressOf(socket, getsockname)) == PortOf(address_)) {
@@ -121,6 +124,7 @@ void Doorway::HangUp(int number, const Caller& caller) const {
       while (recv(socket, unread, sizeof(unread), MSG_DONTWAIT) > 0) continue;
     }
   });
+  return done;
 }
 
 }  // namespace weft::ucx

@@ -48,7 +48,8 @@ class Doorway {
     std::optional<Clock::time_point> seen = {};  // By the first Expire.
   };
 
-  void HangUp(int number, const Caller& caller) const;
+  // False if it has to be tried again, for lack of a descriptor.
+  bool HangUp(int number, const Caller& caller) const;
 
   const std::string address_;
   const TcpProbes probes_;

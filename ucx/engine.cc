@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/base/log_severity.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/internal/interfaces.h"
@@ -54,6 +55,18 @@ absl::Status CheckPrimary(const SocketAddress& address) {
     }
   }
   return absl::OkStatus();
+}
+
+// A build without the worker's lock grants a lesser mode, and says nothing.
+void WarnIfUnlocked(ucp_worker_h worker, const LogSink& log) {
+  ucp_worker_attr_t attributes = {};
+  attributes.field_mask = UCP_WORKER_ATTR_FIELD_THREAD_MODE;
+  if (log && lib().ucp_worker_query(worker, &attributes) == UCS_OK &&
+      attributes.thread_mode != UCS_THREAD_MODE_MULTI) {
+    log(absl::LogSeverity::kWarning,
+        "this UCX was built without --enable-mt, so a peer's last bytes can be "
+        "lost, and destroying a listener on RDMA can hang");
+  }
 }
 
 class Engine final : public backend::Engine {
@@ -148,6 +161,7 @@ absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
       lib().ucp_worker_create(context.get(), &params, &created);
   if (status == UCS_OK) {
     SharedWorker worker(created, Releaser<&Library::ucp_worker_destroy>());
+    WarnIfUnlocked(created, context.options().log);
     int fd = -1;
     status = lib().ucp_worker_get_efd(created, &fd);
     if (status == UCS_OK) {

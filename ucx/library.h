@@ -53,6 +53,7 @@ namespace weft::ucx {
   X(ucp_worker_get_efd)               \
   X(ucp_worker_print_info)            \
   X(ucp_worker_progress)              \
+  X(ucp_worker_query)                 \
   X(ucp_worker_signal)                \
   X(ucs_config_parser_print_all_opts) \
   X(ucs_log_push_handler)             \

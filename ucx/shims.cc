@@ -12,6 +12,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <unordered_map>
 #include <unordered_set>
 
 #include "weft/ucx/doorway.h"
@@ -35,6 +36,9 @@ int TimerfdCreate(int clock, int flags) {
 ucs_status_t (*real_send)(int, const void*, size_t*);
 ucs_status_t (*real_sendv)(int, iovec*, size_t, size_t*);
 ucs_status_t (*real_modify_handler)(int, uint8_t);
+ucs_status_t (*real_remove_handler)(int, int);
+ucs_status_t (*real_queue_event)(void*, uint64_t);
+ucs_status_t (*real_take_event)(void*, uint64_t*);
 
 using Handler = void (*)(int fd, uint8_t events, void* argument);
 constexpr uint8_t kWritable = 1 << 1;  // UCS_EVENT_SET_EVWRITE
@@ -104,6 +108,51 @@ ucs_status_t ModifyHandler(int fd, uint8_t events) {
   return real_modify_handler(fd, events);
 }
 
+// How often each descriptor has lost its handler.
+class Generations {
+ public:
+  static Generations& Get() {
+    static auto* const generations = new Generations;  // As Readers.
+    return *generations;
+  }
+  void Advance(int fd) {
+    const std::lock_guard lock(mutex_);
+    ++counts_[fd];
+  }
+  // A queued event has its descriptor in the high half, and its kinds in the
+  // lowest byte. The stamp goes between them.
+  static constexpr uint64_t kStampBits = 0xffffff00;
+  uint64_t StampFor(uint64_t event) {
+    const std::lock_guard lock(mutex_);
+    const auto count = counts_.find(static_cast<int>(event >> 32));
+    return count == counts_.end() ? 0 : (count->second << 8) & kStampBits;
+  }
+
+ private:
+  std::mutex mutex_;
+  std::unordered_map<int, uint64_t> counts_;
+};
+
+ucs_status_t RemoveHandler(int fd, int wait) {
+  const ucs_status_t status = real_remove_handler(fd, wait);
+  Generations::Get().Advance(fd);
+  return status;
+}
+
+ucs_status_t QueueEvent(void* queue, uint64_t event) {
+  return real_queue_event(queue, event | Generations::Get().StampFor(event));
+}
+
+ucs_status_t TakeEvent(void* queue, uint64_t* event) {
+  ucs_status_t status;
+  while ((status = real_take_event(queue, event)) == UCS_OK) {
+    const uint64_t stamp = *event & Generations::kStampBits;
+    *event &= ~Generations::kStampBits;
+    if (stamp == Generations::Get().StampFor(*event)) break;
+  }
+  return status;
+}
+
 void* Address(auto* function) { return reinterpret_cast<void*>(function); }
 
 template <class Function>
@@ -132,6 +181,14 @@ void Install() {
     real_socket_handler =
         reinterpret_cast<Handler>(dlsym(uct, "uct_tcp_sa_data_handler"));
     Wrap(uct, "ucs_async_set_event_handler", real_set_handler, &SetHandler);
+    // From 1.18 on, UCX drops a removed handler's events itself, with this.
+    void* const ucs = dlopen("libucs.so.0", kIfLoaded);
+    if (ucs != nullptr && dlsym(ucs, "ucs_mpmc_queue_remove_if") == nullptr) {
+      Wrap(ucs, "ucs_mpmc_queue_pull", real_take_event, &TakeEvent);
+      Wrap(ucs, "ucs_mpmc_queue_push", real_queue_event, &QueueEvent);
+      Wrap(uct, "ucs_async_remove_handler", real_remove_handler,
+           &RemoveHandler);
+    }
   }
 }
 

@@ -9,9 +9,10 @@
 //    was the reply to an emulated get.
 // 3. It queues events by descriptor number. "Writable" for a socket that has
 //    since been closed, by a rejection or an abandoned call, can reach the next
-//    caller's socket, and abort the process.
+//    caller's socket, and abort the process. Before 1.18, so can any event that
+//    a busy worker missed, once another worker has that number.
 // 4. A caller in mid-request outlives its listener, and has no deadline: see
-// doorway.h.
+//    doorway.h.
 // 5. Only one side of a connection notices a cut link: see probes.h.
 // 6. A shortage of descriptors ruins a worker for good: see spare.h.
 

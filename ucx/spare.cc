@@ -20,6 +20,12 @@ struct Spare {
       descriptor = Descriptor(eventfd(0, EFD_CLOEXEC));
   }
 
+  void Lend(absl::FunctionRef<void()> use) {
+    descriptor = Descriptor();
+    use();
+    Restore();
+  }
+
   std::mutex mutex;
   int holders = 0;
   Descriptor descriptor;
@@ -48,21 +54,18 @@ SpareDescriptor::~SpareDescriptor() {
 void BorrowSpareDescriptor(absl::FunctionRef<void()> use) {
   Spare& spare = GetSpare();
   const std::lock_guard lock(spare.mutex);
-  spare.descriptor = Descriptor();
-  use();
-  spare.Restore();
+  spare.Lend(use);
 }
 
 int AcceptOrTurnAway(int listener, sockaddr* address, socklen_t* size) {
-  {
-    // Another thread may have taken its place while it was borrowed.
-    const std::lock_guard lock(GetSpare().mutex);
-    GetSpare().Restore();
-  }
+  // Held throughout, or this could take the place of a spare that is on loan.
+  Spare& spare = GetSpare();
+  const std::lock_guard lock(spare.mutex);
+  spare.Restore();  // Another thread may have done so.
   const int socket = accept4(listener, address, size, SOCK_CLOEXEC);
   if (socket >= 0 || errno == EBADF || errno == EINVAL) return socket;
   if (errno == EMFILE || errno == ENFILE) {
-    BorrowSpareDescriptor([listener] {
+    spare.Lend([listener] {
       const Descriptor caller(
           accept4(listener, nullptr, nullptr, SOCK_CLOEXEC));
     });

@@ -273,6 +273,30 @@ WEFT_TEST(Listener, Rule11_MayDieAtAnyMomentOfACall) {
     const absl::Status status = StatusOf(std::move(call));
     ASSERT_TRUE(absl::IsPermissionDenied(status) || absl::IsUnavailable(status))
         << status;
+    if (WorkerKeepsClosedQueuePairs() && round % 200 == 199) {
+      Node::Current().worker = Worker();
+    }
+  }
+}
+
+WEFT_TEST(Listener, Rule11_LeavesNoEventForAnotherWorkersSockets) {
+  WEFT_REQUIRE(kSockets);
+  Worker other = Must(transport().CreateWorker());
+  for (size_t round = 0; round < Scaled(20, 2'000); ++round) {
+    Listener listener = Listen();
+    const Stray silent(listener, "");
+    ASSERT_OK(worker().Sleep(absl::Milliseconds(1)));
+    listener = Listener();
+    // These take the descriptors that have just been closed.
+    std::vector<Listener> heirs;
+    for (int heir = 0; heir < 3; ++heir) {
+      ASSERT_OK(other.Sleep(absl::Microseconds(300)));
+      heirs.push_back(Must(other.Listen(configuration().host + ":0")));
+    }
+    ProgressUntil([&] {
+      worker().Progress();
+      return silent.Dropped();
+    });
   }
 }
 
