@@ -33,7 +33,7 @@ fuzz() {
   say "fuzzing $1 for $seconds s"
   WEFT_FUZZ_TARGET=$1 WEFT_FUZZ_SAMPLE=$corpus/sample "$work/fuzzer" \
     -max_total_time="$seconds" -max_len=16384 -malloc_limit_mb=16 -timeout=20 \
-    -verbosity=0 -print_final_stats=1 -artifact_prefix="$work/$1-" "$corpus" &>"$work/$1.log" || status=1
+    -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix="$work/$1-" "$corpus" &>"$work/$1.log" || status=1
   sed "s/^/$1: /" "$work/$1.log"
   return "$status"
 }

@@ -60,9 +60,9 @@ for part in "${parts[@]}"; do
     model)
       run '--test_filter=Model.*' --test_env=WEFT_MODEL_SECONDS=$((minutes * 3)) "${host[@]}" "${guest[@]}" "${fake[@]}"
       ;;
-    counts) run "${full[@]}" "${host[@]}" "${fake[@]}" ;;
+    counts) run --local_test_jobs=2 "${full[@]}" "${host[@]}" "${fake[@]}" ;;
     guest) run "${full[@]}" "${guest[@]}" //examples:programs_guest_test ;;
-    wire) run //testing/network:{verbs,ucx_rdma,ucx_tcp} ;;
+    wire) WEFT_RDMA_ADDRESS="" run //testing/network:{verbs,ucx_rdma,ucx_tcp} ;;
     asan) run --config=asan "${host[@]}" "$package:verbs" ;;
     tsan) run --config=tsan "$package:threaded" ;;
   esac || failed+=("$part")

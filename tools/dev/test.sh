@@ -30,6 +30,10 @@ for argument; do
   fi
 done
 names_a_target "$@" || set -- "$@" //...
+if [[ ${WEFT_RDMA_ADDRESS-} ]]; then
+  say "leaving out the tests between two guests, as WEFT_RDMA_ADDRESS is set"
+  set -- --test_tag_filters=-two_guests "$@"
+fi
 
 events=$(mktemp --tmpdir weft-test-events.XXXXXX)
 trap 'rm -f "$events"' EXIT
