@@ -120,6 +120,11 @@ void Port::Settle(absl::FunctionRef<void(ucp_listener_h)> settle) {
   if (--calls_ == 0 && closed_) lib().ucp_worker_signal(worker_.get());
 }
 
+Acceptor::~Acceptor() {
+  port_.Close();
+  if (!DropsStaleEvents()) poller_.RunUcx();
+}
+
 Call::Call(std::shared_ptr<Port> port, ucp_conn_request_h request)
     : port_(std::move(port)), request_(request) {
   ucp_conn_request_attr_t attributes = {};

@@ -65,13 +65,14 @@ class Port : public std::enable_shared_from_this<Port> {
 
 class Acceptor final : public backend::Acceptor {
  public:
-  explicit Acceptor(Port& port) : port_(port) {}
-  ~Acceptor() override { port_.Close(); }
+  Acceptor(Port& port, Poller& poller) : port_(port), poller_(poller) {}
+  ~Acceptor() override;
 
   backend::SocketAddress address() const override { return port_.address(); }
 
  private:
   Port& port_;
+  Poller& poller_;
 };
 
 class Call final : public backend::Call {

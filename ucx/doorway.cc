@@ -9,6 +9,7 @@
 #include <map>
 #include <mutex>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/time/time.h"
@@ -102,19 +103,21 @@ void Doorway::Expire(absl::Duration patience) {
 void Doorway::Shut() {
   const std::lock_guard lock(GetRegistry().mutex);
   shut_ = true;
-  for (const auto& [number, caller] : callers_) HangUp(number, caller);
+  for (auto& [number, caller] : callers_) HangUp(number, caller);
   callers_.clear();
 }
 
 // After this, a read finds only the end.
-bool Doorway::HangUp(int number, const Caller& caller) const {
+bool Doorway::HangUp(int number, Caller& caller) const {
   bool done = false;
   // UCX may close the socket at any moment, and its number may be reused. A
   // copy stays what it is, and both of its ends show whether it is the one.
   BorrowSpareDescriptor([&] {
     const internal::Descriptor copy(fcntl(number, F_DUPFD_CLOEXEC, 0));
-    // Without one, that risk is taken only against UCX's dangling pointer.
-    done = copy || errno == EBADF || shut_;
+    // Without one, that risk is taken only against UCX's dangling pointer, or
+    // when waiting has freed no descriptor.
+    done =
+        copy || errno == EBADF || shut_ || std::exchange(caller.put_off, true);
     if (!done) return;
     const int socket = copy ? copy.get() : number;
     if (AddressOf(socket, getpeername) == caller.address &&

@@ -46,10 +46,11 @@ class Doorway {
   struct Caller {
     std::string address;
     std::optional<Clock::time_point> seen = {};  // By the first Expire.
+    bool put_off = false;
   };
 
   // False if it has to be tried again, for lack of a descriptor.
-  bool HangUp(int number, const Caller& caller) const;
+  bool HangUp(int number, Caller& caller) const;
 
   const std::string address_;
   const TcpProbes probes_;

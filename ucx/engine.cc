@@ -111,7 +111,8 @@ class Engine final : public backend::Engine {
         !status.ok()) {
       return status;
     }
-    return std::make_unique<Acceptor>(*ports_.emplace_back(std::move(port)));
+    return std::make_unique<Acceptor>(*ports_.emplace_back(std::move(port)),
+                                      poller_);
   }
 
   absl::StatusOr<std::unique_ptr<backend::Link>> Connect(

@@ -9,10 +9,11 @@
 #include <ucs/type/status.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
-#include <unordered_map>
 #include <unordered_set>
 
 #include "weft/ucx/doorway.h"
@@ -108,58 +109,47 @@ ucs_status_t ModifyHandler(int fd, uint8_t events) {
   return real_modify_handler(fd, events);
 }
 
-// How often each descriptor has lost its handler.
-class Generations {
- public:
-  static Generations& Get() {
-    static auto* const generations = new Generations;  // As Readers.
-    return *generations;
-  }
-  void Advance(int fd) {
-    const std::lock_guard lock(mutex_);
-    ++counts_[fd];
-  }
-  // A queued event has its descriptor in the high half, and its kinds in the
-  // lowest byte. The stamp goes between them.
-  static constexpr uint64_t kStampBits = 0xffffff00;
-  uint64_t StampFor(uint64_t event) {
-    const std::lock_guard lock(mutex_);
-    const auto count = counts_.find(static_cast<int>(event >> 32));
-    return count == counts_.end() ? 0 : (count->second << 8) & kStampBits;
-  }
+// How often each descriptor has lost its handler. Higher numbers are UCX's
+// timers. Without a lock, as UCX can queue an event from a signal handler.
+constinit std::array<std::atomic<uint32_t>, 1'000'000> generations = {};
 
- private:
-  std::mutex mutex_;
-  std::unordered_map<int, uint64_t> counts_;
-};
+// A queued event has its descriptor in the high half, and its kinds in the
+// lowest byte. The descriptor's generation goes between them.
+constexpr uint64_t kStampBits = 0xffffff00;
+uint64_t StampFor(uint64_t event) {
+  const size_t fd = event >> 32;
+  return fd < generations.size() ? generations[fd] << 8 : 0;
+}
 
-ucs_status_t RemoveHandler(int fd, int wait) {
-  const ucs_status_t status = real_remove_handler(fd, wait);
-  Generations::Get().Advance(fd);
+ucs_status_t RemoveHandler(int id, int wait) {
+  const ucs_status_t status = real_remove_handler(id, wait);
+  if (static_cast<size_t>(id) < generations.size()) ++generations[id];
   return status;
 }
 
 ucs_status_t QueueEvent(void* queue, uint64_t event) {
-  return real_queue_event(queue, event | Generations::Get().StampFor(event));
+  return real_queue_event(queue, event | StampFor(event));
 }
 
 ucs_status_t TakeEvent(void* queue, uint64_t* event) {
   ucs_status_t status;
   while ((status = real_take_event(queue, event)) == UCS_OK) {
-    const uint64_t stamp = *event & Generations::kStampBits;
-    *event &= ~Generations::kStampBits;
-    if (stamp == Generations::Get().StampFor(*event)) break;
+    const uint64_t stamp = *event & kStampBits;
+    *event &= ~kStampBits;
+    if (stamp == StampFor(*event)) break;
   }
   return status;
 }
 
+constinit bool drops_stale_events = false;
+
 void* Address(auto* function) { return reinterpret_cast<void*>(function); }
 
 template <class Function>
-void Wrap(void* library, const char* name, Function*& real, Function* wrapper) {
+bool Wrap(void* library, const char* name, Function*& real, Function* wrapper) {
   real = reinterpret_cast<Function*>(dlsym(library, name));
   const Import import = {name, Address(wrapper)};
-  if (real != nullptr) Redirect(library, {&import, 1});
+  return real != nullptr && Redirect(library, {&import, 1});
 }
 
 void Install() {
@@ -183,12 +173,12 @@ void Install() {
     Wrap(uct, "ucs_async_set_event_handler", real_set_handler, &SetHandler);
     // From 1.18 on, UCX drops a removed handler's events itself, with this.
     void* const ucs = dlopen("libucs.so.0", kIfLoaded);
-    if (ucs != nullptr && dlsym(ucs, "ucs_mpmc_queue_remove_if") == nullptr) {
-      Wrap(ucs, "ucs_mpmc_queue_pull", real_take_event, &TakeEvent);
-      Wrap(ucs, "ucs_mpmc_queue_push", real_queue_event, &QueueEvent);
-      Wrap(uct, "ucs_async_remove_handler", real_remove_handler,
-           &RemoveHandler);
-    }
+    drops_stale_events =
+        dlsym(ucs, "ucs_mpmc_queue_remove_if") != nullptr ||
+        (Wrap(ucs, "ucs_mpmc_queue_pull", real_take_event, &TakeEvent) &&
+         Wrap(ucs, "ucs_mpmc_queue_push", real_queue_event, &QueueEvent) &&
+         Wrap(uct, "ucs_async_remove_handler", real_remove_handler,
+              &RemoveHandler));
   }
 }
 
@@ -198,5 +188,7 @@ void InstallShims() {
   static constinit std::once_flag installed;
   std::call_once(installed, &Install);
 }
+
+bool DropsStaleEvents() { return drops_stale_events; }
 
 }  // namespace weft::ucx

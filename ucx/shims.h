@@ -1,6 +1,7 @@
 // Six faults of UCX, from 1.13 to 1.22 at least, that no setting or call
 // avoids. Each is mended by redirecting a call that UCX's own libraries make.
-// A UCX that is linked statically keeps them.
+// A UCX that is linked statically keeps them, as does one on a processor that
+// imports.h does not know.
 //
 // 1. It opens descriptors without close-on-exec. A child process would keep its
 //    parent's ports bound, and hide its parent's death from every peer.
@@ -27,6 +28,10 @@ namespace weft::ucx {
 
 // Call it once UCX is loaded. Thread-safe; later calls do nothing.
 void InstallShims();
+
+// False if a worker can keep the events that it missed on a closed socket until
+// it is polled: on a UCX before 1.18 that is linked with -Bsymbolic-functions.
+bool DropsStaleEvents();
 
 // Says what this thread is doing in UCX. Without one, its sends, rejections and
 // probes are left as they are, as the program may have its own use for UCX.
