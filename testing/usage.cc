@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
@@ -25,6 +26,15 @@ namespace {
 
 thread_local uint64_t allocation_count = 0;
 std::atomic<int64_t> live_bytes = 0;
+
+constexpr rlim_t kHoardLimit = 256;
+
+void LimitDescriptors(rlim_t count) {
+  rlimit limit;
+  getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = count;
+  if (setrlimit(RLIMIT_NOFILE, &limit) != 0) std::abort();
+}
 
 void* TryAllocate(size_t size, size_t alignment) {
   void* memory = nullptr;
@@ -92,8 +102,7 @@ absl::Duration CpuTime() {
 }
 
 DescriptorHoard::DescriptorHoard(size_t spare) {
-  const rlimit limit = {256, 256};
-  if (setrlimit(RLIMIT_NOFILE, &limit) != 0) std::abort();
+  LimitDescriptors(kHoardLimit);
   for (int copy; (copy = dup(STDERR_FILENO)) >= 0;) copies_.push_back(copy);
   for (; spare > 0; --spare, copies_.pop_back()) close(copies_.back());
 }
@@ -103,6 +112,23 @@ DescriptorHoard::~DescriptorHoard() {
 }
 
 }  // namespace weft::testing
+
+#ifdef __SANITIZE_ADDRESS__
+// UBSan tests an object's address by writing it to a pipe, and reports a bad
+// vptr if it can open none. So a hoard lets pipes through.
+extern "C" int pipe(int fds[2]) noexcept {
+  using weft::testing::kHoardLimit;
+  using weft::testing::LimitDescriptors;
+  int result = pipe2(fds, 0);
+  // Another thread may be doing the same.
+  for (int tries = 0; result != 0 && errno == EMFILE && tries < 100; ++tries) {
+    LimitDescriptors(2 * kHoardLimit);
+    result = pipe2(fds, 0);
+    LimitDescriptors(kHoardLimit);
+  }
+  return result;
+}
+#endif
 
 // A sanitizer replaces every form, so each that can meet one of these deletes
 // has to be replaced here too. The array forms call these, or pair among
