@@ -111,19 +111,21 @@ ucs_status_t ModifyHandler(int fd, uint8_t events) {
 
 // How often each descriptor has lost its handler. Higher numbers are UCX's
 // timers. Without a lock, as UCX can queue an event from a signal handler.
-constinit std::array<std::atomic<uint32_t>, 1'000'000> generations = {};
+std::array<uint32_t, 1'000'000> generations;
 
 // A queued event has its descriptor in the high half, and its kinds in the
 // lowest byte. The descriptor's generation goes between them.
 constexpr uint64_t kStampBits = 0xffffff00;
 uint64_t StampFor(uint64_t event) {
   const size_t fd = event >> 32;
-  return fd < generations.size() ? generations[fd] << 8 : 0;
+  return fd < generations.size() ? std::atomic_ref(generations[fd]) << 8 : 0;
 }
 
 ucs_status_t RemoveHandler(int id, int wait) {
   const ucs_status_t status = real_remove_handler(id, wait);
-  if (static_cast<size_t>(id) < generations.size()) ++generations[id];
+  if (static_cast<size_t>(id) < generations.size()) {
+    ++std::atomic_ref(generations[id]);
+  }
   return status;
 }
 
