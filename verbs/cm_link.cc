@@ -5,6 +5,7 @@
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <cerrno>
 #include <cstdint>
 #include <cstdlib>
 #include <memory>
@@ -42,7 +43,7 @@ class CmLink final : public Link, private CmHandler {
   // Destroying the id then tells the peer.
   ~CmLink() override { HangUp(/*always=*/false); }
 
-  absl::Status Dial(SocketAddress address);
+  absl::Status Dial(const SocketAddress& address);
   absl::Status Answer(Call& call);
 
  private:
@@ -51,6 +52,7 @@ class CmLink final : public Link, private CmHandler {
     if (!status.ok()) Break(std::move(status));
   }
   absl::Status Handle(const CmEvent& event);
+  absl::Status ResolveAddress();
   absl::Status OnAddressResolved();
   absl::Status OnRouteResolved();
   absl::Status OnResponse(const CmEvent& event);
@@ -65,6 +67,8 @@ class CmLink final : public Link, private CmHandler {
 
   CmId id_;
   bool dialler_ = false;
+  SocketAddress callee_;
+  int milliseconds_to_resolve_ = 0;  // What earlier rounds have left.
 };
 
 int CmLink::TimeoutMilliseconds() {
@@ -73,8 +77,19 @@ int CmLink::TimeoutMilliseconds() {
                  absl::Milliseconds(1), absl::Minutes(1))));
 }
 
-absl::Status CmLink::Dial(SocketAddress address) {
+absl::Status CmLink::Dial(const SocketAddress& address) {
   dialler_ = true;
+  callee_ = address;
+  milliseconds_to_resolve_ = TimeoutMilliseconds();
+  return ResolveAddress();
+}
+
+// In short rounds. The kernel waits out the whole timeout if it has given up on
+// ARP, and if the reply came before it had begun to wait. Each round has a new
+// id, as resolving twice on one is unsafe before Linux 5.15.
+absl::Status CmLink::ResolveAddress() {
+  const int round = std::min(milliseconds_to_resolve_, 250);
+  milliseconds_to_resolve_ -= round;
   absl::StatusOr<CmId> id = reactor().CreateId(*this);
   if (!id.ok()) return id.status();
   id_ = *std::move(id);
@@ -87,8 +102,7 @@ absl::Status CmLink::Dial(SocketAddress address) {
     }
   }
   if (rdma_resolve_addr(id_.get(), nullptr,
-                        const_cast<sockaddr*>(address.get()),
-                        TimeoutMilliseconds()) != 0) {
+                        const_cast<sockaddr*>(callee_.get()), round) != 0) {
     return Cannot("find an RDMA device with a route there");
   }
   return absl::OkStatus();
@@ -126,6 +140,10 @@ absl::Status CmLink::Handle(const CmEvent& event) {
       // The other side is connected by the first bytes, as iWARP requires.
       return dialler_ && connecting() ? OnResponse(event) : absl::OkStatus();
     case RDMA_CM_EVENT_ADDR_ERROR:
+      if (event.status == -ETIMEDOUT && milliseconds_to_resolve_ > 0) {
+        return ResolveAddress();
+      }
+      [[fallthrough]];
     case RDMA_CM_EVENT_ROUTE_ERROR:
       return Cannot("find an RDMA device with a route there",
                     std::abs(event.status));

@@ -16,6 +16,7 @@ if [[ $1 != server && $1 != client ]]; then
 fi
 
 export WEFT_TEST_ROLE=$1
+export UCX_RDMA_CM_TIMEOUT=2s # See rule 9 in the limits of docs/contract.md.
 [[ $1 == client ]] || unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE
 if [[ $WEFT_TEST_CONFIGURATION == ucx_tcp ]]; then
   rdma link delete rxe0

@@ -216,6 +216,31 @@ WEFT_TEST(Wire, Rule9_AddressBehindAHoleInTheTableWorksOrIsRefusedByName) {
   Exercise(other, regions, /*seed=*/2);
 }
 
+WEFT_TEST(Wire, Rule9_LateArpReplyDoesNotCostTheWholeTimeout) {
+  OtherHost other;
+  if (OnServer()) {
+    other.Sync();
+    Shell(
+        "cd /proc/sys/net/ipv4/conf/$WIRE && echo 8 >arp_ignore && "
+        "(exec >/dev/null 2>&1; (sleep 1; echo 0 >arp_ignore) &)");
+  } else {
+    // The kernel gives up before the server answers.
+    Shell(
+        "ip ntable change name arp_cache dev $WIRE retrans 50 && "
+        "ip neighbour flush dev $WIRE");
+    other.Sync();
+  }
+  const absl::Status status = Call(other, !OnServer(), configuration().host);
+  // Only the verbs backend asks again.
+  EXPECT_TRUE(status.ok() ||
+              (configuration().backend == "ucx" && absl::IsUnavailable(status)))
+      << status;
+  Shell(
+      "ip ntable change name arp_cache dev $WIRE retrans 1000 && "
+      "echo 0 >/proc/sys/net/ipv4/conf/$WIRE/arp_ignore");
+  other.Sync();
+}
+
 // The removal ends only with the test's process, which holds the device open.
 void RunAndRestoreDevice(void (*body)()) {
   RunTest(body);
