@@ -167,6 +167,7 @@ void Expose(Side& side, size_t size) {
     return side.targets.pop_back();
   }
   target.handle = *std::move(handle);
+  target.granted = granted;
   for (const auto segment : target.segments) {
     FillPattern(segment, side.dice.Next());
   }
@@ -302,7 +303,7 @@ void Atomic(Side& side, size_t /*size*/) {
                               : side.endpoint.CompareSwap(
                                     RemoteOf(touch), word + form - 1, operand);
   // A checked grant cannot reach a word that a NIC serves.
-  if (op.done() && side.endpoint.status().ok() && touch.target->grant &&
+  if (op.done() && side.endpoint.status().ok() && touch.target->granted &&
       touch.target->key.path() == Path::kChecked) {
     EXPECT_CODE(std::move(op), kFailedPrecondition);
     return;

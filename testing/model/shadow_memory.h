@@ -27,6 +27,7 @@ struct Target {
   MemoryHandle handle;
   Grant grant;
   RemoteKey key;
+  bool granted = false;  // Still, once the grant has gone.
   bool revoked = false;
 
   std::string expected;
