@@ -51,8 +51,10 @@ void Relay(const std::stop_token& stop, int socket) {
       std::ofstream(ours + "draft").write(text.data(), size);
       std::rename((ours + "draft").c_str(), absl::StrCat(ours, sent++).c_str());
     }
-    if (std::ifstream file(absl::StrCat(theirs, received)); file) {
-      const std::string text(std::istreambuf_iterator<char>(file), {});
+    std::ifstream file(absl::StrCat(theirs, received));
+    const std::string text(std::istreambuf_iterator<char>(file), {});
+    // No message is empty, and an empty datagram would read as a hang-up.
+    if (!text.empty()) {
       send(socket, text.data(), text.size(), MSG_NOSIGNAL);
       ++received;
     }
