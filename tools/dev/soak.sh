@@ -43,7 +43,7 @@ readonly full=(--test_env=WEFT_TEST_SCALE=full '--test_filter=-Churn.*:Model.*')
 log=$(mktemp --tmpdir weft-soak.XXXXXX)
 trap 'rm -f "$log"' EXIT
 
-# One at a time, so that each has the machine.
+# One at a time unless a part says otherwise, so that each has the machine.
 run() {
   "$root/tools/dev/test.sh" --nocache_test_results --local_test_jobs=1 --test_output=all --noshow_progress \
     --test_timeout=$((60 * minutes + 7200)) "$@" | tee -a "$log"
