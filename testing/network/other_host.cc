@@ -53,7 +53,8 @@ void Relay(const std::stop_token& stop, int socket) {
     }
     std::ifstream file(absl::StrCat(theirs, received));
     const std::string text(std::istreambuf_iterator<char>(file), {});
-    // No message is empty, and an empty datagram would read as a hang-up.
+    // A guest writes a file out at its last close, so one stays empty for as
+    // long as a Shell that inherited the draft runs. No message is empty.
     if (!text.empty()) {
       send(socket, text.data(), text.size(), MSG_NOSIGNAL);
       ++received;
