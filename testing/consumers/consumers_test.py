@@ -52,6 +52,9 @@ class Consumer(unittest.TestCase):
         }
         flags += [
             f"--disk_cache={settings.disk_cache}",
+            # headers_read needs the .d files, which a hit in that cache would not write.
+            "--noexperimental_inmemory_dotd_files",
+            "--remote_download_outputs=all",
             "--incompatible_strict_action_env",
             # The checkout or the cache may be in /tmp, which the sandbox would hide.
             "--noincompatible_sandbox_hermetic_tmp",
