@@ -35,6 +35,10 @@ TEST(GuestEnvironment, NamesAnInterfaceAndHasAnRdmaDevice) {
   EXPECT_TRUE(std::filesystem::exists("/dev/infiniband/rdma_cm"));
 }
 
+TEST(GuestEnvironment, HasASecondProcessor) {
+  EXPECT_GE(sysconf(_SC_NPROCESSORS_ONLN), 2);
+}
+
 TEST(GuestEnvironment, PassesVariablesOfBothTargets) {
   EXPECT_EQ(Variable("FROM_INNER_TARGET"), "inner");
   EXPECT_EQ(Variable("FROM_OUTER_TARGET"), "it's \"quoted\"");

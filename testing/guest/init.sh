@@ -70,6 +70,15 @@ start_rdma() {
   export WEFT_RDMA_INTERFACE="$1" WEFT_RDMA_ADDRESS="$2"
 }
 
+# Linux rewrites its own code as it loads modules, and at the first TCP or UDP packet.
+# If another processor is in that code, QEMU 7.2's emulation can keep a half-written
+# copy, and the kernel dies on an int3. So the second starts only after those.
+start_second_processor() {
+  # shellcheck disable=SC2016 # Bash expands it.
+  from_host bash -c 'for port in /dev/{tcp,udp}/{127.0.0.1,::1}/9; do echo >"$port"; done' 2>/dev/null || true
+  echo 1 >/host/sys/devices/system/cpu/cpu1/online
+}
+
 run_job() {
   # Pipes rather than the files themselves, which `>/dev/stderr` would truncate.
   mkfifo /stdout /stderr
@@ -97,5 +106,6 @@ mount_files
 add_interface roce0
 read -r address mtu netem </job/network
 start_rdma roce0 "$address" "$mtu" "$netem"
+start_second_processor
 run_job
 poweroff -f

@@ -101,8 +101,10 @@ add_processors() {
 add_kernel() {
   local options=(
     console=ttyS0 quiet panic=-1 rdinit=/init.sh
+    # init.sh starts the second processor, and says why. That must rewrite no code.
+    maxcpus=1 noreplace-smp no_ipi_broadcast=1
     # The rest only save time.
-    mitigations=off cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable
+    mitigations=off cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable lpj=10000000
   )
   # The kernel unpacks one archive after another.
   { cat "$image/base.cpio" && (cd "$here" && busybox cpio -o -H newc <<<init.sh); } >"$job/initrd"
