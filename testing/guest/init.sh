@@ -70,10 +70,11 @@ start_rdma() {
   export WEFT_RDMA_INTERFACE="$1" WEFT_RDMA_ADDRESS="$2"
 }
 
-# Linux rewrites its own code as it loads modules, and at the first TCP or UDP packet.
+# Linux rewrites its own code as it loads modules, and as it first uses a protocol.
 # If another processor is in that code, QEMU 7.2's emulation can keep a half-written
 # copy, and the kernel dies on an int3. So the second starts only after those.
 start_second_processor() {
+  # Nothing listens: a refused connection is enough.
   # shellcheck disable=SC2016 # Bash expands it.
   from_host bash -c 'for port in /dev/{tcp,udp}/{127.0.0.1,::1}/9; do echo >"$port"; done' 2>/dev/null || true
   echo 1 >/host/sys/devices/system/cpu/cpu1/online

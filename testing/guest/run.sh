@@ -101,9 +101,10 @@ add_processors() {
 add_kernel() {
   local options=(
     console=ttyS0 quiet panic=-1 rdinit=/init.sh
-    # init.sh starts the second processor, and says why. That must rewrite no code.
+    # init.sh starts the second processor, and says why. The last two keep its start
+    # from rewriting code.
     maxcpus=1 noreplace-smp no_ipi_broadcast=1
-    # The rest only save time.
+    # The rest save time. lpj takes a 2.5 GHz clock for busy waits without measuring it.
     mitigations=off cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable lpj=10000000
   )
   # The kernel unpacks one archive after another.
