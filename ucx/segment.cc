@@ -15,6 +15,7 @@
 #include <optional>
 #include <string>
 
+#include "absl/base/config.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/internal/descriptor.h"
 
@@ -53,15 +54,7 @@ std::optional<Segment> Segment::Create(size_t size) {
   const int id = shmget(IPC_PRIVATE, size + kNonceSize, S_IRUSR | S_IWUSR);
   if (id < 0) return std::nullopt;
   name.id = id;
-  // ThreadSanitizer sees mmap but not shmat. Without this placeholder it takes
-  // two threads' successive segments at one address for a race.
-  void* const place = mmap(nullptr, size + kNonceSize, PROT_NONE,
-                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
-  std::optional<Segment> segment;
-  if (place != MAP_FAILED) {
-    segment = Map(name, SHM_REMAP, place);
-    if (!segment) munmap(place, size + kNonceSize);
-  }
+  std::optional<Segment> segment = MapAfresh(name, 0);
   // Linux lets peers attach a removed segment for as long as anyone holds it.
   shmctl(id, IPC_RMID, nullptr);
   if (segment) std::memcpy(segment->data() + size, &name.nonce, kNonceSize);
@@ -70,14 +63,33 @@ std::optional<Segment> Segment::Create(size_t size) {
 
 std::optional<Segment> Segment::Attach(const SegmentName& name, bool writable) {
   if (name.size == 0 || name.size > kMaxSize) return std::nullopt;
-  std::optional<Segment> segment = Map(name, writable ? 0 : SHM_RDONLY);
+  const int flags = writable ? 0 : SHM_RDONLY;
+  std::optional<Segment> segment = Map(name, flags);
   // Now that it is attached, the id cannot pass to another segment.
   shmid_ds facts = {};
   if (!segment || shmctl(static_cast<int>(name.id), IPC_STAT, &facts) != 0 ||
-      facts.shm_segsz != name.size + kNonceSize ||
+      facts.shm_segsz != name.size + kNonceSize) {
+    return std::nullopt;
+  }
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+  segment = MapAfresh(name, flags);
+#endif
+  if (!segment ||
       std::memcmp(segment->data() + name.size, &name.nonce, kNonceSize) != 0) {
     return std::nullopt;
   }
+  return segment;
+}
+
+// ThreadSanitizer sees mmap but not shmat. Without the placeholder it takes two
+// threads' successive segments at one address for a race.
+std::optional<Segment> Segment::MapAfresh(const SegmentName& name, int flags) {
+  const size_t size = name.size + kNonceSize;
+  void* const place =
+      mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  if (place == MAP_FAILED) return std::nullopt;
+  std::optional<Segment> segment = Map(name, flags | SHM_REMAP, place);
+  if (!segment) munmap(place, size);
   return segment;
 }
 

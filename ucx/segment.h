@@ -43,6 +43,9 @@ class Segment {
     void operator()(std::byte* data) const;
   };
 
+  // The caller must hold the id and know that the size is true: a larger
+  // segment, or one of huge pages, would replace the mappings beside it.
+  static std::optional<Segment> MapAfresh(const SegmentName& name, int flags);
   static std::optional<Segment> Map(const SegmentName& name, int flags,
                                     void* at = nullptr);
   Segment(std::byte* data, const SegmentName& name)

@@ -1,8 +1,11 @@
 #include "weft/ucx/segment.h"
 
+#include <atomic>
 #include <cstddef>
+#include <cstring>
 #include <limits>
 #include <optional>
+#include <thread>
 
 #include "gtest/gtest.h"
 
@@ -29,6 +32,31 @@ TEST(SegmentTest, AnotherSegmentWithTheSameIdIsRefused) {
   const auto [id, nonce, size] = owner->name();
   EXPECT_FALSE(Segment::Attach({id, nonce + 1, size}, /*writable=*/true));
   EXPECT_FALSE(Segment::Attach({id, nonce, size << 20}, /*writable=*/true));
+  std::memcpy(owner->data() + 8, &nonce, sizeof(nonce));
+  EXPECT_FALSE(Segment::Attach({id, nonce, 8}, /*writable=*/true));
+}
+
+// The second thread gets the address that the first has left. Its turn comes by
+// a relaxed flag, so ThreadSanitizer knows of no order between the threads.
+TEST(SegmentTest, SuccessiveAttachmentsAtOneAddressAreNoRace) {
+  constexpr size_t kSize = size_t{1} << 20;
+  const Segment owners[] = {Segment::Create(kSize).value(),
+                            Segment::Create(kSize).value()};
+  std::atomic<int> turn = -1;
+  const auto write = [&](int i) {
+    while (turn.load(std::memory_order_relaxed) != i) std::this_thread::yield();
+    if (auto peer = Segment::Attach(owners[i].name(), /*writable=*/true)) {
+      peer->data()[0] = std::byte{5};
+    }
+    EXPECT_TRUE(Segment::Create(kSize));  // Writes where Attach reads a nonce.
+    turn.store(i + 1, std::memory_order_relaxed);
+  };
+  {
+    const std::jthread first(write, 0);
+    const std::jthread second(write, 1);
+    turn.store(0, std::memory_order_relaxed);
+  }
+  for (const Segment& owner : owners) EXPECT_EQ(owner.data()[0], std::byte{5});
 }
 
 TEST(SegmentTest, AnAbsurdSizeIsRefused) {
