@@ -77,6 +77,10 @@ class DoomedLinks {
     other.Connect();
     other.Share(regions.shared);
     key_ = other.TakeKey();
+    // An earlier test's loss can leave the ARP entry about to lapse. See rule 9
+    // in the limits of docs/contract.md.
+    Shell(std::string("ip neighbour change dev $WIRE nud reachable to ") +
+          (OnServer() ? "192.0.2.2" : "192.0.2.1"));
     other.Sync();
   }
 
@@ -162,6 +166,27 @@ WEFT_TEST(Wire, Rule9_CutInOneDirectionFailsBothSidesAndHeals) {
 
 WEFT_TEST(Wire, Rule9_CutInBothDirectionsFailsBothSidesAndHeals) {
   CutAndMend(/*both_ways=*/true);
+}
+
+// Each of Soft-RoCE's retries waits for a lookup, which is made short here.
+WEFT_TEST(Wire, Rule9_CutAfterTheArpEntryHasLapsedFailsBothSides) {
+  WEFT_REQUIRE(kRdmaDevice);
+  options().peer_timeout = kPeerTimeout;
+  OtherHost other;
+  Regions regions;
+  DoomedLinks links(other, regions);
+  Shell(
+      "tc qdisc add dev $WIRE root netem loss 100% && "
+      "ip ntable change name arp_cache dev $WIRE retrans 20 && "
+      "ip neighbour flush dev $WIRE");
+  other.SyncIdle();
+  links.ExpectBothFailInTime();
+  other.Sync();
+  Shell(
+      "tc qdisc delete dev $WIRE root && "
+      "ip ntable change name arp_cache dev $WIRE retrans 1000 && "
+      "ip neighbour flush dev $WIRE");
+  other.Sync();
 }
 
 // As where TCP takes another cable. RoCE is UDP.
