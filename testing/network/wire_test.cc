@@ -169,7 +169,7 @@ WEFT_TEST(Wire, Rule9_CutInBothDirectionsFailsBothSidesAndHeals) {
 }
 
 // Each of Soft-RoCE's retries waits for a lookup, which is made short here.
-WEFT_TEST(Wire, Rule9_CutAfterTheArpEntryHasLapsedFailsBothSides) {
+WEFT_TEST(Wire, Rule9_CutAfterTheArpEntryHasLapsedFailsAndHeals) {
   WEFT_REQUIRE(kRdmaDevice);
   options().peer_timeout = kPeerTimeout;
   OtherHost other;
@@ -182,11 +182,13 @@ WEFT_TEST(Wire, Rule9_CutAfterTheArpEntryHasLapsedFailsBothSides) {
   other.SyncIdle();
   links.ExpectBothFailInTime();
   other.Sync();
-  Shell(
-      "tc qdisc delete dev $WIRE root && "
-      "ip ntable change name arp_cache dev $WIRE retrans 1000 && "
-      "ip neighbour flush dev $WIRE");
+
+  Shell("tc qdisc delete dev $WIRE root");
   other.Sync();
+  Shell("ip ntable change name arp_cache dev $WIRE retrans 1000");
+  other.Sync();
+  other.Connect();
+  Exercise(other, regions, /*seed=*/1);
 }
 
 // As where TCP takes another cable. RoCE is UDP.
