@@ -1,6 +1,7 @@
 #include "weft/ucx/segment.h"
 
 #include <atomic>
+#include <chrono>
 #include <cstddef>
 #include <cstring>
 #include <limits>
@@ -43,8 +44,13 @@ TEST(SegmentTest, SuccessiveAttachmentsAtOneAddressAreNoRace) {
   const Segment owners[] = {Segment::Create(kSize).value(),
                             Segment::Create(kSize).value()};
   std::atomic<int> turn = -1;
+  const auto deadline =
+      std::chrono::steady_clock::now() + std::chrono::seconds(30);
   const auto write = [&](int i) {
-    while (turn.load(std::memory_order_relaxed) != i) std::this_thread::yield();
+    while (turn.load(std::memory_order_relaxed) != i) {
+      ASSERT_TRUE(std::chrono::steady_clock::now() < deadline) << "turn " << i;
+      std::this_thread::yield();
+    }
     if (auto peer = Segment::Attach(owners[i].name(), /*writable=*/true)) {
       peer->data()[0] = std::byte{5};
     }

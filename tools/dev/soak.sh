@@ -64,7 +64,7 @@ for part in "${parts[@]}"; do
     guest) run "${full[@]}" "${guest[@]}" //examples:programs_guest_test ;;
     wire) WEFT_RDMA_ADDRESS="" run //testing/network:{verbs,ucx_rdma,ucx_tcp} ;;
     asan) run --config=asan "${host[@]}" "$package:verbs" ;;
-    tsan) run --config=tsan "$package:threaded" //ucx:segment_test ;;
+    tsan) run --config=tsan "$package:tsan" ;;
   esac || failed+=("$part")
 done
 
