@@ -107,19 +107,32 @@ class DoomedLinks {
   RemoteKey key_;
 };
 
-void CutAndMend(bool both_ways) {
+enum class Cut { kOneWay, kBothWays, kBothWaysWithNoArpEntry };
+
+void CutAndMend(Cut cut) {
   options().peer_timeout = kPeerTimeout;
   OtherHost other;
   Regions regions;
   DoomedLinks links(other, regions);
-  const bool cuts = both_ways || !OnServer();
+  const bool cuts = cut != Cut::kOneWay || !OnServer();
+  const bool lapses = cut == Cut::kBothWaysWithNoArpEntry;
   if (cuts) Shell("tc qdisc add dev $WIRE root netem loss 100%");
+  if (lapses) {
+    // Each of Soft-RoCE's retries waits for a lookup, which is made short here.
+    Shell(
+        "ip ntable change name arp_cache dev $WIRE retrans 20 && "
+        "ip neighbour flush dev $WIRE");
+  }
   other.SyncIdle();
   links.ExpectBothFailInTime();
   other.Sync();
 
   if (cuts) Shell("tc qdisc delete dev $WIRE root");
   other.Sync();
+  if (lapses) {
+    Shell("ip ntable change name arp_cache dev $WIRE retrans 1000");
+    other.Sync();
+  }
   other.Connect();
   Exercise(other, regions, /*seed=*/1);
 }
@@ -161,34 +174,16 @@ WEFT_TEST(Wire, Rule4_LossAndDelayChangeNoByte) {
 }
 
 WEFT_TEST(Wire, Rule9_CutInOneDirectionFailsBothSidesAndHeals) {
-  CutAndMend(/*both_ways=*/false);
+  CutAndMend(Cut::kOneWay);
 }
 
 WEFT_TEST(Wire, Rule9_CutInBothDirectionsFailsBothSidesAndHeals) {
-  CutAndMend(/*both_ways=*/true);
+  CutAndMend(Cut::kBothWays);
 }
 
-// Each of Soft-RoCE's retries waits for a lookup, which is made short here.
 WEFT_TEST(Wire, Rule9_CutAfterTheArpEntryHasLapsedFailsAndHeals) {
   WEFT_REQUIRE(kRdmaDevice);
-  options().peer_timeout = kPeerTimeout;
-  OtherHost other;
-  Regions regions;
-  DoomedLinks links(other, regions);
-  Shell(
-      "tc qdisc add dev $WIRE root netem loss 100% && "
-      "ip ntable change name arp_cache dev $WIRE retrans 20 && "
-      "ip neighbour flush dev $WIRE");
-  other.SyncIdle();
-  links.ExpectBothFailInTime();
-  other.Sync();
-
-  Shell("tc qdisc delete dev $WIRE root");
-  other.Sync();
-  Shell("ip ntable change name arp_cache dev $WIRE retrans 1000");
-  other.Sync();
-  other.Connect();
-  Exercise(other, regions, /*seed=*/1);
+  CutAndMend(Cut::kBothWaysWithNoArpEntry);
 }
 
 // As where TCP takes another cable. RoCE is UDP.
