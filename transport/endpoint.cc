@@ -12,14 +12,14 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
-#include "weft/transport/internal/connection.h"
-#include "weft/transport/internal/group_lane.h"
-#include "weft/transport/internal/key_state.h"
-#include "weft/transport/internal/lane_receiver.h"
-#include "weft/transport/internal/lane_sender.h"
-#include "weft/transport/internal/owner.h"
-#include "weft/transport/internal/validation.h"
-#include "weft/transport/internal/wire.h"
+#include "weft/transport/internal/base/owner.h"
+#include "weft/transport/internal/connection/connection.h"
+#include "weft/transport/internal/group/group_lane.h"
+#include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/validation.h"
+#include "weft/transport/internal/session/lane_receiver.h"
+#include "weft/transport/internal/session/lane_sender.h"
+#include "weft/transport/internal/wire/frame.h"
 
 namespace weft {
 namespace internal {

@@ -33,7 +33,7 @@
 #include "absl/types/span.h"
 #include "weft/transport/bytes.h"
 #include "weft/transport/insight.h"
-#include "weft/transport/internal/owner.h"
+#include "weft/transport/internal/base/owner.h"
 #include "weft/transport/memory.h"
 #include "weft/transport/message.h"
 #include "weft/transport/op.h"

@@ -12,13 +12,13 @@
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
 #include "weft/transport/endpoint.h"
-#include "weft/transport/internal/connection.h"
-#include "weft/transport/internal/key_state.h"
-#include "weft/transport/internal/one_sided.h"
-#include "weft/transport/internal/one_sided_op.h"
-#include "weft/transport/internal/op_state.h"
-#include "weft/transport/internal/text.h"
-#include "weft/transport/internal/validation.h"
+#include "weft/transport/internal/async/op_state.h"
+#include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/connection/connection.h"
+#include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/one_sided.h"
+#include "weft/transport/internal/rma/one_sided_op.h"
+#include "weft/transport/internal/rma/validation.h"
 
 namespace weft {
 namespace internal {

@@ -12,7 +12,7 @@
 #include "absl/types/span.h"
 #include "weft/transport/bytes.h"
 #include "weft/transport/endpoint.h"
-#include "weft/transport/internal/group_state.h"
+#include "weft/transport/internal/group/group_state.h"
 #include "weft/transport/message.h"
 #include "weft/transport/op.h"
 #include "weft/transport/slice.h"

@@ -11,7 +11,7 @@
 #include <string_view>
 
 #include "weft/transport/endpoint.h"
-#include "weft/transport/internal/owner.h"
+#include "weft/transport/internal/base/owner.h"
 #include "weft/transport/op.h"
 
 namespace weft {

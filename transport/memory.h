@@ -17,7 +17,7 @@
 #include <string>
 #include <utility>
 
-#include "weft/transport/internal/owner.h"
+#include "weft/transport/internal/base/owner.h"
 #include "weft/transport/op.h"
 #include "weft/transport/slice.h"
 

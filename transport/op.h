@@ -24,7 +24,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "weft/transport/internal/op_state.h"
+#include "weft/transport/internal/async/op_state.h"
 
 namespace weft {
 

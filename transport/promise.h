@@ -13,7 +13,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "weft/transport/internal/promised_op.h"
+#include "weft/transport/internal/async/promised_op.h"
 #include "weft/transport/op.h"
 #include "weft/transport/worker.h"
 

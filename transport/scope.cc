@@ -3,9 +3,9 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "weft/transport/internal/executor.h"
-#include "weft/transport/internal/list.h"
-#include "weft/transport/internal/op_state.h"
+#include "weft/transport/internal/async/executor.h"
+#include "weft/transport/internal/async/op_state.h"
+#include "weft/transport/internal/base/list.h"
 #include "weft/transport/op.h"
 #include "weft/transport/worker.h"
 

@@ -20,7 +20,7 @@
 
 #include <utility>
 
-#include "weft/transport/internal/task_promise.h"
+#include "weft/transport/internal/async/task_promise.h"
 #include "weft/transport/op.h"
 #include "weft/transport/worker.h"
 

@@ -13,14 +13,14 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/backend.h"
-#include "weft/transport/internal/context.h"
-#include "weft/transport/internal/event_loop.h"
-#include "weft/transport/internal/factory.h"
-#include "weft/transport/internal/owner.h"
-#include "weft/transport/internal/pages.h"
-#include "weft/transport/internal/region_table.h"
-#include "weft/transport/internal/shared_copy.h"
-#include "weft/transport/internal/text.h"
+#include "weft/transport/internal/base/owner.h"
+#include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/host/pages.h"
+#include "weft/transport/internal/host/shared_copy.h"
+#include "weft/transport/internal/loop/context.h"
+#include "weft/transport/internal/loop/event_loop.h"
+#include "weft/transport/internal/loop/factory.h"
+#include "weft/transport/internal/rma/region_table.h"
 
 namespace weft {
 namespace internal {

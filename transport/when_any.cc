@@ -5,10 +5,10 @@
 
 #include "absl/container/fixed_array.h"
 #include "absl/types/span.h"
-#include "weft/transport/internal/executor.h"
-#include "weft/transport/internal/op_state.h"
-#include "weft/transport/internal/ref.h"
-#include "weft/transport/internal/result_op.h"
+#include "weft/transport/internal/async/executor.h"
+#include "weft/transport/internal/async/op_state.h"
+#include "weft/transport/internal/async/result_op.h"
+#include "weft/transport/internal/base/ref.h"
 #include "weft/transport/op.h"
 
 namespace weft::internal {

@@ -13,7 +13,7 @@
 
 #include "absl/container/inlined_vector.h"
 #include "absl/types/span.h"
-#include "weft/transport/internal/op_state.h"
+#include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/op.h"
 
 namespace weft {

@@ -18,7 +18,7 @@
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "weft/transport/endpoint.h"
-#include "weft/transport/internal/owner.h"
+#include "weft/transport/internal/base/owner.h"
 #include "weft/transport/listener.h"
 #include "weft/transport/op.h"
 

@@ -9,9 +9,9 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/transport/internal/executor.h"
-#include "weft/transport/internal/inbox.h"
-#include "weft/transport/internal/op_state.h"
+#include "weft/transport/internal/async/executor.h"
+#include "weft/transport/internal/async/op_state.h"
+#include "weft/transport/internal/loop/post_queue.h"
 #include "weft/transport/worker.h"
 
 namespace weft {

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "absl/time/time.h"
-#include "weft/transport/internal/descriptor.h"
+#include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/spare.h"
 

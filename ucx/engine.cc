@@ -11,7 +11,7 @@
 #include "absl/base/log_severity.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "weft/transport/internal/interfaces.h"
+#include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/acceptor.h"
 #include "weft/ucx/library.h"

@@ -9,7 +9,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "weft/transport/internal/pages.h"
+#include "weft/transport/internal/host/pages.h"
 #include "weft/ucx/context.h"
 #include "weft/ucx/engine.h"
 #include "weft/ucx/library.h"

@@ -14,7 +14,7 @@
 #include <memory>
 #include <utility>
 
-#include "weft/transport/internal/list.h"
+#include "weft/transport/internal/base/list.h"
 #include "weft/ucx/probes.h"
 
 namespace weft::ucx {

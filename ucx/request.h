@@ -10,7 +10,7 @@
 #include <memory>
 #include <vector>
 
-#include "weft/transport/internal/fifo.h"
+#include "weft/transport/internal/base/fifo.h"
 #include "weft/ucx/config.h"
 
 namespace weft::ucx {

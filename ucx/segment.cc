@@ -17,7 +17,7 @@
 
 #include "absl/base/config.h"
 #include "absl/strings/str_cat.h"
-#include "weft/transport/internal/descriptor.h"
+#include "weft/transport/internal/base/descriptor.h"
 
 namespace weft::ucx {
 namespace {

@@ -7,7 +7,7 @@
 #include <mutex>
 
 #include "absl/functional/function_ref.h"
-#include "weft/transport/internal/descriptor.h"
+#include "weft/transport/internal/base/descriptor.h"
 
 namespace weft::ucx {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
-#include "weft/transport/internal/codec.h"
+#include "weft/transport/internal/base/codec.h"
 
 namespace weft::ucx {
 namespace {

@@ -14,7 +14,7 @@
 #include "weft/transport/link.h"
 #include "weft/verbs/buffers.h"
 #include "weft/verbs/completions.h"
-#include "weft/verbs/plan.h"
+#include "weft/verbs/device_limits.h"
 #include "weft/verbs/queue_pair.h"
 #include "weft/verbs/region.h"
 #include "weft/verbs/wire.h"

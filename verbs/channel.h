@@ -19,7 +19,7 @@
 #include <span>
 
 #include "absl/status/statusor.h"
-#include "weft/transport/internal/fifo.h"
+#include "weft/transport/internal/base/fifo.h"
 #include "weft/transport/link.h"
 #include "weft/verbs/buffers.h"
 #include "weft/verbs/queue_pair.h"

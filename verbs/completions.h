@@ -12,7 +12,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/transport/internal/fifo.h"
+#include "weft/transport/internal/base/fifo.h"
 #include "weft/verbs/handles.h"
 #include "weft/verbs/nic.h"
 

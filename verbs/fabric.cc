@@ -18,10 +18,10 @@
 #include "weft/transport/link.h"
 #include "weft/transport/options.h"
 #include "weft/transport/slice.h"
+#include "weft/verbs/device_limits.h"
 #include "weft/verbs/engine.h"
 #include "weft/verbs/handles.h"
 #include "weft/verbs/nic.h"
-#include "weft/verbs/plan.h"
 #include "weft/verbs/region.h"
 
 namespace weft::verbs {

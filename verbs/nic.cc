@@ -25,8 +25,8 @@
 #include "weft/transport/device.h"
 #include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
+#include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
-#include "weft/verbs/plan.h"
 #include "weft/verbs/route.h"
 
 namespace weft::verbs {

@@ -17,8 +17,8 @@
 #include "absl/status/statusor.h"
 #include "weft/transport/device.h"
 #include "weft/transport/options.h"
+#include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
-#include "weft/verbs/plan.h"
 
 namespace weft::verbs {
 

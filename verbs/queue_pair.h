@@ -12,9 +12,9 @@
 #include "absl/status/statusor.h"
 #include "weft/transport/options.h"
 #include "weft/verbs/completions.h"
+#include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
 #include "weft/verbs/nic.h"
-#include "weft/verbs/plan.h"
 #include "weft/verbs/wire.h"
 
 namespace weft::verbs {

@@ -11,11 +11,11 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/transport/internal/descriptor.h"
+#include "weft/transport/internal/base/descriptor.h"
 #include "weft/verbs/buffers.h"
+#include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
 #include "weft/verbs/nic.h"
-#include "weft/verbs/plan.h"
 
 namespace weft::verbs {
 

@@ -12,8 +12,8 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/transport/internal/descriptor.h"
-#include "weft/transport/internal/list.h"
+#include "weft/transport/internal/base/descriptor.h"
+#include "weft/transport/internal/base/list.h"
 #include "weft/verbs/buffers.h"
 #include "weft/verbs/chain.h"
 #include "weft/verbs/completions.h"

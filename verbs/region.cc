@@ -14,12 +14,12 @@
 
 #include "absl/status/statusor.h"
 #include "weft/transport/backend.h"
-#include "weft/transport/internal/list.h"
+#include "weft/transport/internal/base/list.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
+#include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
 #include "weft/verbs/nic.h"
-#include "weft/verbs/plan.h"
 #include "weft/verbs/random.h"
 #include "weft/verbs/wire.h"
 

@@ -13,7 +13,7 @@
 #include <vector>
 
 #include "absl/status/statusor.h"
-#include "weft/transport/internal/list.h"
+#include "weft/transport/internal/base/list.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 #include "weft/verbs/handles.h"

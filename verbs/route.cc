@@ -19,7 +19,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/device.h"
-#include "weft/transport/internal/interfaces.h"
+#include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/wire.h"
 

@@ -16,7 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/device.h"
-#include "weft/transport/internal/codec.h"
+#include "weft/transport/internal/base/codec.h"
 
 namespace weft::verbs {
 

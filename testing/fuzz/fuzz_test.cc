@@ -7,8 +7,8 @@
 #include "weft/testing/fuzz/victim.h"
 #include "weft/testing/memory/dice.h"
 #include "weft/testing/usage.h"
-#include "weft/transport/internal/codec.h"
-#include "weft/transport/internal/wire.h"
+#include "weft/transport/internal/base/codec.h"
+#include "weft/transport/internal/wire/frame.h"
 
 namespace weft::testing::fuzz {
 namespace {

@@ -13,11 +13,11 @@
 #include <vector>
 
 #include "weft/testing/fuzz/victim.h"
-#include "weft/transport/internal/address.h"
-#include "weft/transport/internal/codec.h"
-#include "weft/transport/internal/envelope.h"
-#include "weft/transport/internal/group_wire.h"
-#include "weft/transport/internal/wire.h"
+#include "weft/transport/internal/base/codec.h"
+#include "weft/transport/internal/group/group_wire.h"
+#include "weft/transport/internal/host/address.h"
+#include "weft/transport/internal/wire/frame.h"
+#include "weft/transport/internal/wire/key_format.h"
 #include "weft/ucx/wire.h"
 #include "weft/verbs/wire.h"
 

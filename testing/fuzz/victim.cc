@@ -7,7 +7,7 @@
 #include <string_view>
 #include <utility>
 
-#include "weft/transport/internal/address.h"
+#include "weft/transport/internal/host/address.h"
 
 namespace weft::testing::fuzz {
 

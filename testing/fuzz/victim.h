@@ -14,7 +14,7 @@
 #include "absl/status/status.h"
 #include "weft/testing/memory/memory.h"
 #include "weft/transport/backend.h"
-#include "weft/transport/internal/wire.h"
+#include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/link.h"
 #include "weft/transport/transport.h"
 

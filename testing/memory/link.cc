@@ -14,7 +14,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/insight.h"
-#include "weft/transport/internal/shared_copy.h"
+#include "weft/transport/internal/host/shared_copy.h"
 
 namespace weft::testing::memory {
 namespace {

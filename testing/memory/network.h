@@ -13,8 +13,8 @@
 
 #include "absl/status/status.h"
 #include "weft/testing/memory/memory.h"
-#include "weft/transport/internal/descriptor.h"
-#include "weft/transport/internal/list.h"
+#include "weft/transport/internal/base/descriptor.h"
+#include "weft/transport/internal/base/list.h"
 #include "weft/transport/slice.h"
 
 namespace weft::testing::memory {

@@ -14,7 +14,7 @@
 #include "weft/testing/memory/dice.h"
 #include "weft/testing/memory/memory.h"
 #include "weft/testing/memory/network.h"
-#include "weft/transport/internal/shared_copy.h"
+#include "weft/transport/internal/host/shared_copy.h"
 
 namespace weft::testing::memory {
 

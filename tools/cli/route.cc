@@ -12,8 +12,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
-#include "weft/transport/internal/address.h"
-#include "weft/transport/internal/interfaces.h"
+#include "weft/transport/internal/host/address.h"
+#include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
 

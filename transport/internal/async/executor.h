@@ -1,0 +1,137 @@
+// The part of a worker that operations need: their memory, the queue of
+// callbacks that are due, and timers. It knows no backend, and lives until the
+// last operation does, which can be after the Worker.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_ASYNC_EXECUTOR_H_
+#define WEFT_TRANSPORT_INTERNAL_ASYNC_EXECUTOR_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <new>
+#include <utility>
+
+#include "absl/time/time.h"
+#include "weft/transport/internal/async/timers.h"
+#include "weft/transport/internal/base/block_pool.h"
+#include "weft/transport/internal/base/list.h"
+
+namespace weft::internal {
+
+class Inbox;
+class OpState;
+
+// User code that runs from the worker's progress. Destroying a waiter that is
+// due takes it off the queue.
+class Waiter : public ListNode<Waiter> {
+ public:
+  virtual void Run() = 0;
+  // Called in place of Run when a dead worker's callbacks start each other
+  // without end.
+  virtual void Abandon() {}
+
+ protected:
+  ~Waiter() = default;
+};
+
+class Executor {
+ public:
+  Executor(const Executor&) = delete;
+  Executor& operator=(const Executor&) = delete;
+
+  // Pooled memory. Each block keeps the executor alive.
+  void* Allocate(size_t size) {
+    AddRef();
+    return pool_.Allocate(size);
+  }
+  void Free(void* block, size_t size) {
+    pool_.Free(block, size);
+    Unref();
+  }
+  template <class T, class... Args>
+  [[gnu::always_inline]] T* New(Args&&... args) {
+    static_assert(alignof(T) <= BlockPool::kAlignment);
+    return new (Allocate(sizeof(T))) T(std::forward<Args>(args)...);
+  }
+  template <class T>
+  void Delete(T* object) {
+    object->~T();
+    Free(object, sizeof(T));
+  }
+  // T's first base is OpState. It frees itself with its last reference.
+  template <class T, class... Args>
+  [[gnu::always_inline]] T* NewOp(Args&&... args) {
+    T* op = New<T>(std::forward<Args>(args)...);
+    op->set_block_size(sizeof(T));
+    return op;
+  }
+
+  // A new reference to an operation that has ended OK, so that one which ends
+  // in its own call needs no state. Defined in op_state.h.
+  inline OpState* ShareOk();
+
+  // Runs `waiter` in the next progress. Once the worker is dead, runs it now.
+  void Schedule(Waiter* waiter) {
+    ready_.PushBack(waiter);
+    if (phase_ == Phase::kDead) [[unlikely]] {
+      RunLastWaiters();
+    }
+  }
+
+  // For a pending operation that belongs to no endpoint or listener: cancels it
+  // when the worker dies, which may be now.
+  void Adopt(OpState* op);
+
+  Timers& timers() { return timers_; }
+  // The way in for other threads. It may outlive the executor.
+  const std::shared_ptr<Inbox>& inbox() const { return inbox_; }
+  bool alive() const { return phase_ == Phase::kAlive; }
+  // Whether the worker's progress, and so maybe a callback, is on the stack.
+  bool running() const { return running_; }
+
+  void AddRef() { ++references_; }
+  void Unref() {
+    if (--references_ == 0) Destroy();
+  }
+
+ protected:
+  explicit Executor(std::shared_ptr<Inbox> inbox);
+  virtual ~Executor();
+
+  // Sends what is packed, then progresses until `op` is done or time is up.
+  virtual void Drive(OpState& op, absl::Duration timeout) = 0;
+
+  // Runs the waiters that are due now, but none that they make due.
+  int RunWaiters();
+  bool has_waiters() const { return !ready_.empty(); }
+
+  // The worker's death: between these two, the subclass ends its operations.
+  void BeginShutdown();
+  void FinishShutdown();
+
+  bool running_ = false;
+  // Whether some endpoint holds output that a Wait must send.
+  bool packed_output_ = false;
+
+ private:
+  friend class OpState;
+  enum class Phase : uint8_t { kAlive, kDying, kDead };
+
+  OpState* NewOk();
+  void RunLastWaiters();
+  void Destroy();
+
+  Phase phase_ = Phase::kAlive;
+  bool draining_ = false;
+  size_t references_ = 1;
+  OpState* ok_ = nullptr;
+  BlockPool pool_;
+  List<Waiter, Waiter> ready_;
+  List<OpState> adopted_;
+  Timers timers_;
+  std::shared_ptr<Inbox> inbox_;
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_ASYNC_EXECUTOR_H_

@@ -1,0 +1,117 @@
+#include "weft/transport/internal/group/collective.h"
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/time.h"
+#include "weft/transport/endpoint.h"
+#include "weft/transport/internal/group/group_lane.h"
+#include "weft/transport/internal/group/group_state.h"
+#include "weft/transport/internal/group/group_wire.h"
+#include "weft/transport/message.h"
+#include "weft/transport/op.h"
+#include "weft/transport/task.h"
+
+namespace weft::internal {
+
+Collective::Collective(GroupState& group, GroupStep step,
+                       std::vector<int> recipients, absl::Duration timeout)
+    : group_(&group),
+      step_(step),
+      sequence_(group.next_sequence++),
+      deadline_(timeout),
+      recipients_(std::move(recipients)) {
+  group.collecting = true;
+}
+
+Collective::~Collective() {
+  if (!group_) return;
+  if (sent_ < recipients_.size()) {
+    SendFailure(
+        AboutRank(name(), group_->rank, absl::AbortedError("it gave up")));
+  }
+  group_->collecting = false;
+}
+
+void Collective::Send(std::string_view body) {
+  Scope& sends = group_->sends[recipients_[sent_]];
+  Endpoint& peer = group_->endpoints[recipients_[sent_++]];
+  if (step_ == GroupStep::kStart) {
+    sends.Add(SendOnGroupLane(
+        peer, EncodeGroupMessage(GroupStep::kLeave, 0, {}), {}));
+  }
+  Op<void> send =
+      SendOnGroupLane(peer, EncodeGroupMessage(step_, sequence_, body), {});
+  if (!send.done()) return sends.Add(std::move(send));
+  // A refusal, as of a body that is too long, leaves the endpoint usable.
+  if (const absl::Status refusal = std::move(send).Take(); !refusal.ok()) {
+    sends.Add(SendOnGroupLane(
+        peer, EncodeGroupFailure(step_, sequence_, refusal), {}));
+  }
+}
+
+void Collective::SendFailure(const absl::Status& failure) {
+  while (sent_ < recipients_.size()) {
+    const int rank = recipients_[sent_++];
+    group_->sends[rank].Add(
+        SendOnGroupLane(group_->endpoints[rank],
+                        EncodeGroupFailure(step_, sequence_, failure), {}));
+  }
+}
+
+Task<absl::StatusOr<GroupMessage>> Collective::NextMessage(int rank) {
+  if (std::optional<GroupMessage>& early = group_->early[rank]) {
+    co_return *std::exchange(early, std::nullopt);
+  }
+  absl::StatusOr<Message> message =
+      co_await RecvOnGroupLane(group_->endpoints[rank])
+          .WithTimeout(deadline_.left());
+  if (message.ok()) co_return DecodeGroupMessage(std::move(message->bytes));
+  if (absl::IsDeadlineExceeded(message.status())) {
+    co_return absl::DeadlineExceededError("no word from it before the timeout");
+  }
+  if (absl::IsOutOfRange(message.status())) {
+    co_return absl::UnavailableError("it has closed the group");
+  }
+  co_return message.status();
+}
+
+Task<absl::StatusOr<GroupMessage>> Collective::Receive(int rank) {
+  for (;;) {
+    absl::StatusOr<GroupMessage> message = co_await NextMessage(rank);
+    if (!message.ok()) co_return message;
+    if (step_ == GroupStep::kStart && message->step != step_) continue;
+    if (message->step == GroupStep::kLeave) {
+      group_->early[rank] = *std::move(message);
+      co_return absl::UnavailableError("it has moved on to another group");
+    }
+    if (message->sequence < sequence_) continue;
+    if (message->sequence == sequence_ && message->step == step_) {
+      co_return message;
+    }
+    absl::Status mismatch = absl::FailedPreconditionError(absl::StrFormat(
+        "its collective number %d is %s, and this member's number %d is %s; "
+        "all must make the same calls in the same order",
+        message->sequence, StepName(message->step), sequence_, name()));
+    if (message->sequence > sequence_)
+      group_->early[rank] = *std::move(message);
+    co_return mismatch;
+  }
+}
+
+Task<void> Collective::Drain() {
+  // Only recipients read in this call, so an older send to another may stay.
+  for (const int rank : recipients_) {
+    // A send that fails is its reader's to report.
+    (co_await group_->sends[rank].Join().WithTimeout(deadline_.left()))
+        .IgnoreError();
+  }
+}
+
+}  // namespace weft::internal

@@ -1,0 +1,21 @@
+// A second sequence of messages on each endpoint, with its own credits, so that
+// a group's collectives never take or hold up the user's messages. The calls
+// behave as Endpoint's Send and Recv do.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_GROUP_GROUP_LANE_H_
+#define WEFT_TRANSPORT_INTERNAL_GROUP_GROUP_LANE_H_
+
+#include <string>
+
+#include "weft/transport/endpoint.h"
+#include "weft/transport/message.h"
+#include "weft/transport/op.h"
+
+namespace weft::internal {
+
+Op<void> SendOnGroupLane(Endpoint& endpoint, std::string bytes, Tag tag);
+Op<Message> RecvOnGroupLane(Endpoint& endpoint);
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_GROUP_GROUP_LANE_H_

@@ -1,0 +1,70 @@
+// The messages between a group's members. All travel on the group lane.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_GROUP_GROUP_WIRE_H_
+#define WEFT_TRANSPORT_INTERNAL_GROUP_GROUP_WIRE_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+
+namespace weft::internal {
+
+inline constexpr uint8_t kGroupVersion = 1;
+
+enum class GroupStep : uint8_t {
+  kJoin = 1,       // An Introduction, and the answer to it.
+  kStart = 2,      // An Introduction. Ends what an earlier group left behind.
+  kAllGather = 3,  // The member's bytes.
+  kKeys = 4,       // A packed key.
+  kBarrier = 5,    // Nothing.
+  kLeave = 6,      // Nothing. Stops an earlier group from reading the kStart.
+};
+
+// The name of the call that sends it.
+const char* StepName(GroupStep step);
+
+// u8 version, u8 step, u8 status code, u64 sequence; then to the end the body
+// or, after a code other than OK, the reason.
+struct GroupMessage {
+  GroupStep step;
+  uint64_t sequence;
+  absl::StatusOr<std::string> body;
+};
+
+std::string EncodeGroupMessage(GroupStep step, uint64_t sequence,
+                               std::string_view body);
+std::string EncodeGroupFailure(GroupStep step, uint64_t sequence,
+                               const absl::Status& failure);
+absl::StatusOr<GroupMessage> DecodeGroupMessage(std::string bytes);
+
+// u32 rank, u32 size, u32 patience in milliseconds, the job id, u32 count, and
+// that many tickets.
+struct Introduction {
+  int rank = 0;
+  int size = 0;
+  absl::Duration patience = {};  // How much longer the member will wait.
+  std::string job_id = {};
+  std::vector<std::string> tickets = {};  // By rank, if it uses invitations.
+};
+
+std::string EncodeIntroduction(const Introduction& member);
+absl::StatusOr<Introduction> DecodeIntroduction(std::string_view bytes);
+// From a whole kJoin message, or the failure that it reports.
+absl::StatusOr<Introduction> DecodeJoin(std::string bytes);
+
+// InvalidArgument, naming both, unless they agree on the job and its size.
+absl::Status CheckSameGroup(const Introduction& self,
+                            const Introduction& other);
+
+// `status` with "call: rank N: " before its message, unless it is OK.
+absl::Status AboutRank(std::string_view call, int rank,
+                       const absl::Status& status);
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_GROUP_GROUP_WIRE_H_

@@ -1,0 +1,26 @@
+// The IP addresses of this host's network interfaces.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_HOST_INTERFACES_H_
+#define WEFT_TRANSPORT_INTERNAL_HOST_INTERFACES_H_
+
+#include <string>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "weft/transport/socket_address.h"
+
+namespace weft::internal {
+
+struct InterfaceAddress {
+  std::string interface;  // "eth0", also for its alias "eth0:1".
+  backend::SocketAddress address;
+  bool up = false;
+  bool running = false;  // Up, and with a carrier.
+};
+
+// In the kernel's order, so an interface's primary address comes first.
+absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses();
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_HOST_INTERFACES_H_

@@ -1,0 +1,41 @@
+// Zeroed, page-aligned, private memory.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_HOST_PAGES_H_
+#define WEFT_TRANSPORT_INTERNAL_HOST_PAGES_H_
+
+#include <cstddef>
+#include <span>
+#include <utility>
+
+#include "absl/status/statusor.h"
+
+namespace weft::internal {
+
+size_t PageSize();
+
+class Pages {
+ public:
+  // Asks for transparent huge pages when `size` fills one.
+  static absl::StatusOr<Pages> Map(size_t size);
+
+  Pages() = default;
+  Pages(Pages&& other) noexcept
+      : mapping_(std::exchange(other.mapping_, {})),
+        bytes_(std::exchange(other.bytes_, {})) {}
+  Pages& operator=(Pages other) noexcept {
+    std::swap(mapping_, other.mapping_);
+    std::swap(bytes_, other.bytes_);
+    return *this;
+  }
+  ~Pages();
+
+  std::span<std::byte> bytes() const { return bytes_; }
+
+ private:
+  std::span<std::byte> mapping_;
+  std::span<std::byte> bytes_;
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_HOST_PAGES_H_

@@ -1,0 +1,27 @@
+// RDMA ports as the kernel's files describe them. This takes no vendor library,
+// so it serves every backend.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_HOST_SYSFS_H_
+#define WEFT_TRANSPORT_INTERNAL_HOST_SYSFS_H_
+
+#include <filesystem>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "weft/transport/device.h"
+
+namespace weft::internal {
+
+// The ports under `root`, which stands for /sys, by name and number. Where
+// `query_mtu` gives 0, the MTU is derived from the port's Ethernet interface.
+std::vector<Device> ReadDevices(
+    const std::filesystem::path& root,
+    absl::FunctionRef<int(const Device&)> query_mtu);
+
+// The largest RDMA MTU that fits a frame of the port's Ethernet interface, as
+// the kernel chooses it. 0 if the port has none.
+int RoceMtu(const std::filesystem::path& root, const Device& device);
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_HOST_SYSFS_H_

@@ -1,0 +1,41 @@
+// What a transport shares with its workers and handles. It lives as long as any
+// of them, so they can be destroyed in any order.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_LOOP_CONTEXT_H_
+#define WEFT_TRANSPORT_INTERNAL_LOOP_CONTEXT_H_
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/base/log_severity.h"
+#include "weft/transport/backend.h"
+#include "weft/transport/internal/rma/region_table.h"
+#include "weft/transport/options.h"
+
+namespace weft::internal {
+
+// Unguessable, and never zero.
+uint64_t RandomId();
+
+// Constant once the factory has chosen a backend, except for `regions`.
+class Context {
+ public:
+  explicit Context(TransportOptions options) : options(std::move(options)) {}
+
+  void Log(absl::LogSeverity severity, std::string_view text) const {
+    if (options.log) options.log(severity, text);
+  }
+
+  const TransportOptions options;
+  const uint64_t incarnation = RandomId();
+  std::string backend;
+  std::unique_ptr<backend::Fabric> fabric;
+  RegionTable regions;
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_LOOP_CONTEXT_H_

@@ -1,0 +1,231 @@
+#include "weft/transport/internal/loop/event_loop.h"
+
+#include <poll.h>
+#include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
+
+#include <algorithm>
+#include <ctime>
+#include <memory>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "weft/transport/internal/async/op_state.h"
+#include "weft/transport/internal/base/ref.h"
+#include "weft/transport/internal/base/text.h"
+
+namespace weft::internal {
+namespace {
+
+constexpr int kMaxSpinGrowth = 5;
+
+timespec ToTimespec(Instant nanoseconds) {
+  return {nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
+}
+
+}  // namespace
+
+absl::StatusOr<EventLoop*> EventLoop::Create(std::shared_ptr<Context> context,
+                                             const WorkerOptions& options) {
+  if (options.spin < absl::ZeroDuration()) {
+    return absl::InvalidArgumentError("spin must not be negative");
+  }
+  Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
+  Descriptor event(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
+  Descriptor alarm(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
+  if (!epoll || !event || !alarm) return SystemError("cannot open descriptors");
+
+  auto engine = context->fabric->CreateEngine();
+  if (!engine.ok()) return engine.status();
+  for (const int fd : {(*engine)->fd(), event.get(), alarm.get()}) {
+    epoll_event interest = {.events = EPOLLIN, .data = {}};
+    if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &interest) != 0) {
+      return SystemError("cannot watch a descriptor");
+    }
+  }
+
+  auto* loop = new EventLoop(std::move(context), options,  // Counts references.
+                             std::make_shared<Inbox>(std::move(event)));
+  loop->engine_ = *std::move(engine);
+  loop->epoll_ = std::move(epoll);
+  loop->alarm_ = std::move(alarm);
+  return loop;
+}
+
+EventLoop::EventLoop(std::shared_ptr<Context> context,
+                     const WorkerOptions& options, std::shared_ptr<Inbox> inbox)
+    : Executor(std::move(inbox)),
+      context_(std::move(context)),
+      regions_(context_->regions),
+      least_spin_(options.spin),
+      spin_(options.spin) {}
+
+void EventLoop::Shutdown() {
+  BeginShutdown();
+  while (Resident* resident = living_.PopFront()) resident->Evict();
+  tick_.Stop();
+  engine_.reset();
+  epoll_ = Descriptor();
+  alarm_ = Descriptor();
+  FinishShutdown();
+}
+
+int EventLoop::Progress() {
+  if (running_ || !alive()) return 0;
+  running_ = true;
+  SendPacked();
+  // Before the poll, so that it never stands between an event and the user.
+  const Instant before = std::exchange(coarse_now_, CoarseNow());
+  int events = engine_->Progress(coarse_now_ != before);
+  if (Resident* first = active_.PopFront()) {
+    if (active_.empty()) [[likely]] {
+      first->Pump();
+      ++events;
+    } else {
+      events += PumpActive(*first);
+    }
+  }
+  if (timers_may_be_due() || inbox()->signalled() || has_waiters()) {
+    return events + RunUserCode();
+  }
+  SendPacked();
+  running_ = false;
+  return events;
+}
+
+// Ends a progress. The user's code may destroy the Worker.
+[[gnu::noinline]] int EventLoop::RunUserCode() {
+  const Ref<Executor> keep(this);
+  int events = 0;
+  if (timers_may_be_due()) {
+    may_have_slept_ = false;
+    events += timers().FireDue();
+  }
+  if (inbox()->signalled()) events += RunPosted();
+  if (has_waiters()) events += RunWaiters();
+  SendPacked();
+  running_ = false;
+  return events;
+}
+
+void EventLoop::SendAllPacked() {
+  packed_output_ = false;
+  while (Resident* resident = packed_.PopFront()) resident->SendPacked();
+}
+
+[[gnu::noinline]] int EventLoop::PumpActive(Resident& first) {
+  List<Resident, Active> due;
+  due.TakeAll(active_);
+  first.Pump();
+  int count = 1;
+  for (Resident* resident; (resident = due.PopFront()) != nullptr; ++count) {
+    resident->Pump();
+  }
+  return count;
+}
+
+int EventLoop::RunPosted() {
+  inbox()->Take(posted_);
+  for (Inbox::Function& function : posted_) {
+    if (alive()) std::exchange(function, nullptr)();
+  }
+  const int count = static_cast<int>(posted_.size());
+  posted_.clear();
+  return std::max(count, 1);  // A bare Wake is an event too.
+}
+
+void EventLoop::Admit(Resident& resident) {
+  living_.PushBack(&resident);
+  if (!tick_.started()) StartTick();
+}
+
+void EventLoop::StartTick() {
+  timers().Start(tick_, After(context_->options.peer_timeout / 4));
+}
+
+void EventLoop::Tick() {
+  if (living_.empty()) return;
+  StartTick();
+  for (Resident* resident = living_.front(); resident != nullptr;
+       resident = living_.next(resident)) {
+    resident->Tick();
+  }
+  engine_->Tick();
+}
+
+bool EventLoop::HasWork() const {
+  return !active_.empty() || has_waiters() || inbox()->signalled();
+}
+
+bool EventLoop::Arm() {
+  if (running_ || !alive()) return false;
+  SendPacked();
+  may_have_slept_ = true;
+  const Instant next = timers().next();
+  const Instant now = Now();
+  // Arming can itself deliver events.
+  if (next <= now || HasWork() || !engine_->Arm() || HasWork()) return false;
+
+  // An alarm that is too early only costs a wake-up, so it is left alone. One
+  // that has rung must be set again, which also makes it unreadable.
+  if (next < alarm_time_ || alarm_time_ <= now) {
+    alarm_time_ = next;
+    const itimerspec setting = {{}, ToTimespec(next == kNever ? 0 : next)};
+    timerfd_settime(alarm_.get(), TFD_TIMER_ABSTIME, &setting, nullptr);
+  }
+  return true;
+}
+
+void EventLoop::Sleep(Instant deadline) {
+  if (!Arm()) return;
+  pollfd readable = {epoll_.get(), POLLIN, 0};
+  const Instant start = Now();
+  const timespec timeout = ToTimespec(std::max<Instant>(deadline - start, 0));
+  const bool woken =
+      ppoll(&readable, 1, deadline == kNever ? nullptr : &timeout, nullptr) > 0;
+
+  // Where waking takes longer than the spin, two peers that have once slept
+  // would each outwait the other's spin for ever after.
+  const absl::Duration longest = kMaxSpinGrowth * least_spin_;
+  spin_ = woken && Now() < After(longest, start) ? longest : least_spin_;
+}
+
+// `finished` takes the number of events in the last progress.
+template <class Condition>
+void EventLoop::ProgressUntil(Condition finished, absl::Duration timeout) {
+  // Reading the clock costs as much as polling a ring does.
+  constexpr int kPollsPerClock = 16;
+  const Ref<Executor> keep(this);
+  const Instant deadline = After(timeout);
+  Instant sleep_time = 0;  // Unset until a round of polls finds nothing.
+  for (int polls = 1;; ++polls) {
+    const int events = Progress();
+    if (finished(events) || !alive()) return;
+    if (events > 0) {
+      sleep_time = 0;
+      if (deadline != kNever && Now() >= deadline) return;
+    } else if (polls % kPollsPerClock == 0 || timeout <= absl::ZeroDuration()) {
+      const Instant now = Now();
+      if (now >= deadline) return;
+      if (sleep_time == 0) sleep_time = After(spin_, now);
+      if (now >= sleep_time) {
+        Sleep(deadline);
+        polls = -1;
+      }
+    }
+  }
+}
+
+void EventLoop::Drive(OpState& op, absl::Duration timeout) {
+  if (op.done() && !std::exchange(backlog_, false)) return SendPacked();
+  ProgressUntil([&](int) { return op.done(); }, timeout);
+}
+
+void EventLoop::WaitForEvents(absl::Duration timeout) {
+  if (!running_) ProgressUntil([](int events) { return events > 0; }, timeout);
+}
+
+}  // namespace weft::internal

@@ -1,0 +1,133 @@
+// What stands behind a Worker: drives the backend's engine, then the residents
+// that have work, then timers and user code, each outside the other.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_LOOP_EVENT_LOOP_H_
+#define WEFT_TRANSPORT_INTERNAL_LOOP_EVENT_LOOP_H_
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "absl/time/time.h"
+#include "weft/transport/backend.h"
+#include "weft/transport/internal/async/executor.h"
+#include "weft/transport/internal/async/timers.h"
+#include "weft/transport/internal/base/descriptor.h"
+#include "weft/transport/internal/base/list.h"
+#include "weft/transport/internal/loop/context.h"
+#include "weft/transport/internal/loop/post_queue.h"
+#include "weft/transport/internal/rma/region_table.h"
+#include "weft/transport/options.h"
+
+namespace weft::internal {
+
+// An endpoint, listener or invitation, while it holds part of the engine.
+class Resident : public ListNode<struct Living>,
+                 public ListNode<struct Active>,
+                 public ListNode<struct Packed> {
+ public:
+  // Does a bounded amount of its work. See EventLoop::Activate.
+  virtual void Pump() {}
+  // See EventLoop::SendLater.
+  virtual void SendPacked() {}
+  // Called every quarter of the peer timeout.
+  virtual void Tick() {}
+  // The worker is dying: ends all operations, and lets go of the engine.
+  virtual void Evict() = 0;
+
+ protected:
+  ~Resident() = default;
+
+  void Leave() {
+    ListNode<Living>::Unlink();
+    ListNode<Active>::Unlink();
+    ListNode<Packed>::Unlink();
+  }
+};
+
+class EventLoop final : public Executor {
+ public:
+  // The caller holds the first reference, and calls Shutdown before Unref.
+  static absl::StatusOr<EventLoop*> Create(std::shared_ptr<Context> context,
+                                           const WorkerOptions& options);
+  void Shutdown();
+
+  int Progress();
+  void WaitForEvents(absl::Duration timeout);
+  bool Arm();
+  int fd() const { return epoll_.get(); }
+
+  const std::shared_ptr<Context>& context() const { return context_; }
+  backend::Engine& engine() { return *engine_; }
+  RegionReader& regions() { return regions_; }
+
+  void Admit(Resident& resident);
+  // Has Pump called in this progress or the next. Safe in a backend's event.
+  void Activate(Resident& resident) {
+    if (!resident.ListNode<Active>::linked() &&
+        resident.ListNode<Living>::linked()) {
+      active_.PushBack(&resident);
+    }
+  }
+
+  // Changes whenever packed output has been sent. A resident's first output in
+  // an epoch should leave at once; for more, it calls SendLater.
+  uint64_t epoch() const { return epoch_; }
+  void SendLater(Resident& resident) {
+    if (!resident.ListNode<Packed>::linked()) packed_.PushBack(&resident);
+    packed_output_ = true;
+  }
+
+  // Output waits for room on a link, so the next Wait should poll for that.
+  void NoteBacklog() { backlog_ = packed_output_ = true; }
+
+ private:
+  EventLoop(std::shared_ptr<Context> context, const WorkerOptions& options,
+            std::shared_ptr<Inbox> inbox);
+
+  void Drive(OpState& op, absl::Duration timeout) override;
+  template <class Condition>
+  void ProgressUntil(Condition finished, absl::Duration timeout);
+  void Sleep(Instant deadline);
+
+  void SendPacked() {
+    ++epoch_;
+    if (packed_output_) SendAllPacked();
+  }
+  void SendAllPacked();
+  int PumpActive(Resident& first);
+  bool timers_may_be_due() {
+    return may_have_slept_ || timers().MayBeDue(coarse_now_);
+  }
+  int RunUserCode();
+  int RunPosted();
+  void Tick();
+  void StartTick();
+  bool HasWork() const;
+
+  std::shared_ptr<Context> context_;
+  RegionReader regions_;
+  std::unique_ptr<backend::Engine> engine_;
+  const absl::Duration least_spin_;
+  absl::Duration spin_;
+
+  List<Resident, Living> living_;
+  List<Resident, Active> active_;
+  List<Resident, Packed> packed_;
+  uint64_t epoch_ = 1;
+  Instant coarse_now_ = 0;  // At the start of the last progress.
+  std::vector<Inbox::Function> posted_;
+  MethodTimer<EventLoop, &EventLoop::Tick> tick_{*this};
+
+  // Holds the engine's descriptor, the inbox's, and the alarm.
+  Descriptor epoll_;
+  Descriptor alarm_;
+  Instant alarm_time_ = kNever;
+  bool may_have_slept_ = false;
+  bool backlog_ = false;
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_LOOP_EVENT_LOOP_H_

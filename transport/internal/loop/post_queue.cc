@@ -1,0 +1,47 @@
+#include "weft/transport/internal/loop/post_queue.h"
+
+#include <sys/eventfd.h>
+
+#include <atomic>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+namespace weft::internal {
+
+bool Inbox::Post(Function function) {
+  const std::lock_guard lock(mutex_);
+  if (!event_) return false;
+  functions_.push_back(std::move(function));
+  Signal();
+  return true;
+}
+
+void Inbox::Wake() {
+  const std::lock_guard lock(mutex_);
+  if (event_) Signal();
+}
+
+void Inbox::Take(std::vector<Function>& functions) {
+  const std::lock_guard lock(mutex_);
+  functions.swap(functions_);
+  eventfd_t ignored;
+  eventfd_read(event_.get(), &ignored);
+  signalled_.store(false, std::memory_order_relaxed);
+}
+
+void Inbox::Close() {
+  std::vector<Function> unrun;  // Destroyed after the lock: they may post.
+  const std::lock_guard lock(mutex_);
+  unrun.swap(functions_);
+  event_ = Descriptor();
+}
+
+// Under the lock, so that the flag and the descriptor always agree.
+void Inbox::Signal() {
+  if (signalled()) return;
+  signalled_.store(true, std::memory_order_relaxed);
+  eventfd_write(event_.get(), 1);
+}
+
+}  // namespace weft::internal

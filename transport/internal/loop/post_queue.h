@@ -1,0 +1,45 @@
+// How other threads reach a worker.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_LOOP_POST_QUEUE_H_
+#define WEFT_TRANSPORT_INTERNAL_LOOP_POST_QUEUE_H_
+
+#include <atomic>
+#include <mutex>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "weft/transport/internal/base/descriptor.h"
+
+namespace weft::internal {
+
+// Thread-safe.
+class Inbox {
+ public:
+  using Function = absl::AnyInvocable<void()>;
+
+  // `event` is a non-blocking eventfd. It is readable while signalled().
+  explicit Inbox(Descriptor event) : event_(std::move(event)) {}
+
+  // Once the inbox is closed, destroys `function` and returns false.
+  bool Post(Function function);
+  void Wake();
+
+  // For the worker.
+  bool signalled() const { return signalled_.load(std::memory_order_relaxed); }
+  // Swaps the posted functions into `functions`, which is empty.
+  void Take(std::vector<Function>& functions);
+  void Close();
+
+ private:
+  void Signal();
+
+  std::atomic<bool> signalled_ = false;
+  std::mutex mutex_;
+  Descriptor event_;  // Empty once closed.
+  std::vector<Function> functions_;
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_LOOP_POST_QUEUE_H_

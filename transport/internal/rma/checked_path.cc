@@ -1,0 +1,189 @@
+#include "weft/transport/internal/rma/checked_path.h"
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <span>
+
+#include "absl/status/status.h"
+#include "weft/transport/internal/base/codec.h"
+#include "weft/transport/internal/host/shared_copy.h"
+
+namespace weft::internal {
+namespace {
+
+// Bounds what an ack waits behind, and what a cancelled get still receives.
+constexpr size_t kMaxBytesOwed = size_t{4} << 20;
+
+}  // namespace
+
+void CheckedPath::Post(const Run& run) {
+  Select(*run.key);
+  CopyPut(run, run.length);
+  unsynced_ = true;
+  ++session_.counters().transfers;
+}
+
+Transmission* CheckedPath::IssueWhole(const char* name, const Run& run,
+                                      bool write) {
+  auto* op = session_.loop().NewOp<Transmission>(session_, name);
+  if (write) {
+    Post(run);
+    Sync(*op);
+  } else {
+    Select(*run.key);
+    outbox_.Add(
+        {FrameType::kGet, 0, static_cast<uint32_t>(run.length), run.offset});
+    Expect(*op, run.local, run.length);
+    ++session_.counters().transfers;
+  }
+  op->EndPart();
+  return op;
+}
+
+inline size_t CheckedPath::CopyPut(const Run& run, size_t most) {
+  const size_t size = std::min(most, outbox_.room() - Frame::kSize);
+  std::memcpy(outbox_.Add({FrameType::kPut, 0, static_cast<uint32_t>(size),
+                           run.offset}),
+              run.local, size);
+  return size;
+}
+
+bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
+  if (!has_room()) return false;
+  PieceCursor cursor = op.cursor;
+  size_t spent = 0;
+  uint64_t frames = 0;
+  do {
+    if (!outbox_.Ready()) break;
+    const Run& run = cursor.run;
+    Select(*run.key);
+    if (run.length < Outbox::kMinLoan &&
+        Frame::kSize + run.length <= outbox_.room()) {
+      // Small pieces are the point of a batch, and get a loop of their own.
+      std::byte* const start = outbox_.cursor();
+      std::byte* const end =
+          start + std::min(outbox_.room(),
+                           budget - spent + Outbox::kMinLoan + Frame::kSize);
+      std::byte* to = start;
+      cursor.TakeAlike([&](std::byte* local, uint64_t offset, size_t length) {
+        if (length >= Outbox::kMinLoan ||
+            Frame::kSize + length > static_cast<size_t>(end - to)) {
+          return false;
+        }
+        Frame{FrameType::kPut, 0, static_cast<uint32_t>(length), offset}.Store(
+            to);
+        CopyBytes(to + Frame::kSize, local, length);
+        to += Frame::kSize + length;
+        ++frames;
+        return true;
+      });
+      outbox_.set_cursor(to);
+      spent += static_cast<size_t>(to - start);
+      continue;
+    }
+    size_t size = 0;
+    size_t most = run.length;
+    if (most >= Outbox::kMinLoan) {
+      most = std::min(most, std::max(budget - spent, Outbox::kMinLoan));
+      if (!op.copied) {
+        size = outbox_.Lend({FrameType::kPut, 0, 0, run.offset},
+                            {{run.local, most}, run.native()}, op);
+      }
+    }
+    if (size == 0) size = CopyPut(run, most);
+    spent += size;
+    ++frames;
+    cursor.Advance(size);
+  } while (!Outbox::Enough(spent, budget) && cursor.on(Path::kChecked));
+  if (frames == 0) return false;
+
+  op.cursor = cursor;
+  budget = Outbox::Enough(spent, budget) ? 0 : budget - spent;
+  session_.counters().transfers += frames;
+  unsynced_ = true;
+  if (op.posted == 0 && !cursor.on(Path::kChecked)) Sync(op);
+  return true;
+}
+
+bool CheckedPath::IssueGet(OneSidedOp& op, size_t& budget) {
+  PieceCursor cursor = op.cursor;
+  size_t frames = 0;
+  while (has_room() && bytes_owed_ < kMaxBytesOwed && outbox_.Ready()) {
+    const Run& run = cursor.run;
+    Select(*run.key);
+    const size_t size = std::min(run.length, kChunk);
+    outbox_.Add({FrameType::kGet, 0, static_cast<uint32_t>(size), run.offset});
+    Expect(op, run.local, size);
+    ++frames;
+    cursor.Advance(size);
+    if (!cursor.on(Path::kChecked)) break;
+  }
+  op.cursor = cursor;
+  budget -= std::min(budget, frames * Frame::kSize);
+  session_.counters().transfers += frames;
+  return frames > 0;
+}
+
+bool CheckedPath::IssueAtomic(OneSidedOp& op) {
+  if (!has_room() || !outbox_.Ready()) return false;
+  const Run& run = op.cursor.run;
+  Select(*run.key);
+  std::byte* payload = outbox_.Add(
+      op.atomic.swap
+          ? Frame{FrameType::kCompareSwap, 0, 2 * kWordSize, run.offset}
+          : Frame{FrameType::kFetchAdd, 0, kWordSize, run.offset});
+  StoreLittle(payload, op.atomic.operand);
+  if (op.atomic.swap) StoreLittle(payload + kWordSize, op.atomic.expected);
+  Expect(op, run.local, kWordSize);
+  return true;
+}
+
+void CheckedPath::Sync(Transmission& op) {
+  outbox_.ReadyOrSpill(Frame::kSize);
+  outbox_.Add({FrameType::kSync});
+  unsynced_ = false;
+  Expect(op, nullptr, 0);
+}
+
+void CheckedPath::Cover(OneSidedOp& op) {
+  if (idle()) return;
+  Sync(op);
+  // The ack can arrive before the link reports a posted put's loan as back.
+  outbox_.CoverLoans(op);
+}
+
+void CheckedPath::OnReply(std::span<const std::byte> bytes) {
+  while (!bytes.empty()) {
+    if (requests_.empty() || requests_.front().length == 0) {
+      return session_.Violation("a reply that nothing asked for");
+    }
+    Request& request = requests_.front();
+    const size_t size = std::min(bytes.size(), request.length);
+    // An operation that is already done was cancelled: its buffer is gone.
+    if (!request.op->done()) CopyBytes(request.into, bytes.data(), size);
+    bytes = bytes.subspan(size);
+    bytes_owed_ -= size;
+    request.into += size;
+    request.length -= size;
+    if (request.length == 0) requests_.Pop().op->EndPart();
+  }
+}
+
+void CheckedPath::OnAck(uint64_t count) {
+  for (; count > 0; --count) {
+    if (requests_.empty() || requests_.front().length != 0) {
+      return session_.Violation("an ack that nothing asked for");
+    }
+    requests_.Pop().op->EndPart();
+  }
+}
+
+void CheckedPath::End(const absl::Status& error) {
+  unsynced_ = false;
+  while (!requests_.empty()) requests_.Pop().op->FailPart(error);
+  Trim();
+}
+
+}  // namespace weft::internal

@@ -1,0 +1,83 @@
+// What stands behind a RemoteKey, and the inside of slices.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_RMA_KEY_STATE_H_
+#define WEFT_TRANSPORT_INTERNAL_RMA_KEY_STATE_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "weft/transport/bytes.h"
+#include "weft/transport/internal/base/list.h"
+#include "weft/transport/internal/base/ref.h"
+#include "weft/transport/internal/rma/region_table.h"
+#include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/wire/key_format.h"
+#include "weft/transport/link.h"
+#include "weft/transport/slice.h"
+
+namespace weft::internal {
+
+// Whether `have` includes all of `need`.
+constexpr bool Allows(Access have, Access need) {
+  static_assert(
+      static_cast<int>(Access::kReadWrite) ==
+      (static_cast<int>(Access::kRead) | static_cast<int>(Access::kWrite)));
+  return (static_cast<int>(need) & ~static_cast<int>(have)) == 0;
+}
+
+// On its connection's list until that ends, which empties `segments`.
+struct KeyState : ListNode<> {
+  struct Segment {
+    uint64_t end;  // Its last offset in the key, plus one.
+    std::unique_ptr<backend::RemoteRegion> remote;
+  };
+
+  Ref<Session> session;
+  Path path = Path::kChecked;
+  Access access = Access::kLocal;
+  uint64_t secret = 0;
+
+  // The mapped path: the memory, and a word that holds `secret` while it lives.
+  std::byte* mapped = nullptr;
+  uint64_t* liveness = nullptr;
+  // The native path: the only segment, or null if there are several.
+  const backend::RemoteRegion* remote = nullptr;
+
+  uint64_t size = 0;
+  Atomics atomics = Atomics::kNone;
+  uint8_t skew = 0;
+  std::vector<Segment> segments;
+};
+
+// A local slice with no region is unregistered memory.
+struct SliceAccess {
+  static LocalSlice Whole(const RegionState& region) {
+    return {&region, region.memory.data(), region.memory.size()};
+  }
+  static RemoteSlice Whole(const KeyState& key) { return {&key, 0, key.size}; }
+  static LocalSlice Unregistered(Bytes bytes) {
+    // Only a get writes, and its bytes were mutable.
+    return {nullptr,
+            bytes.empty() ? &no_bytes : const_cast<std::byte*>(bytes.data()),
+            bytes.size()};
+  }
+
+  static const RegionState* region(const LocalSlice& s) { return s.region_; }
+  static std::byte* data(const LocalSlice& s) { return s.data_; }
+  static bool inside(const LocalSlice& s) { return s.data_ != nullptr; }
+  static const backend::Region* native(const LocalSlice& s) {
+    return s.region_ == nullptr ? nullptr : s.region_->native.get();
+  }
+
+  static const KeyState* key(const RemoteSlice& s) { return s.key_; }
+  static uint64_t offset(const RemoteSlice& s) { return s.offset_; }
+  static bool inside(const RemoteSlice& s) {
+    return s.offset_ != RemoteSlice::kOutside;
+  }
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_RMA_KEY_STATE_H_

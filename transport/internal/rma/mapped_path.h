@@ -1,0 +1,36 @@
+// The mapped path: the initiator's CPU reaches the owner's shared memory.
+//
+// The mapping outlasts the owner's handle, but by then it is no longer the
+// owner's memory. So a copy that races with the handle's end is harmless, and
+// one check before it is enough to expose a stale key.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_RMA_MAPPED_PATH_H_
+#define WEFT_TRANSPORT_INTERNAL_RMA_MAPPED_PATH_H_
+
+#include <atomic>
+#include <cstddef>
+
+#include "weft/transport/internal/host/shared_copy.h"
+#include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/one_sided_op.h"
+
+namespace weft::internal {
+
+inline bool MappingIsLive(const KeyState& key) {
+  return std::atomic_ref(*key.liveness).load(std::memory_order_relaxed) ==
+         key.secret;
+}
+
+// Moves the first `size` bytes of `run`. False if its key is stale.
+[[gnu::always_inline]] inline bool MappedCopy(const Run& run, size_t size,
+                                              bool write) {
+  if (!MappingIsLive(*run.key)) return false;
+  std::byte* remote = run.key->mapped + run.offset;
+  write ? CopyToShared(remote, run.local, size)
+        : CopyFromShared(run.local, remote, size);
+  return true;
+}
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_RMA_MAPPED_PATH_H_

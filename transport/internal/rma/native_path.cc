@@ -1,0 +1,213 @@
+#include "weft/transport/internal/rma/native_path.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstring>
+#include <iterator>
+#include <memory>
+#include <span>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "weft/transport/internal/rma/key_state.h"
+
+namespace weft::internal {
+namespace {
+
+constexpr size_t kMaxChain = 32;
+// A chain starts only below this many bytes in flight, and ends at as many, so
+// that a send on the same queue pair waits for little. It covers 40 us of
+// round trip at 400 Gb/s.
+constexpr size_t kMaxBytes = size_t{2} << 20;
+// Lone transfers up to this size do not count as bytes in flight.
+constexpr size_t kMaxUntracked = size_t{16} << 10;
+
+// Aims `transfer` at the window that holds its start, and cuts it to that.
+void Locate(const KeyState& key, backend::Transfer& transfer) {
+  const auto segment = std::partition_point(
+      key.segments.begin(), key.segments.end(),
+      [&](const KeyState::Segment& s) { return s.end <= transfer.offset; });
+  transfer.remote = segment->remote.get();
+  transfer.length = std::min(transfer.length, segment->end - transfer.offset);
+  if (segment != key.segments.begin()) {
+    transfer.offset -= std::prev(segment)->end;
+  }
+}
+
+backend::Transfer ToTransfer(const Run& run, size_t most) {
+  backend::Transfer transfer = {run.local, run.native(), run.key->remote,
+                                run.offset, std::min(run.length, most)};
+  if (transfer.remote == nullptr) [[unlikely]] {
+    Locate(*run.key, transfer);
+  }
+  return transfer;
+}
+
+struct Taken {
+  backend::Transfer* end;
+  size_t bytes;
+  size_t longest;
+};
+
+// This is the cost of a batch. Inlined, it would run out of registers.
+[[gnu::noinline]] Taken TakeSmall(PieceCursor& cursor,
+                                  std::span<backend::Transfer> into,
+                                  size_t longest) {
+  const backend::Region* region = cursor.run.native();
+  const backend::RemoteRegion* remote = cursor.run.key->remote;
+  backend::Transfer* end = into.data();
+  size_t bytes = 0;
+  size_t longest_taken = 0;
+  cursor.TakeUpTo(into.size(), longest,
+                  [&](std::byte* local, uint64_t offset, size_t length) {
+                    *end++ = {local, region, remote, offset, length};
+                    bytes += length;
+                    longest_taken = std::max(longest_taken, length);
+                  });
+  return {end, bytes, longest_taken};
+}
+
+}  // namespace
+
+void NativePath::Open() {
+  const backend::LinkTraits& traits = session_.traits();
+  depth_ = traits.max_transfers;
+  signal_every_ = depth_ / 4;
+  max_inline_ = traits.max_inline;
+  max_untracked_ = std::min(kMaxUntracked, traits.max_transfer);
+}
+
+bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
+  const size_t max_transfer = session_.traits().max_transfer;
+  // Waiting for room for a whole chain saves doorbells. At most a quarter of
+  // the queue is ever unsignalled, so that much room always comes.
+  const size_t longest = std::min(kMaxChain, (depth_ + 1) / 2);
+  if (room() < std::min(longest, op.cursor.rest().size() + 1) ||
+      bytes_in_flight_ >= kMaxBytes) {
+    return false;
+  }
+
+  const bool write = op.kind == OneSidedOp::Kind::kPut;
+  const size_t max_inline = write ? max_inline_ : 0;
+  const size_t max_small = std::min(max_transfer, kMaxBytes / kMaxChain);
+  std::array<backend::Transfer, kMaxChain> chain;
+  backend::Transfer* transfer = chain.data();
+  backend::Transfer* end = transfer + std::min(longest, room());
+  PieceCursor& cursor = op.cursor;
+  Bounced bounced;
+  size_t bytes = 0;
+  size_t longest_lent = 0;
+  do {
+    const backend::Region* region = cursor.run.native();
+    const backend::RemoteRegion* remote = cursor.run.key->remote;
+    if (region != nullptr && remote != nullptr &&
+        cursor.run.length <= max_small) [[likely]] {
+      const Taken taken = TakeSmall(cursor, {transfer, end}, max_small);
+      transfer = taken.end;
+      bytes += taken.bytes;
+      longest_lent = std::max(longest_lent, taken.longest);
+      continue;
+    }
+    *transfer = ToTransfer(cursor.run, max_transfer);
+    if (region != nullptr) {
+      longest_lent = std::max(longest_lent, transfer->length);
+    } else if (transfer->length > max_inline) {
+      if (budget == 0 || !Bounce(*transfer, write, bounced)) break;
+      budget -= std::min(budget, transfer->length);
+      if (!write) end = transfer + 1;  // There is room to note one copy.
+    }
+    bytes += transfer->length;
+    cursor.Advance(transfer++->length);
+  } while (transfer != end && bytes < kMaxBytes && cursor.on(Path::kNative));
+
+  const std::span<const backend::Transfer> posted(chain.data(), transfer);
+  if (posted.empty()) return false;
+  write ? session_.link().Write(posted, /*signal=*/true)
+        : session_.link().Read(posted);
+  Count(posted.size());
+  Track(op, posted.size(), longest_lent > max_inline, bytes,
+        bounced.mark != 0 ? &bounced : nullptr);
+  return true;
+}
+
+bool NativePath::IssueAtomic(OneSidedOp& op) {
+  backend::Transfer word = ToTransfer(op.cursor.run, kWordSize);
+  Bounced bounced;
+  if (!has_room() || !Bounce(word, /*write=*/false, bounced)) return false;
+  if (op.atomic.swap) {
+    session_.link().CompareSwap(word, op.atomic.expected, op.atomic.operand);
+  } else {
+    session_.link().FetchAdd(word, op.atomic.operand);
+  }
+  ++session_.counters().doorbells;
+  Track(op, 1, /*lent=*/false, 0, &bounced);
+  return true;
+}
+
+bool NativePath::Bounce(backend::Transfer& transfer, bool write,
+                        Bounced& bounced) {
+  const absl::StatusOr<std::span<std::byte>> space =
+      bounce_.Take(*session_.context()->fabric, transfer.length);
+  if (!space.ok()) session_.Fail(space.status());
+  if (!space.ok() || space->empty()) return false;
+  if (write) {
+    std::memcpy(space->data(), transfer.local, space->size());
+    bounced.mark = bounce_.mark();
+  } else {
+    bounced = {bounce_.mark(), space->data(), transfer.local, space->size()};
+  }
+  transfer.local = space->data();
+  transfer.length = space->size();
+  transfer.region = bounce_.region();
+  return true;
+}
+
+std::unique_ptr<backend::Window> NativePath::Bind(OneSidedOp& op,
+                                                  const backend::Region& region,
+                                                  std::span<std::byte> memory,
+                                                  Access access) {
+  auto window = session_.link().Bind(region, memory, access);
+  if (window != nullptr) Track(op, 1);
+  return window;
+}
+
+void NativePath::Cover(OneSidedOp& op) {
+  if (idle()) return;
+  const bool signal = signalled_ != posted_;
+  if (signal) session_.link().Signal();
+  Track(op, signal ? 1 : 0);
+}
+
+void NativePath::CollectDone() {
+  done_ = session_.link().transfers_done();
+  while (!records_.empty() && records_.front().number <= done_) {
+    const Record record = records_.Pop();
+    if (record.bounced) [[unlikely]] {
+      const Bounced bounced = bounced_.Pop();
+      // An operation that is already done was cancelled: its buffer is gone.
+      if (bounced.size != 0 && !record.op->done()) {
+        std::memcpy(bounced.to, bounced.from, bounced.size);
+      }
+      bounce_.Release(bounced.mark);
+    }
+    bytes_in_flight_ -= record.bytes;
+    record.op->EndPart(record.lent);
+  }
+}
+
+void NativePath::Trim() {
+  if (!records_.empty()) return;
+  records_.Trim();
+  bounced_ = {};
+  bounce_.Reset();
+}
+
+void NativePath::End(const absl::Status& error) {
+  done_ = posted_;
+  while (!records_.empty()) records_.Pop().op->FailPart(error);
+  Trim();
+}
+
+}  // namespace weft::internal

@@ -1,0 +1,135 @@
+// Turns operations into chains of the link's one-sided transfers, keeps within
+// its queue, chooses what to signal, and ends operations as the link counts.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_RMA_NATIVE_PATH_H_
+#define WEFT_TRANSPORT_INTERNAL_RMA_NATIVE_PATH_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "absl/status/status.h"
+#include "weft/transport/internal/base/fifo.h"
+#include "weft/transport/internal/rma/bounce_ring.h"
+#include "weft/transport/internal/rma/one_sided_op.h"
+#include "weft/transport/internal/session/session.h"
+#include "weft/transport/link.h"
+
+namespace weft::internal {
+
+class NativePath {
+ public:
+  explicit NativePath(Session& session) : session_(session) {}
+  void Open();
+
+  bool idle() const { return posted_ == done_; }
+  bool has_room() const { return posted_ < done_ + depth_; }
+
+  // Whether `run` can go now, as one transfer, with no bounce.
+  [[gnu::always_inline]] bool Fits(const Run& run, bool write) const {
+    return run.key->remote != nullptr && has_room() &&
+           (Inline(run, write) ||
+            (run.length - 1 < max_untracked_ && run.native() != nullptr));
+  }
+
+  // Each posts a run that fits: a put that nobody waits for, or an operation.
+  [[gnu::always_inline]] void Post(const Run& run) {
+    const bool signal = ++posted_ - signalled_ >= signal_every_;
+    if (signal) signalled_ = posted_;
+    Transmit(run, /*write=*/true, signal);
+  }
+  [[gnu::always_inline]] Transmission* IssueWhole(const char* name,
+                                                  const Run& run, bool write) {
+    const bool lent = !Inline(run, write);
+    Transmit(run, write, /*signal=*/true);
+    // After the doorbell, while the fabric works.
+    auto* op = session_.loop().NewOp<Transmission>(session_, name, lent);
+    signalled_ = ++posted_;
+    records_.Push({op, posted_, 0, lent, false});
+    return op;
+  }
+
+  // Posts one chain of a put or get. False if it must wait. `budget` pays for
+  // bytes that are copied.
+  bool Issue(OneSidedOp& op, size_t& budget);
+  bool IssueAtomic(OneSidedOp& op);
+  // Each of these needs has_room().
+  std::unique_ptr<backend::Window> Bind(OneSidedOp& op,
+                                        const backend::Region& region,
+                                        std::span<std::byte> memory,
+                                        Access access);
+  // Gives `op` a part that ends once all that is posted is done.
+  void Cover(OneSidedOp& op);
+
+  void Collect() {
+    if (!idle()) CollectDone();
+  }
+  void Trim();
+  void End(const absl::Status& error);
+
+ private:
+  // A part of `op` that ends when the link has done `number` transfers.
+  struct Record {
+    Transmission* op;
+    uint64_t number;
+    uint32_t bytes;
+    bool lent;
+    bool bounced;  // Whether it has a Bounced too.
+  };
+  struct Bounced {
+    uint64_t mark = 0;
+    // For a read: the last transfer's copy.
+    const std::byte* from = nullptr;
+    std::byte* to = nullptr;
+    size_t size = 0;
+  };
+
+  size_t room() const { return depth_ - (posted_ - done_); }
+  bool Inline(const Run& run, bool write) const {
+    return write && run.length - 1 < max_inline_;
+  }
+  void Count(size_t transfers) {
+    session_.counters().transfers += transfers;
+    ++session_.counters().doorbells;
+  }
+  [[gnu::always_inline]] void Transmit(const Run& run, bool write,
+                                       bool signal) {
+    const backend::Transfer transfer = {
+        run.local, run.native(), run.key->remote, run.offset, run.length};
+    Count(1);
+    write ? session_.link().Write({&transfer, 1}, signal)
+          : session_.link().Read({&transfer, 1});
+  }
+  // Notes `transfers` more as posted, with the last one signalled.
+  void Track(Transmission& op, size_t transfers, bool lent = false,
+             size_t bytes = 0, const Bounced* bounced = nullptr) {
+    signalled_ = posted_ += transfers;
+    bytes_in_flight_ += bytes;
+    op.AddPart(lent);
+    records_.Push(
+        {&op, posted_, static_cast<uint32_t>(bytes), lent, bounced != nullptr});
+    if (bounced != nullptr) bounced_.Push(*bounced);
+  }
+  bool Bounce(backend::Transfer& transfer, bool write, Bounced& bounced);
+  void CollectDone();
+
+  Session& session_;
+  // From the link's traits.
+  size_t depth_ = 0;
+  size_t signal_every_ = 0;
+  size_t max_inline_ = 0;
+  size_t max_untracked_ = 0;
+
+  uint64_t posted_ = 0;
+  uint64_t signalled_ = 0;
+  uint64_t done_ = 0;
+  size_t bytes_in_flight_ = 0;
+  Fifo<Record> records_;
+  Fifo<Bounced> bounced_;
+  BounceRing bounce_;
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_RMA_NATIVE_PATH_H_

@@ -1,0 +1,175 @@
+// A connection's gets, puts and atomics: one queue, issued in order to the
+// three paths, and the rules of order between them and with sends.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_RMA_ONE_SIDED_H_
+#define WEFT_TRANSPORT_INTERNAL_RMA_ONE_SIDED_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "absl/status/status.h"
+#include "weft/transport/internal/async/op_state.h"
+#include "weft/transport/internal/base/list.h"
+#include "weft/transport/internal/base/ref.h"
+#include "weft/transport/internal/rma/checked_path.h"
+#include "weft/transport/internal/rma/mapped_path.h"
+#include "weft/transport/internal/rma/native_path.h"
+#include "weft/transport/internal/rma/one_sided_op.h"
+#include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/wire/frame.h"
+#include "weft/transport/internal/wire/frame_writer.h"
+#include "weft/transport/op.h"
+#include "weft/transport/slice.h"
+
+namespace weft::internal {
+
+// Takes only pieces that are valid, on a session that is OK.
+class OneSided {
+ public:
+  using Kind = OneSidedOp::Kind;
+  // A set of paths.
+  using Paths = uint8_t;
+  static constexpr Paths Bit(Path path) { return 1 << static_cast<int>(path); }
+
+  static constexpr size_t kMaxPosted = 1024;
+
+  OneSided(Session& session, Outbox& outbox)
+      : session_(session), native_(session), checked_(session, outbox) {}
+  void Open();
+
+  // Does a small get or put on the mapped path now, if nothing is in its way.
+  [[gnu::always_inline]] bool TryMapped(const Run& run, bool write) {
+    if (run.key->path != Path::kMapped || !queue_.empty() || fenced_ != 0 ||
+        run.length > kChunk || !MappedCopy(run, run.length, write)) {
+      return false;
+    }
+    ++session_.counters().transfers;
+    return true;
+  }
+
+  // Whether `run` can go now on its key's path, kPath, with no place on the
+  // queue. If so, Post or IssueWhole must follow.
+  template <Path kPath>
+  [[gnu::always_inline]] bool Fits(const Run& run, bool write) {
+    return queue_.empty() && PassesFence(Bit(kPath)) &&
+           (kPath == Path::kNative
+                ? native_.Fits(run, write)
+                : run.length != 0 && checked_.Fits(run, write));
+  }
+  template <Path kPath>
+  [[gnu::always_inline]] void Post(const Run& run) {
+    NoteIssue(Bit(kPath), /*writes=*/true, /*reads=*/false);
+    kPath == Path::kNative ? native_.Post(run) : checked_.Post(run);
+  }
+  template <Path kPath>
+  [[gnu::always_inline]] Op<void> IssueWhole(const char* name, const Run& run,
+                                             bool write) {
+    NoteIssue(Bit(kPath), write, !write);
+    return OpAccess::Wrap<void>(kPath == Path::kNative
+                                    ? native_.IssueWhole(name, run, write)
+                                    : checked_.IssueWhole(name, run, write));
+  }
+
+  // Queues a posted put, while can_post(). Small ones that follow each other
+  // share an operation, and so leave in chains.
+  void QueuePosted(const Piece& piece, bool copied);
+  bool can_post() const { return posted_ < kMaxPosted; }
+
+  // A new operation for Start. Its caller holds one reference.
+  OneSidedOp* New(const char* name, Kind kind) {
+    return session_.loop().NewOp<OneSidedOp>(session_, name, kind);
+  }
+  // Issues what it can of a put or get, whose pieces lie on `paths`. Then it
+  // copies what is left of them, and of the bytes of a copied put.
+  void Start(OneSidedOp& op, std::span<const Piece> pieces, Paths paths);
+  Op<uint64_t> Atomic(const char* name, RemoteSlice word,
+                      AtomicRequest request);
+  // Queues a flush or a bind.
+  void Enqueue(OneSidedOp& op);
+  Op<void> Flush(const char* name);
+  Op<void> Writable();
+  void Fence();
+
+  // What a send must wait for so as not to overtake a put. Usually null.
+  OpState* Gate() {
+    if (ungated_) PlaceGate();
+    if (gate_ && gate_->done()) gate_ = {};
+    return gate_.get();
+  }
+
+  // Whether an operation may still use `key`.
+  bool Uses(const KeyState& key) const {
+    return !queue_.empty() || (key.path == Path::kNative && !native_.idle());
+  }
+  bool all_issued() const { return queue_.empty(); }
+  bool idle() const {
+    return queue_.empty() && native_.idle() && checked_.idle();
+  }
+
+  CheckedPath& checked() { return checked_; }
+  void Collect() { native_.Collect(); }
+  // Issues up to a chunk, or eight on the mapped path, which is that much
+  // faster.
+  void Pump() {
+    if (const OneSidedOp* op = queue_.front()) {
+      PumpQueue(op->cursor.on(Path::kMapped) ? 8 * kChunk + 256 : kChunk);
+    }
+  }
+  void Trim();
+  void End(const absl::Status& error);
+
+ private:
+  // Where reads stand in a set of kinds of work; writes stand in Paths' place.
+  static constexpr int kReadShift = 3;
+
+  // Work passes a fence with no wait where only writes stand before it, on the
+  // one path that it takes itself, and that path keeps them in order.
+  [[gnu::always_inline]] bool PassesFence(Paths paths) const {
+    return fenced_ == 0 || (fenced_ == paths && (paths & (paths - 1)) == 0 &&
+                            (paths & ordered_) != 0);
+  }
+  [[gnu::always_inline]] void NoteIssue(Paths paths, bool writes, bool reads) {
+    // Work on the mapped path is complete once it is issued.
+    paths &= ~Bit(Path::kMapped);
+    busy_ |= (writes ? paths : 0) | (reads ? paths << kReadShift : 0);
+    ungated_ |= writes && (paths & ~ordered_) != 0;
+  }
+
+  void Submit(OneSidedOp& op, Paths paths);
+  bool Gather(const Piece& piece, bool copied);
+  void PlaceGate();
+  void PumpQueue(size_t budget);
+  // Each returns true once `op` can leave the queue.
+  bool Issue(OneSidedOp& op, size_t& budget);
+  bool IssuePieces(OneSidedOp& op, size_t& budget);
+  bool IssueAtomic(OneSidedOp& op);
+  bool IssueFlush(OneSidedOp& op);
+  bool IssueMapped(OneSidedOp& op, size_t& budget);
+  void FailStale();
+
+  Session& session_;
+  List<OneSidedOp> queue_;
+  size_t posted_ = 0;  // Posted puts on the queue.
+  // The operation of small posted puts that is last on the queue, if any, and
+  // the space in it: pieces fill that from the front, bytes from the back.
+  OneSidedOp* gathering_ = nullptr;
+  std::span<std::byte> gathering_space_;
+
+  Paths ordered_ = 0;
+  uint8_t busy_ = 0;    // The kinds of work that may be unfinished.
+  uint8_t fenced_ = 0;  // Those of them that stand before a fence.
+
+  // Whether a put that a send could overtake has come since the last gate.
+  bool ungated_ = false;
+  Ref<OneSidedOp> last_write_;  // The last that had to wait on the queue.
+  Ref<OpState> gate_;
+
+  List<SessionOp> writable_;
+  NativePath native_;
+  CheckedPath checked_;
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_RMA_ONE_SIDED_H_

@@ -1,0 +1,64 @@
+#include "weft/transport/internal/rma/region_table.h"
+
+#include <atomic>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+
+namespace weft::internal {
+
+void RegionTable::Add(std::shared_ptr<RegionState> region) {
+  const std::lock_guard lock(mutex_);
+  const uint64_t secret = region->secret;
+  regions_.emplace(secret, std::move(region));
+}
+
+void RegionTable::Remove(RegionState& region) {
+  region.alive.store(false, std::memory_order_seq_cst);
+  std::vector<std::shared_ptr<Slot>> slots;
+  {
+    const std::lock_guard lock(mutex_);
+    regions_.erase(region.secret);
+    slots = slots_;
+  }
+  for (const std::shared_ptr<Slot>& slot : slots) {
+    while (slot->region.load(std::memory_order_seq_cst) == &region) {
+      std::this_thread::yield();
+    }
+  }
+}
+
+RegionReader::RegionReader(RegionTable& table)
+    : table_(table), slot_(std::make_shared<RegionTable::Slot>()) {
+  const std::lock_guard lock(table_.mutex_);
+  table_.slots_.push_back(slot_);
+}
+
+RegionReader::~RegionReader() {
+  const std::lock_guard lock(table_.mutex_);
+  std::erase(table_.slots_, slot_);
+}
+
+const RegionState* RegionReader::Find(uint64_t secret) {
+  Unpin();
+  if (const auto it = cache_.find(secret); it != cache_.end()) {
+    return it->second.get();
+  }
+  if (cache_.size() >= purge_at_) {
+    absl::erase_if(cache_,
+                   [](const auto& entry) { return !entry.second->alive; });
+    purge_at_ = 2 * cache_.size() + 16;
+  }
+  const std::lock_guard lock(table_.mutex_);
+  const auto it = table_.regions_.find(secret);
+  if (it == table_.regions_.end()) return nullptr;
+  cache_.emplace(secret, it->second);
+  return it->second.get();
+}
+
+}  // namespace weft::internal

@@ -1,0 +1,90 @@
+// A transport's registered memory, and how workers serve it to peers while any
+// thread may be destroying a handle.
+//
+// A worker announces the region that it is copying to or from in a slot of its
+// own, then checks that the region is alive. Remove marks the region dead, then
+// waits until no slot shows it. Serving thus takes no lock.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_RMA_REGION_TABLE_H_
+#define WEFT_TRANSPORT_INTERNAL_RMA_REGION_TABLE_H_
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "weft/transport/internal/host/pages.h"
+#include "weft/transport/link.h"
+#include "weft/transport/slice.h"
+
+namespace weft::internal {
+
+class Context;
+
+// Behind a MemoryHandle. Grants and workers' caches can keep the record, but
+// not the memory, after the handle has gone.
+struct RegionState : std::enable_shared_from_this<RegionState> {
+  // Constant.
+  std::span<std::byte> memory;
+  bool writable = false;
+  bool nic_atomics = false;
+  Access access = Access::kLocal;
+  uint32_t preamble = 0;  // See PackedKey.
+  uint64_t secret = 0;
+
+  // Held until the handle goes.
+  std::shared_ptr<Context> context;
+  Pages pages;
+  std::unique_ptr<backend::Region> native;  // May be null.
+
+  std::atomic<bool> alive = true;
+};
+
+// Thread-safe.
+class RegionTable {
+ public:
+  void Add(std::shared_ptr<RegionState> region);
+  // On return no worker touches the region's memory, nor will.
+  void Remove(RegionState& region);
+
+ private:
+  friend class RegionReader;
+  struct alignas(64) Slot {
+    std::atomic<const RegionState*> region = nullptr;
+  };
+
+  std::mutex mutex_;
+  absl::flat_hash_map<uint64_t, std::shared_ptr<RegionState>> regions_;
+  std::vector<std::shared_ptr<Slot>> slots_;
+};
+
+// One worker's view of the table.
+class RegionReader {
+ public:
+  explicit RegionReader(RegionTable& table);
+  ~RegionReader();
+
+  // Null if there is none. Ends any pin; the result lasts until the next Find.
+  const RegionState* Find(uint64_t secret);
+
+  // True if the region is alive. Its memory then stays until the next call.
+  bool Pin(const RegionState& region) {
+    slot_->region.store(&region, std::memory_order_seq_cst);
+    return region.alive.load(std::memory_order_seq_cst);
+  }
+  void Unpin() { slot_->region.store(nullptr, std::memory_order_release); }
+
+ private:
+  RegionTable& table_;
+  std::shared_ptr<RegionTable::Slot> slot_;
+  absl::flat_hash_map<uint64_t, std::shared_ptr<const RegionState>> cache_;
+  size_t purge_at_ = 0;
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_RMA_REGION_TABLE_H_

@@ -1,0 +1,139 @@
+// The target's half of the checked path. It checks key, range and rights for
+// every chunk as it is served, so a revocation takes hold in mid-transfer.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_RMA_RESPONDER_H_
+#define WEFT_TRANSPORT_INTERNAL_RMA_RESPONDER_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "absl/container/flat_hash_map.h"
+#include "weft/transport/internal/base/fifo.h"
+#include "weft/transport/internal/base/ref.h"
+#include "weft/transport/internal/host/shared_copy.h"
+#include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/region_table.h"
+#include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/wire/frame.h"
+#include "weft/transport/internal/wire/frame_writer.h"
+#include "weft/transport/link.h"
+#include "weft/transport/slice.h"
+
+namespace weft::internal {
+
+// What stands behind a Grant.
+struct GrantState {
+  struct Segment {
+    uint64_t end;  // Its last offset in the grant, plus one.
+    std::span<std::byte> memory;
+    std::shared_ptr<const RegionState> region;
+  };
+
+  Ref<Session> session;
+  std::vector<Segment> segments;
+  std::vector<std::unique_ptr<backend::Window>> windows;
+  PackedKey key;  // It has segments if each of the above got a window.
+};
+
+class Responder {
+ public:
+  Responder(Session& session, Outbox& outbox)
+      : session_(session), outbox_(outbox) {}
+
+  void AddGrant(GrantState& grant) {
+    grants_.emplace(grant.key.secret, &grant);
+  }
+  void Revoke(GrantState& grant);
+  void RevokeAll();
+
+  // The peer's frames. Rest follows each run of them.
+  void OnSelect(uint64_t secret) { selected_ = secret; }
+  void OnPut(uint64_t offset, std::span<const std::byte> bytes) {
+    while (!bytes.empty()) {
+      const std::span<std::byte> memory =
+          Reach(selected_, offset, bytes.size(), Access::kWrite);
+      if (memory.empty()) return;
+      CopyToShared(memory.data(), bytes.data(), memory.size());
+      offset += memory.size();
+      bytes = bytes.subspan(memory.size());
+    }
+  }
+  void OnGet(uint64_t offset, uint32_t length) {
+    if (length == 0) return session_.Violation("an empty get");
+    Owe({selected_, offset, length, Answer::kBytes});
+  }
+  void OnAtomic(const Frame& frame, std::span<const std::byte> payload);
+  void OnSync();
+  // Lets go of the region in use, whose handle may be waiting to die.
+  void Rest() {
+    if (view_.secret == 0) return;
+    view_.secret = 0;
+    session_.loop().regions().Unpin();
+  }
+
+  bool idle() const { return answers_.empty(); }
+  // Frames up to a chunk of answers.
+  void Pump() {
+    if (!answers_.empty()) Serve();
+  }
+  void Trim() { answers_.Trim(); }
+
+ private:
+  struct Answer {
+    enum Kind : uint8_t { kBytes, kWord, kAck };
+    uint64_t secret;
+    uint64_t value;  // An offset, the word, or a count of syncs.
+    uint32_t length;
+    Kind kind;
+  };
+
+  // The pinned memory that was last reached: offsets `begin` and on of a key.
+  struct View {
+    uint64_t secret = 0;
+    uint64_t begin = 0;
+    std::span<std::byte> memory;
+    Access access = Access::kLocal;
+    bool nic_atomics = false;
+  };
+
+  // Up to `length` bytes at `offset`. Empty, with the session failed, if the
+  // peer may not have them.
+  std::span<std::byte> Reach(uint64_t secret, uint64_t offset, size_t length,
+                             Access need) {
+    if (secret != view_.secret || secret == 0 ||
+        offset - view_.begin >= view_.memory.size() ||
+        !Allows(view_.access, need)) [[unlikely]] {
+      if (!MoveView(secret, offset, need)) return {};
+    }
+    const std::span<std::byte> rest =
+        view_.memory.subspan(offset - view_.begin);
+    return rest.first(std::min(length, rest.size()));
+  }
+  bool MoveView(uint64_t secret, uint64_t offset, Access need);
+
+  void Owe(const Answer& answer) {
+    if (answers_.size() == kMaxRequests) {
+      return session_.Violation("too many requests");
+    }
+    answers_.Push(answer);
+  }
+  void Serve();
+  // Adds whole answers to the reply that has just been framed, for as long as
+  // they lie in its view. Returns their size.
+  size_t ServeFromView(size_t budget);
+
+  Session& session_;
+  Outbox& outbox_;
+  uint64_t selected_ = 0;
+  View view_;
+  Fifo<Answer> answers_;
+  absl::flat_hash_map<uint64_t, GrantState*> grants_;
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_RMA_RESPONDER_H_

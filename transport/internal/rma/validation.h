@@ -1,0 +1,54 @@
+// Checks slices before anything is posted. The inline checks are all that a
+// good call pays; the Explain functions word the refusal.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_RMA_VALIDATION_H_
+#define WEFT_TRANSPORT_INTERNAL_RMA_VALIDATION_H_
+
+#include "absl/status/status.h"
+#include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/session/session.h"
+#include "weft/transport/slice.h"
+
+namespace weft::internal {
+
+inline bool IsValid(const Session& session, const LocalSlice& slice,
+                    bool written) {
+  const RegionState* region = SliceAccess::region(slice);
+  return SliceAccess::inside(slice) &&
+         (region == nullptr || (region->context.get() == session.context() &&
+                                (!written || region->writable)));
+}
+
+// `need` is kWrite for a put, kRead for a get and kReadWrite for an atomic.
+[[gnu::always_inline]] inline bool IsValid(const Session& session,
+                                           const LocalSlice& local,
+                                           const RemoteSlice& remote,
+                                           Access need) {
+  const KeyState* key = SliceAccess::key(remote);
+  return key != nullptr && key->session.get() == &session &&
+         Allows(key->access, need) && SliceAccess::inside(remote) &&
+         local.size() == remote.size() &&
+         IsValid(session, local, need == Access::kRead);
+}
+
+// A shorter check for a piece with the key and region of a valid one.
+inline bool IsValidLike(const Piece& piece, const KeyState* key,
+                        const RegionState* region) {
+  return SliceAccess::key(piece.remote) == key &&
+         SliceAccess::region(piece.local) == region &&
+         SliceAccess::inside(piece.local) &&
+         SliceAccess::inside(piece.remote) &&
+         piece.local.size() == piece.remote.size();
+}
+
+// Each is OK exactly where IsValid is true.
+absl::Status Explain(const Session& session, const LocalSlice& slice,
+                     bool written);
+absl::Status Explain(const Session& session, const Piece& piece, Access need);
+
+// All the checks of an atomic on `word`.
+absl::Status CheckAtomic(const Session& session, const RemoteSlice& word);
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_RMA_VALIDATION_H_

@@ -1,0 +1,242 @@
+#include "weft/transport/internal/session/lane_receiver.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_format.h"
+#include "weft/transport/internal/base/codec.h"
+
+namespace weft::internal {
+
+class LaneReceiver::ReceiveOp final : public SessionOp {
+ public:
+  ReceiveOp(LaneReceiver& lane, Kind kind, MutableBytes into)
+      : SessionOp(lane.session_, kNames[static_cast<size_t>(kind)]),
+        kind(kind),
+        into(into),
+        lane_(lane) {
+    set_value(kind == Kind::kStreamRecv ? static_cast<void*>(&filled)
+              : kind == Kind::kRecv     ? static_cast<void*>(&message)
+                                        : static_cast<void*>(&info));
+  }
+
+  const Kind kind;
+  const MutableBytes into;
+  size_t filled = 0;
+  MessageInfo info;
+  Message message;
+
+ private:
+  static constexpr std::array kNames = {"StreamRecv", "StreamRecvAll", "Recv",
+                                        "RecvInto", "Peek"};
+
+  void Withdraw() override {
+    Unlink();
+    lane_.TakeBack(*this);
+    lane_.Settle();
+  }
+
+  LaneReceiver& lane_;
+};
+
+LaneReceiver::LaneReceiver(Session& session, Lane lane)
+    : session_(session),
+      lane_(lane),
+      unread_(session.loop()),
+      capacity_(LaneCapacity(session.context()->options.window)),
+      step_(capacity_ - session.context()->options.window),
+      limit_(capacity_) {}
+
+LaneReceiver::ReceiveOp* LaneReceiver::front() const {
+  return static_cast<ReceiveOp*>(receives_.front());
+}
+
+OpState* LaneReceiver::Receive(Kind kind, MutableBytes into) {
+  auto* op = session_.loop().NewOp<ReceiveOp>(*this, kind, into);
+  receives_.PushBack(op);
+  // Nothing can end it yet, unless it needs no bytes.
+  if (!unread_.empty() || ended_ || header_size_ != 0 || into.empty())
+    SettleReceives();
+  return op;
+}
+
+void LaneReceiver::OnData(std::span<const std::byte> bytes) {
+  received_ += bytes.size();
+  if (received_ > limit_) return session_.Violation("data beyond its credit");
+  if (discarding_) {
+    consumed_ = received_;
+    return;
+  }
+  if (ended_) return session_.Violation("data after the end of the stream");
+  if (unread_.empty()) bytes = bytes.subspan(Deliver(bytes));
+  if (!bytes.empty()) unread_.Append(bytes);
+}
+
+void LaneReceiver::SettleReceives() {
+  DeliverUnread();
+  if (ended_) FailReceives();
+  if (CreditDue()) session_.ActivateReceivers();
+}
+
+void LaneReceiver::DeliverUnread() {
+  if (discarding_) return;
+  while (!unread_.empty() && !receives_.empty()) {
+    const size_t count = Deliver(unread_.front());
+    if (count == 0) break;
+    unread_.Consume(count);
+  }
+  ReceiveOp* op = front();
+  if (op != nullptr && op->kind == Kind::kStreamRecv && op->filled > 0) {
+    Complete(*op);
+  }
+  // Some receives need no bytes: a Peek, or one for an empty message.
+  Deliver({});
+}
+
+size_t LaneReceiver::Deliver(std::span<const std::byte> bytes) {
+  const size_t count =
+      lane_ == kStreamLane ? DeliverStream(bytes) : DeliverMessages(bytes);
+  consumed_ += count;
+  return count;
+}
+
+size_t LaneReceiver::DeliverStream(std::span<const std::byte> bytes) {
+  size_t count = 0;
+  while (ReceiveOp* op = front()) {
+    const size_t size =
+        std::min(bytes.size() - count, op->into.size() - op->filled);
+    std::copy_n(bytes.data() + count, size, op->into.data() + op->filled);
+    op->filled += size;
+    count += size;
+    if (op->filled < op->into.size()) break;
+    Complete(*op);
+  }
+  return count;
+}
+
+size_t LaneReceiver::DeliverMessages(std::span<const std::byte> bytes) {
+  size_t count = 0;
+  while (ReceiveOp* op = front()) {
+    if (header_size_ < header_.size()) {
+      count += ReadHeader(bytes.subspan(count));
+      if (header_size_ < header_.size()) break;
+    }
+    if (next_.size > session_.context()->options.max_message_size) {
+      session_.Violation("a message over the agreed maximum");
+      break;
+    }
+    op->info = next_;
+    if (op->kind == Kind::kPeek) {
+      op->Finish();
+    } else if (op->kind == Kind::kRecvInto && next_.size > op->into.size()) {
+      op->Finish(session_.Refusal(
+          op->name(), absl::ResourceExhaustedError(absl::StrFormat(
+                          "the next message has %d bytes and the buffer %d; "
+                          "it stays queued",
+                          next_.size, op->into.size()))));
+    } else {
+      count += Fill(*op, bytes.subspan(count));
+      if (op->filled < next_.size) break;
+      header_size_ = 0;
+      Complete(*op);
+    }
+  }
+  return count;
+}
+
+size_t LaneReceiver::ReadHeader(std::span<const std::byte> bytes) {
+  const std::byte* header = bytes.data();
+  const size_t count = std::min(bytes.size(), header_.size() - header_size_);
+  if (count < header_.size()) {
+    std::copy_n(bytes.data(), count, &header_[header_size_]);
+    header = header_.data();
+  }
+  header_size_ += count;
+  if (header_size_ == header_.size()) {
+    next_ = {LoadLittle<uint64_t>(header),
+             Tag{LoadLittle<uint64_t>(header + 8)}};
+  }
+  return count;
+}
+
+size_t LaneReceiver::Fill(ReceiveOp& op, std::span<const std::byte> bytes) {
+  const size_t count = std::min(bytes.size(), next_.size - op.filled);
+  if (op.kind == Kind::kRecvInto) {
+    std::copy_n(bytes.data(), count, op.into.data() + op.filled);
+  } else if (count > 0) {
+    // The size is only the peer's word: memory follows the bytes that come.
+    if (op.filled + count > op.message.bytes.capacity()) {
+      op.message.bytes.reserve(std::min<uint64_t>(
+          next_.size, std::max<uint64_t>(capacity_, 8 * op.filled)));
+    }
+    op.message.bytes.append(reinterpret_cast<const char*>(bytes.data()), count);
+  }
+  op.filled += count;
+  return count;
+}
+
+void LaneReceiver::Complete(ReceiveOp& op) {
+  Counters& counters = session_.counters();
+  if (lane_ == kStreamLane) {
+    counters.stream_bytes_received += op.filled;
+  } else if (lane_ == kMessageLane) {
+    ++counters.messages_received;
+    counters.message_bytes_received += op.filled;
+  }
+  op.message.tag = op.info.tag;
+  op.Finish();
+}
+
+// Returns to the lane what an unfinished receive has taken.
+void LaneReceiver::TakeBack(ReceiveOp& op) {
+  const Bytes taken =
+      op.kind == Kind::kRecv ? Bytes(op.message.bytes) : Bytes(op.into);
+  unread_.Prepend({taken.data(), op.filled});
+  consumed_ -= op.filled;
+  op.filled = 0;
+}
+
+// Nothing more will come, so the first receive cannot finish as it stands.
+void LaneReceiver::FailReceives() {
+  while (ReceiveOp* op = front()) {
+    if (op->kind == Kind::kStreamRecv && end_.ok()) {
+      Complete(*op);
+    } else {
+      const size_t had = op->filled;
+      TakeBack(*op);
+      if (!end_.ok()) {
+        op->FinishWith(end_);
+      } else {
+        op->Finish(session_.Refusal(
+            op->name(),
+            absl::OutOfRangeError(
+                lane_ == kStreamLane
+                    ? absl::StrFormat("the stream ended after %d of %d bytes",
+                                      had, op->into.size())
+                    : "the peer has closed, and has no more messages")));
+      }
+    }
+    DeliverUnread();  // The next may be content with what that one gave back.
+  }
+}
+
+void LaneReceiver::End(const absl::Status& status) {
+  if (ended_) return;
+  ended_ = true;
+  end_ = status;
+  Settle();
+}
+
+void LaneReceiver::Discard(const absl::Status& error) {
+  ended_ = discarding_ = true;
+  end_ = error;
+  while (ReceiveOp* op = front()) op->FinishWith(error);
+  unread_.Clear();
+  consumed_ = received_;
+}
+
+}  // namespace weft::internal

@@ -1,0 +1,83 @@
+// The sending half of a lane: queues sends, and frames them as credit allows.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_SESSION_LANE_SENDER_H_
+#define WEFT_TRANSPORT_INTERNAL_SESSION_LANE_SENDER_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <string>
+
+#include "absl/status/status.h"
+#include "weft/transport/bytes.h"
+#include "weft/transport/internal/async/op_state.h"
+#include "weft/transport/internal/base/list.h"
+#include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/wire/frame.h"
+#include "weft/transport/internal/wire/frame_writer.h"
+#include "weft/transport/link.h"
+#include "weft/transport/message.h"
+#include "weft/transport/op.h"
+
+namespace weft::internal {
+
+// What to send. The list need only last for the call.
+struct Outgoing {
+  std::span<const Bytes> parts;
+  size_t size = 0;  // Of all the parts.
+  Tag tag = {};
+  const backend::Region* region = nullptr;  // Of an only part.
+  std::string* owner = nullptr;             // Of an only part; may be taken.
+};
+
+class LaneSender {
+ public:
+  LaneSender(Session& session, Outbox& outbox, Lane lane)
+      : session_(session), outbox_(outbox), lane_(lane) {}
+
+  void Open(uint64_t peer_window) {
+    peer_window_ = peer_window;
+    limit_ = LaneCapacity(peer_window);
+  }
+
+  // Nothing leaves before `gate`, if there is one, is done.
+  Op<void> Send(const char* name, const Outgoing& outgoing, OpState* gate);
+  Op<void> Shutdown(OpState* gate);
+  bool shut_down() const { return shut_down_; }
+
+  void OnCredit(uint64_t limit) { limit_ = std::max(limit_, limit); }
+  // Frames up to a chunk.
+  void Pump() {
+    if (!queue_.empty()) PumpQueue();
+  }
+  void End(const absl::Status& error);
+
+  bool idle() const { return queue_.empty(); }
+  uint64_t sent() const { return sent_; }
+
+ private:
+  class SendOp;
+
+  size_t header_size() const {
+    return lane_ == kStreamLane ? 0 : kMessageHeaderSize;
+  }
+  bool SendAtOnce(const Outgoing& outgoing);
+  Op<void> Enqueue(SendOp* op);
+  void PumpQueue();
+  size_t FrameSome(SendOp& op, size_t most);
+
+  Session& session_;
+  Outbox& outbox_;
+  const Lane lane_;
+  bool shut_down_ = false;
+  bool starved_ = false;
+  uint64_t sent_ = 0;
+  uint64_t limit_ = 0;
+  uint64_t peer_window_ = 0;
+  List<Transmission> queue_;
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_SESSION_LANE_SENDER_H_

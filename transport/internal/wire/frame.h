@@ -1,0 +1,91 @@
+// The frames on a link. docs/formats.md describes them; a change that an older
+// peer cannot follow needs a new version in the Hello.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_WIRE_FRAME_H_
+#define WEFT_TRANSPORT_INTERNAL_WIRE_FRAME_H_
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "weft/transport/internal/base/codec.h"
+
+namespace weft::internal {
+
+// The most that one source of output moves in one turn.
+inline constexpr size_t kChunk = size_t{256} << 10;
+// Gets, atomics and syncs that an endpoint may leave unanswered.
+inline constexpr size_t kMaxRequests = 8192;
+
+enum class FrameType : uint8_t {
+  kHello = 1,      // value: kHelloMagic; payload: Hello
+  kReady = 2,      // the dialler has the other side's Hello
+  kReject = 3,     // value: status code; payload: text
+  kClose = 4,      // detail: CloseHandshake's flags; value: lane bytes received
+  kData = 5,       // detail: lane; payload: its next bytes
+  kEnd = 6,        // the stream lane has ended
+  kCredit = 7,     // detail: lane; value: the position up to which it may send
+  kSelect = 8,     // value: the secret of the key that later frames mean
+  kPut = 9,        // value: offset; payload: the bytes
+  kGet = 10,       // value: offset; length: how many, with no payload
+  kFetchAdd = 11,  // value: offset; payload: addend
+  kCompareSwap = 12,  // value: offset; payload: desired, expected
+  kSync = 13,         // asks for an ack, once all before it is served
+  kReply = 14,        // payload: the next bytes owed to gets and atomics
+  kAck = 15,          // value: how many syncs it answers
+};
+
+// Independent byte sequences, each with its own credits. All but the stream
+// hold messages: a 64-bit size, a 64-bit tag, and the bytes.
+enum Lane : uint8_t { kStreamLane, kMessageLane, kGroupLane, kLaneCount };
+inline constexpr size_t kMessageHeaderSize = 16;
+
+// A lane may run a quarter window further ahead, because credits return only in
+// such steps and a whole window must always be accepted.
+constexpr uint64_t LaneCapacity(uint64_t window) { return window + window / 4; }
+
+struct Frame {
+  static constexpr size_t kSize = 16;
+  // Payloads up to this size reach their handler in one piece.
+  static constexpr size_t kMaxWhole = 240;
+
+  FrameType type;
+  uint8_t detail = 0;
+  uint32_t length = 0;
+  uint64_t value = 0;
+
+  size_t payload_size() const { return type == FrameType::kGet ? 0 : length; }
+
+  void Store(std::byte* to) const {
+    StoreLittle(to, static_cast<uint64_t>(type) | uint64_t{detail} << 8 |
+                        uint64_t{length} << 32);
+    StoreLittle(to + 8, value);
+  }
+  static Frame Load(const std::byte* from) {
+    return {static_cast<FrameType>(from[0]), static_cast<uint8_t>(from[1]),
+            LoadLittle<uint32_t>(from + 4), LoadLittle<uint64_t>(from + 8)};
+  }
+};
+
+inline constexpr uint64_t kHelloMagic = 0x4552495754464557;  // "WEFTWIRE"
+inline constexpr uint16_t kWireVersion = 1;
+inline constexpr uint64_t kMinWindow = uint64_t{4} << 10;
+inline constexpr uint64_t kMaxWindow = uint64_t{1} << 30;
+
+struct Hello {
+  uint64_t incarnation = 0;  // Of the sender's transport.
+  uint64_t connection = 0;   // Chosen by the dialler.
+  uint64_t invitation = 0;   // 0 through a listener.
+  uint64_t window = 0;
+  uint64_t max_message_size = 0;
+
+  std::string Encode() const;
+  // FailedPrecondition if the two sides have no version in common.
+  static absl::StatusOr<Hello> Decode(std::string_view payload);
+};
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_WIRE_FRAME_H_

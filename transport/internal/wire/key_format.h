@@ -1,0 +1,64 @@
+// The formats that users carry between processes: packed keys and tickets. Both
+// are sealed with a kind, a version, the backend's name and a checksum, so that
+// no backend ever parses damaged bytes. docs/formats.md describes them.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_WIRE_KEY_FORMAT_H_
+#define WEFT_TRANSPORT_INTERNAL_WIRE_KEY_FORMAT_H_
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "absl/status/statusor.h"
+#include "weft/transport/slice.h"
+
+namespace weft::internal {
+
+// Atomics by a NIC and by a CPU are not atomic against each other, so the owner
+// fixes one mechanism for each region.
+enum class Atomics : uint8_t { kNone, kCpu, kNic };
+
+struct PackedKey {
+  // A backend's key to part of the memory.
+  struct Segment {
+    uint64_t length = 0;
+    std::string key;
+  };
+
+  uint64_t owner = 0;       // The incarnation of the owner's transport.
+  uint64_t connection = 0;  // For a grant, whom it is for. Else 0.
+  uint64_t length = 0;
+  uint64_t secret = 0;
+  Access access = Access::kLocal;
+  Atomics atomics = Atomics::kNone;
+  uint8_t skew = 0;  // The address of the first byte, modulo 8.
+  // The bytes of a shared region before the memory. They start with the secret
+  // for as long as the key is good.
+  uint32_t preamble = 0;
+  // They cover the memory in order. None: the checked path only.
+  std::vector<Segment> segments;
+
+  std::string Encode(std::string_view backend) const;
+  // InvalidArgument, with the cause.
+  static absl::StatusOr<PackedKey> Decode(std::string_view bytes,
+                                          std::string_view backend);
+};
+
+struct Ticket {
+  uint64_t nonce = 0;  // The side with the lower one dials.
+  // Whether `address` is a backend's ticket, or a listener's "host:port".
+  bool direct = false;
+  std::string address;
+
+  std::string Encode(std::string_view backend) const;
+  static absl::StatusOr<Ticket> Decode(std::string_view bytes,
+                                       std::string_view backend);
+};
+
+// CRC-32C.
+uint32_t Checksum(std::string_view bytes);
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_WIRE_KEY_FORMAT_H_

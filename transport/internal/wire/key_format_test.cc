@@ -1,0 +1,113 @@
+#include "weft/transport/internal/wire/key_format.h"
+
+#include <cstddef>
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "absl/strings/escaping.h"
+#include "absl/strings/match.h"
+#include "gtest/gtest.h"
+#include "weft/transport/internal/base/codec.h"
+
+namespace weft::internal {
+namespace {
+
+// Users store these. They must open in every later release.
+constexpr char kKeyV1[] =
+    "5746544b"
+    "01"
+    "03000000756378"  // "WFTK", version, backend
+    "1817161514131211"
+    "2100000000000000"  // owner, connection
+    "0030000000000000"
+    "4847464544434241"  // length, secret
+    "030104"
+    "00100000"
+    "02000000"                      // rights to preamble; segments
+    "0010000000000000020000006162"  // the first
+    "00200000000000000100000063"    // the second
+    "90a6b819";
+constexpr char kTicketV1[] =
+    "57465449"
+    "01"
+    "050000007665726273"  // "WFTI", version, backend
+    "0807060504030201"
+    "01"
+    "0300000078797a"  // nonce, direct, address
+    "cf9ebf24";
+
+std::string FromHex(std::string_view hex) {
+  std::string bytes;
+  for (size_t i = 0; i < hex.size(); i += 2) {
+    bytes += static_cast<char>(
+        std::stoi(std::string(hex.substr(i, 2)), nullptr, 16));
+  }
+  return bytes;
+}
+
+PackedKey SampleKey() {
+  return {0x1112131415161718,
+          0x21,
+          0x3000,
+          0x4142434445464748,
+          Access::kReadWrite,
+          Atomics::kCpu,
+          4,
+          4096,
+          {{0x1000, "ab"}, {0x2000, "c"}}};
+}
+
+::testing::AssertionResult Refused(const std::string& bytes, const char* why) {
+  const absl::Status status = PackedKey::Decode(bytes, "ucx").status();
+  if (absl::IsInvalidArgument(status) &&
+      absl::StrContains(status.message(), why)) {
+    return ::testing::AssertionSuccess();
+  }
+  return ::testing::AssertionFailure() << status;
+}
+
+TEST(Checksum, IsCrc32c) { EXPECT_EQ(Checksum("123456789"), 0xe3069283); }
+
+TEST(PackedKey, Version1IsPinned) {
+  EXPECT_EQ(absl::BytesToHexString(SampleKey().Encode("ucx")), kKeyV1);
+  const auto key = PackedKey::Decode(FromHex(kKeyV1), "ucx");
+  ASSERT_TRUE(key.ok()) << key.status();
+  EXPECT_EQ(key->Encode("ucx"), FromHex(kKeyV1));
+}
+
+TEST(Ticket, Version1IsPinned) {
+  const Ticket sample = {0x0102030405060708, true, "xyz"};
+  EXPECT_EQ(absl::BytesToHexString(sample.Encode("verbs")), kTicketV1);
+  const auto ticket = Ticket::Decode(FromHex(kTicketV1), "verbs");
+  ASSERT_TRUE(ticket.ok()) << ticket.status();
+  EXPECT_EQ(ticket->Encode("verbs"), FromHex(kTicketV1));
+}
+
+TEST(PackedKey, NamesANewerVersion) {
+  std::string bytes = FromHex(kKeyV1);
+  bytes[4] = 2;
+  const size_t sealed = bytes.size() - sizeof(uint32_t);
+  StoreLittle(&bytes[sealed], Checksum(bytes.substr(0, sealed)));
+  EXPECT_TRUE(Refused(bytes, "format version 2"));
+}
+
+TEST(PackedKey, NamesAnotherBackendAsText) {
+  EXPECT_TRUE(Refused(SampleKey().Encode("a\nb"), R"("a\nb")"));
+}
+
+TEST(PackedKey, RefusesATicket) {
+  EXPECT_TRUE(Refused(FromHex(kTicketV1), "not a Weft key"));
+}
+
+TEST(PackedKey, RefusesSegmentsThatDoNotCoverIt) {
+  for (const uint64_t length : {0x2fff, 0x3001}) {
+    PackedKey key = SampleKey();
+    key.length = length;
+    EXPECT_TRUE(Refused(key.Encode("ucx"), "malformed"));
+  }
+}
+
+}  // namespace
+}  // namespace weft::internal

@@ -1,0 +1,180 @@
+#include "weft/verbs/device_limits.h"
+
+#include <infiniband/verbs.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
+#include "weft/transport/options.h"
+#include "weft/transport/slice.h"
+#include "weft/verbs/wire.h"
+
+namespace weft::verbs {
+namespace {
+
+// Queues are locked memory. With these, a ConnectX send queue fits in 32 KiB,
+// and a 64-byte message with its headers goes inline.
+constexpr int kDefaultTransfers = 64;
+constexpr int kDefaultInline = 96;
+constexpr int kDefaultReceiveDepth = 16;
+// Where locked memory is plentiful: enough 4 KiB pages in flight to fill
+// 400 Gb/s over a round trip of 20 us.
+constexpr int kDeepTransfers = 256;
+constexpr uint64_t kPlentyOfLockedMemory = uint64_t{1} << 30;
+// Soft-RoCE takes 7 to mean "for ever".
+constexpr int kDefaultRetries = 6;
+constexpr int kMaxReadDepth = 16;
+
+constexpr uint32_t kMellanox = 0x0002c9;
+constexpr uint32_t kSoftIwarp = 0x626d74;
+constexpr uint32_t kSoftRoce = 0xffffff;
+
+absl::Duration AckTimeout(int exponent) {
+  return absl::Nanoseconds(int64_t{4096} << exponent);
+}
+
+uint8_t AckExponent(const TransportOptions& options, int retries) {
+  if (options.rdma.ack_timeout) {
+    uint8_t exponent = 1;  // 0 would mean no timeout.
+    while (exponent < 31 && AckTimeout(exponent) < *options.rdma.ack_timeout) {
+      ++exponent;
+    }
+    return exponent;
+  }
+  // A probe leaves within a quarter of the peer timeout, and its retries get
+  // half. Above 268 ms, one lost packet would cost too much.
+  uint8_t exponent = 16;
+  while (exponent > 1 &&
+         (retries + 1) * AckTimeout(exponent) > options.peer_timeout / 2) {
+    --exponent;
+  }
+  return exponent;
+}
+
+absl::Status TooLarge(const char* option, int value, int limit) {
+  return absl::InvalidArgumentError(absl::StrCat(
+      "rdma.", option, " is ", value, ", but the device allows ", limit));
+}
+
+// iWARP runs on TCP, which retransmits as it sees fit.
+absl::Status CheckIwarp(const RdmaOptions& rdma) {
+  if (!rdma.retry_count && !rdma.ack_timeout) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("rdma.", rdma.retry_count ? "retry_count" : "ack_timeout",
+                   " cannot be set on an iWARP device"));
+}
+
+}  // namespace
+
+absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
+                              const TransportOptions& options,
+                              uint64_t locked_memory_limit) {
+  const RdmaOptions& rdma = options.rdma;
+  constexpr int kFixed = kSendBudget + kGoodbyeBudget;
+  const int read_depth = std::min(
+      {device.max_qp_rd_atom, device.max_qp_init_rd_atom, kMaxReadDepth});
+  const int requests_each = iwarp ? 2 : 1;
+  const int max_transfers =
+      (std::min(device.max_qp_wr, device.max_cqe / 2) - kFixed) / requests_each;
+  if (read_depth < 1 || device.max_sge < kSendPieces || max_transfers < 8) {
+    return absl::UnavailableError(
+        "it lacks RDMA reads, gathered sends or deep enough queues");
+  }
+  const int wish = locked_memory_limit >= kPlentyOfLockedMemory
+                       ? kDeepTransfers
+                       : kDefaultTransfers;
+  const int transfers = rdma.send_depth.value_or(std::min(wish, max_transfers));
+  if (transfers > max_transfers) {
+    return TooLarge("send_depth", transfers, max_transfers);
+  }
+  const int receives = rdma.receive_depth.value_or(kDefaultReceiveDepth);
+  const int max_receives = std::min(
+      device.max_qp_wr, device.max_cqe - requests_each * transfers - kFixed);
+  if (receives > max_receives) {
+    return TooLarge("receive_depth", receives, max_receives);
+  }
+  if (iwarp) {
+    if (absl::Status status = CheckIwarp(rdma); !status.ok()) return status;
+  }
+
+  const int retries = rdma.retry_count.value_or(kDefaultRetries);
+  // On iWARP, a bind's completion would count earlier writes as landed.
+  const bool has_windows =
+      !iwarp &&
+      (device.device_cap_flags &
+       (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
+  return Plan{
+      .transfers = static_cast<uint32_t>(transfers),
+      .receive_depth = static_cast<uint16_t>(receives),
+      .inline_size =
+          static_cast<uint32_t>(rdma.inline_size.value_or(kDefaultInline)),
+      .max_completions = static_cast<uint32_t>(device.max_cqe),
+      .read_depth = static_cast<uint8_t>(read_depth),
+      .retry_count = static_cast<uint8_t>(retries),
+      .ack_timeout = AckExponent(options, retries),
+      .windows = static_cast<size_t>(
+          has_windows ? std::min(options.verbs.max_windows, device.max_mw) : 0),
+      .atomics = device.atomic_cap,
+      .iwarp = iwarp,
+      // Others offer them, but bnxt_re garbles a batch of several requests.
+      .wr_calls = !iwarp && (device.vendor_id == kMellanox ||
+                             device.vendor_id == kSoftRoce),
+      .honours_iova = device.vendor_id != kSoftIwarp,
+  };
+}
+
+bool AtomicsAgree(std::span<const ibv_atomic_cap> devices) {
+  // IBV_ATOMIC_HCA holds among one device's queue pairs only.
+  return std::ranges::all_of(devices, [&](ibv_atomic_cap atomics) {
+    return atomics == IBV_ATOMIC_GLOB ||
+           (atomics == IBV_ATOMIC_HCA && devices.size() == 1);
+  });
+}
+
+unsigned RemoteFlags(Access access, bool atomics) {
+  switch (access) {
+    case Access::kLocal:
+      break;
+    case Access::kRead:
+      return IBV_ACCESS_REMOTE_READ;
+    case Access::kWrite:
+      return IBV_ACCESS_REMOTE_WRITE;
+    case Access::kReadWrite:
+      return IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE |
+             (atomics ? IBV_ACCESS_REMOTE_ATOMIC : 0);
+  }
+  return 0;
+}
+
+unsigned RegionFlags(const Plan& plan, bool writable, Access access,
+                     bool atomics) {
+  unsigned flags = RemoteFlags(access, atomics);
+  // The kernel pins pages for writing even for IBV_ACCESS_MW_BIND.
+  if (!writable) return flags & IBV_ACCESS_REMOTE_READ;
+  flags |= IBV_ACCESS_LOCAL_WRITE;
+  if (plan.windows > 0) flags |= IBV_ACCESS_MW_BIND;
+  // On iWARP, the answer to a read arrives as a remote write.
+  if (plan.iwarp) flags |= IBV_ACCESS_REMOTE_WRITE;
+  return flags;
+}
+
+uint64_t DisguisedAddress(uintptr_t address, uint64_t random) {
+  // The offset in the largest page stays, so that the device can map huge pages
+  // whole. The top bits are clear, so that no region wraps round.
+  constexpr uint64_t kOffset = (uint64_t{1} << 30) - 1;
+  return (random >> 2 & ~kOffset) | (address & kOffset);
+}
+
+size_t PoolCapacity(uint64_t locked_memory_limit) {
+  // An engine has two pools, which leaves three quarters for queues and users.
+  return std::min<uint64_t>(locked_memory_limit / 8, 32 << 20) / kLargeBuffer;
+}
+
+}  // namespace weft::verbs

@@ -1,0 +1,72 @@
+// How a device will be used, from its attributes and the options. These
+// functions touch no device, so they can be tested for any.
+
+#ifndef WEFT_VERBS_DEVICE_LIMITS_H_
+#define WEFT_VERBS_DEVICE_LIMITS_H_
+
+#include <infiniband/verbs.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "weft/transport/options.h"
+#include "weft/transport/slice.h"
+
+namespace weft::verbs {
+
+// The send queue's budgets beside the transfers'.
+inline constexpr uint32_t kSendBudget = 32;  // Bytes, credits and probes.
+inline constexpr uint32_t kGoodbyeBudget = 1;
+
+// A send gathers its staged bytes and a loan.
+inline constexpr int kSendPieces = 2;
+
+struct Plan {
+  uint32_t send_queue() const {
+    // On iWARP, a read follows each signalled write.
+    return (iwarp ? 2 : 1) * transfers + kSendBudget + kGoodbyeBudget;
+  }
+  // When a queue pair fails, even its unsignalled work completes.
+  uint32_t completions() const { return send_queue() + receive_depth; }
+
+  uint32_t transfers = 0;
+  uint16_t receive_depth = 0;
+  uint32_t inline_size = 0;  // A wish: only creating a queue pair can tell.
+  uint32_t max_completions = 0;
+  uint8_t read_depth = 0;
+  uint8_t retry_count = 0;
+  uint8_t ack_timeout = 0;  // 4.096 us times two to this power.
+  size_t windows = 0;       // For each link.
+  ibv_atomic_cap atomics = IBV_ATOMIC_NONE;
+  bool iwarp = false;
+  bool wr_calls = false;  // Whether to post with the ibv_wr_ calls: a wish too.
+  bool honours_iova = true;  // Whether a region can have a DisguisedAddress.
+};
+
+// InvalidArgument, naming the option, if the device cannot honour one.
+// Unavailable if the device cannot carry a link at all.
+absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
+                              const TransportOptions& options,
+                              uint64_t locked_memory_limit);
+
+// Whether atomics through these devices are atomic against one another.
+bool AtomicsAgree(std::span<const ibv_atomic_cap> devices);
+
+// The ibv_access_flags for what peers may do.
+unsigned RemoteFlags(Access access, bool atomics);
+// Those for a registration.
+unsigned RegionFlags(const Plan& plan, bool writable, Access access,
+                     bool atomics);
+
+// An address for peers to know the memory at `address` by. The device recycles
+// rkeys, but a stale key then points outside the new region.
+uint64_t DisguisedAddress(uintptr_t address, uint64_t random);
+
+// How many large buffers one pool may hold under this RLIMIT_MEMLOCK.
+size_t PoolCapacity(uint64_t locked_memory_limit);
+
+}  // namespace weft::verbs
+
+#endif  // WEFT_VERBS_DEVICE_LIMITS_H_
