@@ -70,7 +70,7 @@ Op<void> Send(Connection* connection, Lane lane, const Outgoing& outgoing) {
   }
   Op<void> op =
       sender.Send(SendName(lane), outgoing, connection->one_sided().Gate());
-  connection->Kick();
+  connection->AfterCall();
   return op;
 }
 
@@ -156,7 +156,7 @@ Op<void> Endpoint::StreamShutdown() {
   internal::LaneSender& sender = state_->sender(kStreamLane);
   if (sender.shut_down()) return internal::OkOp(state_->loop());
   Op<void> op = sender.Shutdown(state_->one_sided().Gate());
-  state_->Kick();
+  state_->AfterCall();
   return op;
 }
 

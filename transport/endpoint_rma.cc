@@ -59,9 +59,9 @@ OneSided::Paths PathOf(const Piece& piece) {
 
 // Two operations as one: done when both are, with the second's error, or else
 // the first's.
-class Both final : public SessionOp, private Waiter {
+class BothOps final : public SessionOp, private Waiter {
  public:
-  Both(Session& session, const char* name, Op<void> first, Op<void> second)
+  BothOps(Session& session, const char* name, Op<void> first, Op<void> second)
       : SessionOp(session, name),
         keep_(&session),
         first_(std::move(first)),
@@ -100,11 +100,11 @@ Op<void> Conclude(Connection& connection, const char* name, Op<void> op,
                                  connection.one_sided().Gate());
     // Or notices could pile up behind a peer that does not read.
     if (!message.done()) {
-      op = OpAccess::Wrap<void>(connection.loop().NewOp<Both>(
+      op = OpAccess::Wrap<void>(connection.loop().NewOp<BothOps>(
           connection, name, std::move(op), std::move(message)));
     }
   }
-  connection.Kick();
+  connection.AfterCall();
   return op;
 }
 
@@ -216,7 +216,7 @@ Op<void> Batch(Connection* connection, const char* name,
       one_sided.Fits<Path::kChecked>(run, /*write=*/true)) {
     Count(*connection, Kind::kPut, run.length);
     one_sided.Post<Path::kChecked>(run);
-    connection->Kick();
+    connection->AfterCall();
     return absl::OkStatus();
   }
   if (!one_sided.can_post()) [[unlikely]] {
@@ -227,7 +227,7 @@ Op<void> Batch(Connection* connection, const char* name,
   }
   Count(*connection, Kind::kPut, local.size());
   one_sided.QueuePosted(piece, copied);
-  connection->Kick();
+  connection->AfterCall();
   return connection->failed()
              ? connection->Error("PostPut", connection->status())
              : absl::OkStatus();
@@ -267,7 +267,7 @@ Op<uint64_t> Atomic(Connection* connection, const char* name, RemoteSlice word,
   }
   ++connection->counters().atomics;
   Op<uint64_t> op = connection->one_sided().Atomic(name, word, request);
-  connection->Kick();
+  connection->AfterCall();
   return op;
 }
 
@@ -309,7 +309,7 @@ internal::OpState* Endpoint::GetCopy(size_t size, RemoteSlice from) {
   if (internal::Accepts(*state_, piece.local, from, Kind::kGet)) {
     internal::Count(*state_, Kind::kGet, size);
     state_->one_sided().Start(*op, {&piece, 1}, internal::PathOf(piece));
-    state_->Kick();
+    state_->AfterCall();
   } else {
     op->Finish(internal::Refusal(*state_, op->name(), piece, Kind::kGet));
     op->EndPart();
@@ -355,11 +355,11 @@ Op<void> Endpoint::Flush() {
   Op<void> op = state_->one_sided().Flush("Flush");
   if (!state_->status().ok()) {
     // The refusal waits, as the link may still hold the slices of posted puts.
-    op = internal::OpAccess::Wrap<void>(state_->loop().NewOp<internal::Both>(
+    op = internal::OpAccess::Wrap<void>(state_->loop().NewOp<internal::BothOps>(
         *state_, "Flush", std::move(op),
         state_->Failed<void>(state_->Error("Flush", state_->status()))));
   }
-  state_->Kick();
+  state_->AfterCall();
   return op;
 }
 

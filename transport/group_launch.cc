@@ -33,8 +33,8 @@ using internal::AboutRank;
 using internal::Annotate;
 using internal::Deadline;
 using internal::GroupStep;
+using internal::HostAnswer;
 using internal::Introduction;
-using internal::Welcome;
 
 // One member's way into a group: it collects an endpoint to each of the others.
 class Joiner {
@@ -70,7 +70,7 @@ class Joiner {
   }
 
   // All meet at rank 0 first, so that all get one account of who is missing.
-  // After that each hosts the ranks above it, and visits those below.
+  // After that each hosts the ranks above it, and calls those below.
   absl::Status ByAddresses(absl::Span<const std::string> addresses) {
     if (!options_.host.empty()) {
       return absl::InvalidArgumentError(
@@ -80,20 +80,20 @@ class Joiner {
     if (!listener.ok()) return CannotListen(listener.status());
     if (self_.rank == 0) return HostHigherRanks(*listener);
 
-    absl::StatusOr<Welcome> root = Visit(0, addresses[0]).Wait();
+    absl::StatusOr<HostAnswer> root = CallHost(0, addresses[0]).Wait();
     if (!root.ok()) return root.status();
-    std::vector<Op<Welcome>> visits(self_.rank);
+    std::vector<Op<HostAnswer>> calls(self_.rank);
     for (int rank = 1; rank < self_.rank; ++rank) {
-      visits[rank] = Visit(rank, addresses[rank]);
+      calls[rank] = CallHost(rank, addresses[rank]);
     }
     if (absl::Status status = HostHigherRanks(*listener); !status.ok()) {
       return status;
     }
     endpoints_[0] = std::move(root->host);
     for (int rank = 1; rank < self_.rank; ++rank) {
-      absl::StatusOr<Welcome> welcome = std::move(visits[rank]).Wait();
-      if (!welcome.ok()) return welcome.status();
-      endpoints_[rank] = std::move(welcome->host);
+      absl::StatusOr<HostAnswer> reply = std::move(calls[rank]).Wait();
+      if (!reply.ok()) return reply.status();
+      endpoints_[rank] = std::move(reply->host);
     }
     return absl::OkStatus();
   }
@@ -106,10 +106,10 @@ class Joiner {
       return HostHigherRanks(*listener);
     }
     if (absl::Status status = InviteFrom(1); !status.ok()) return status;
-    absl::StatusOr<Welcome> welcome = Visit(0, root).Wait();
-    if (!welcome.ok()) return welcome.status();
-    endpoints_[0] = std::move(welcome->host);
-    return ConnectInvited(welcome->tickets);
+    absl::StatusOr<HostAnswer> reply = CallHost(0, root).Wait();
+    if (!reply.ok()) return reply.status();
+    endpoints_[0] = std::move(reply->host);
+    return ConnectInvited(reply->tickets);
   }
 
   absl::Status ByAllGather(AllGatherFunction all_gather) {
@@ -173,14 +173,15 @@ class Joiner {
 
   absl::Status HostHigherRanks(Listener& listener) {
     absl::StatusOr<std::vector<Endpoint>> callers =
-        internal::Host(worker_, listener, self_, deadline_);
+        internal::HostRendezvous(worker_, listener, self_, deadline_);
     if (!callers.ok()) return callers.status();
     endpoints_ = *std::move(callers);
     return absl::OkStatus();
   }
 
-  Op<Welcome> Visit(int rank, std::string_view address) {
-    return Spawn(worker_, internal::Visit(worker_, rank, std::string(address),
+  Op<HostAnswer> CallHost(int rank, std::string_view address) {
+    return Spawn(worker_,
+                 internal::JoinRendezvous(worker_, rank, std::string(address),
                                           self_, deadline_));
   }
 

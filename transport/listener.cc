@@ -25,9 +25,9 @@ namespace weft {
 namespace internal {
 
 // Holds the backend's invitation or, where it has none, a listener.
-class InvitationState final : public Resident {
+class InvitationState final : public LoopMember {
  public:
-  explicit InvitationState(EventLoop& loop) : loop(&loop) { loop.Admit(*this); }
+  explicit InvitationState(EventLoop& loop) : loop(&loop) { loop.Add(*this); }
 
   absl::Status Open(std::string_view host);
   Op<Endpoint> Connect(const Ticket& theirs);
@@ -36,7 +36,7 @@ class InvitationState final : public Resident {
   Ticket ticket = {.nonce = RandomId(), .address = {}};
 
  private:
-  void Evict() override {
+  void Shutdown() override {
     direct_.reset();
     listener_.reset();
   }

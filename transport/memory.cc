@@ -175,7 +175,7 @@ void Release(RegionState* region) {
     WordAt(region->memory.data() - region->preamble).store(0);
   }
   region->native.reset();
-  region->pages = Pages();
+  region->pages = PrivatePages();
 }
 
 void Release(KeyState* key) {
@@ -184,7 +184,7 @@ void Release(KeyState* key) {
   if (!connection.one_sided().Uses(*key)) return;
   connection.one_sided().Flush("Flush").Then(
       [owner = std::move(owner)](const absl::Status&) {});
-  connection.Kick();
+  connection.AfterCall();
 }
 
 void Release(GrantState* grant) {
@@ -279,7 +279,7 @@ Op<Grant> Endpoint::GrantAccess(absl::Span<const LocalSlice> slices,
   state_->responder().AddGrant(*grant);
   if (internal::WindowsFit(*state_, *grant)) {
     state_->one_sided().Enqueue(*op);
-    state_->Kick();
+    state_->AfterCall();
   } else {
     op->EndPart();
   }

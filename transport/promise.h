@@ -40,7 +40,7 @@ class Promise {
   void Set(Result<T> result) {
     const Link link = std::move(link_);
     if (link == nullptr) return;
-    link->inbox->Post([link, result = std::move(result)]() mutable {
+    link->post_queue->Post([link, result = std::move(result)]() mutable {
       if (link->op != nullptr) link->op->Complete(std::move(result));
     });
   }

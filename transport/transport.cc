@@ -105,7 +105,7 @@ absl::StatusOr<MemoryHandle> CoreTransport::Allocate(size_t size,
       return Publish("Allocate", std::move(region));
     }
   }
-  absl::StatusOr<Pages> pages = Pages::Map(size);
+  absl::StatusOr<PrivatePages> pages = PrivatePages::Map(size);
   if (!pages.ok()) return Annotate("Allocate", pages.status());
   auto region = NewRegion(pages->bytes(), /*writable=*/true, access);
   region->pages = *std::move(pages);

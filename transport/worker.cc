@@ -90,11 +90,11 @@ int Worker::fd() const { return *this ? state_->fd() : -1; }
 bool Worker::Arm() { return *this && state_->Arm(); }
 
 void Worker::Wake() {
-  if (state_ != nullptr) state_->inbox()->Wake();
+  if (state_ != nullptr) state_->post_queue()->Wake();
 }
 
 void Worker::Post(absl::AnyInvocable<void()> function) {
-  if (state_ != nullptr) state_->inbox()->Post(std::move(function));
+  if (state_ != nullptr) state_->post_queue()->Post(std::move(function));
 }
 
 Op<void> Worker::Sleep(absl::Duration duration) {

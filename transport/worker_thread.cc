@@ -20,7 +20,7 @@ namespace weft {
 struct internal::ThreadState {
   Worker worker;
   // Others post here, not to `worker`, which the thread empties as it ends.
-  std::shared_ptr<Inbox> inbox;
+  std::shared_ptr<PostQueue> post_queue;
   pthread_t thread = {};
   bool stopping = false;
 };
@@ -46,8 +46,8 @@ bool IsCurrent(pthread_t thread) {
 
 void internal::Release(ThreadState* state) {
   const pthread_t thread = state->thread;
-  const std::shared_ptr<Inbox> inbox = state->inbox;
-  inbox->Post([state] { state->stopping = true; });
+  const std::shared_ptr<PostQueue> post_queue = state->post_queue;
+  post_queue->Post([state] { state->stopping = true; });
   if (IsCurrent(thread)) {
     pthread_detach(thread);
   } else {
@@ -58,7 +58,7 @@ void internal::Release(ThreadState* state) {
 absl::StatusOr<WorkerThread> WorkerThread::Start(Worker worker) {
   if (!worker) return internal::EmptyError();
   auto state = std::make_unique<ThreadState>();
-  state->inbox = internal::ExecutorOf(worker)->inbox();
+  state->post_queue = internal::ExecutorOf(worker)->post_queue();
   state->worker = std::move(worker);
   // Not std::thread, whose only way to fail is an exception.
   if (const int error =
@@ -72,7 +72,7 @@ absl::StatusOr<WorkerThread> WorkerThread::Start(Worker worker) {
 
 void WorkerThread::Post(absl::AnyInvocable<void(Worker&)> function) {
   if (state_ == nullptr) return;
-  state_->inbox->Post(
+  state_->post_queue->Post(
       [&worker = state_->worker, function = std::move(function)]() mutable {
         function(worker);
       });

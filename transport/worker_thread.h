@@ -53,7 +53,7 @@ class WorkerThread {
   template <std::invocable<Worker&> Function>
   auto Run(Function function) {
     using Returned = std::decay_t<std::invoke_result_t<Function&, Worker&>>;
-    using Outcome = Result<internal::Unwrapped<internal::Settled<Returned>>>;
+    using Outcome = Result<internal::Unwrapped<internal::Awaited<Returned>>>;
     if (absl::Status status = CheckMayBlock(); !status.ok()) {
       return Outcome(std::move(status));
     }

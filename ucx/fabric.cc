@@ -27,7 +27,8 @@ class Fabric final : public backend::Fabric {
   // Registers the byte that peers' probes read. It has a page to itself, which
   // a fork may leave out of the child.
   absl::Status OfferBeacon() {
-    absl::StatusOr<internal::Pages> page = internal::Pages::Map(1);
+    absl::StatusOr<internal::PrivatePages> page =
+        internal::PrivatePages::Map(1);
     if (!page.ok()) return page.status();
     beacon_page_ = *std::move(page);
     const absl::Status status = beacon_.Register(beacon_page_.bytes());
@@ -71,7 +72,7 @@ class Fabric final : public backend::Fabric {
 
  private:
   const std::unique_ptr<Context> context_;
-  internal::Pages beacon_page_;
+  internal::PrivatePages beacon_page_;
   Region beacon_{*context_, Access::kRead};
 };
 

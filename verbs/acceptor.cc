@@ -31,9 +31,11 @@ using backend::SocketAddress;
 
 class Acceptor final : public backend::Acceptor, private CmHandler {
  public:
-  Acceptor(const Nics& nics, rdma_event_channel* parking,
+  Acceptor(const Nics& nics, rdma_event_channel* waiting_calls,
            backend::CallHandler on_call)
-      : nics_(nics), parking_(parking), on_call_(std::move(on_call)) {}
+      : nics_(nics),
+        waiting_calls_(waiting_calls),
+        on_call_(std::move(on_call)) {}
 
   absl::Status Start(Reactor& reactor, SocketAddress address) {
     absl::StatusOr<CmId> id = reactor.CreateId(*this);
@@ -72,7 +74,7 @@ class Acceptor final : public backend::Acceptor, private CmHandler {
     if (!port.ok()) {
       return TurnAway(std::move(id), Refusal::kRoute, port.status());
     }
-    if (rdma_migrate_id(id.get(), parking_) != 0) {
+    if (rdma_migrate_id(id.get(), waiting_calls_) != 0) {
       const absl::Status cause = Cannot("hold the call");
       return TurnAway(std::move(id), Refusal::kResources, cause);
     }
@@ -93,7 +95,7 @@ class Acceptor final : public backend::Acceptor, private CmHandler {
   }
 
   const Nics& nics_;
-  rdma_event_channel* const parking_;
+  rdma_event_channel* const waiting_calls_;
   backend::CallHandler on_call_;
   CmId id_;
 };
@@ -130,12 +132,12 @@ SocketAddress Call::caller() const {
 }
 
 absl::StatusOr<std::unique_ptr<backend::Acceptor>> Listen(
-    Reactor& reactor, rdma_event_channel* parking, const SocketAddress& address,
-    backend::CallHandler on_call) {
+    Reactor& reactor, rdma_event_channel* waiting_calls,
+    const SocketAddress& address, backend::CallHandler on_call) {
   absl::Status status = CheckNotLoopback(address, reactor.nics());
   if (!status.ok()) return status;
-  auto acceptor =
-      std::make_unique<Acceptor>(reactor.nics(), parking, std::move(on_call));
+  auto acceptor = std::make_unique<Acceptor>(reactor.nics(), waiting_calls,
+                                             std::move(on_call));
   status = acceptor->Start(reactor, address);
   if (!status.ok()) return status;
   return acceptor;

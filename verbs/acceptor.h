@@ -37,10 +37,10 @@ struct Call final : backend::Call {
   const Terms terms;
 };
 
-// A call waits on `parking`, a channel that nobody reads and that outlives the
-// engines, so that it is tied to no thread.
+// A call waits on `waiting_calls`, a channel that nobody reads and that
+// outlives the engines, so that it is tied to no thread.
 absl::StatusOr<std::unique_ptr<backend::Acceptor>> Listen(
-    Reactor& reactor, rdma_event_channel* parking,
+    Reactor& reactor, rdma_event_channel* waiting_calls,
     const backend::SocketAddress& address, backend::CallHandler on_call);
 
 }  // namespace weft::verbs

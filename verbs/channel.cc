@@ -49,7 +49,7 @@ absl::StatusOr<std::unique_ptr<Channel>> Channel::Create(QueuePair& queue_pair,
                                                          BufferPools& pools) {
   absl::StatusOr<Slab> own = Slab::Create(
       queue_pair.port().nic->pd(),
-      (kReceivesAt + queue_pair.plan().receive_depth) * kSmallBuffer);
+      (kReceivesAt + queue_pair.limits().receive_depth) * kSmallBuffer);
   if (!own.ok()) return own.status();
   return std::make_unique<Channel>(queue_pair, pools, *std::move(own));
 }
@@ -58,13 +58,13 @@ Channel::Channel(QueuePair& queue_pair, BufferPools& pools, Slab own)
     : queue_pair_(queue_pair),
       pools_(pools),
       own_(std::move(own)),
-      inline_size_(queue_pair.plan().inline_size),
-      depth_(queue_pair.plan().receive_depth),
+      inline_size_(queue_pair.limits().inline_size),
+      depth_(queue_pair.limits().receive_depth),
       owed_(depth_) {
   PostReceives();
 }
 
-void Channel::Meet(const Terms& peer) {
+void Channel::SetPeer(const Terms& peer) {
   peer_depth_ = peer.receive_depth;
   for (int i = 0; i < peer_depth_; ++i) credits_.Push(false);
 }
@@ -178,7 +178,7 @@ void Channel::Post(ibv_send_wr& request, const Sent& sent) {
   if (++unsignalled_ == kSignalEvery) request.send_flags |= IBV_SEND_SIGNALED;
   if ((request.send_flags & IBV_SEND_SIGNALED) != 0) unsignalled_ = 0;
   request.opcode = IBV_WR_SEND;
-  request.wr_id = queue_pair_.seat().Id(Work::kSend, ++sequence_);
+  request.wr_id = queue_pair_.reservation().Id(Work::kSend, ++sequence_);
   credits_.Pop();
   sends_.Push(sent);
   queue_pair_.Post(&request);
@@ -215,7 +215,7 @@ Credits Channel::PostReceives() {
       }
       receives_.Push(buffer);
       pieces[i] = buffer.Piece(buffer.size);
-      requests[i] = {queue_pair_.seat().Id(Work::kReceive),
+      requests[i] = {queue_pair_.reservation().Id(Work::kReceive),
                      i + 1 < count ? &requests[i + 1] : nullptr, &pieces[i], 1};
     }
     queue_pair_.Post(requests.data());
@@ -274,7 +274,7 @@ void Channel::Probe() {
   if (sends_.size() >= kSendBudget) return;
   unsignalled_ = 0;
   sends_.Push({});
-  queue_pair_.PostEmpty(queue_pair_.seat().Id(Work::kSend, ++sequence_));
+  queue_pair_.PostEmpty(queue_pair_.reservation().Id(Work::kSend, ++sequence_));
 }
 
 void Channel::SayGoodbye() { SendHeader(Header::Kind::kGoodbye, {}); }

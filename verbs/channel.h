@@ -39,7 +39,7 @@ class Channel {
   ~Channel();
 
   // Takes the first credits.
-  void Meet(const Terms& peer);
+  void SetPeer(const Terms& peer);
 
   // As backend::Link's.
   std::span<std::byte> Reserve();

@@ -179,7 +179,7 @@ absl::Status CmLink::OnAddressResolved() {
 absl::Status CmLink::OnRouteResolved() {
   const std::string terms = EncodeTerms(queue_pair().terms());
   rdma_conn_param parameters =
-      Parameters(terms, queue_pair().plan().read_depth);
+      Parameters(terms, queue_pair().limits().read_depth);
   if (rdma_connect(id_.get(), &parameters) != 0) return Cannot("call the peer");
   return absl::OkStatus();
 }
@@ -188,7 +188,7 @@ absl::Status CmLink::OnResponse(const CmEvent& event) {
   const absl::StatusOr<Terms> peer = DecodeTerms(event.private_data);
   if (!peer.ok()) return peer.status();
   if (event.type == RDMA_CM_EVENT_ESTABLISHED) {
-    Meet(*peer);  // On iWARP, the kernel has started the queue pair.
+    SetPeer(*peer);  // On iWARP, the kernel has started the queue pair.
   } else {
     // Only now does the connection manager know the peer's access rights.
     absl::Status status = Initialise();
@@ -216,7 +216,7 @@ absl::Status CmLink::Start(const Terms& peer) {
   if (!receive.ok()) return receive.status();
   const absl::StatusOr<Transition> send = TransitionTo(IBV_QPS_RTS);
   if (!send.ok()) return send.status();
-  Meet(peer);
+  SetPeer(peer);
   return queue_pair().Start(*receive, *send, peer);
 }
 
@@ -235,7 +235,7 @@ rdma_conn_param CmLink::Parameters(const std::string& terms,
   parameters.private_data = terms.data();
   parameters.private_data_len = static_cast<uint8_t>(terms.size());
   parameters.responder_resources = parameters.initiator_depth = read_depth;
-  parameters.retry_count = queue_pair().plan().retry_count;
+  parameters.retry_count = queue_pair().limits().retry_count;
   parameters.qp_num = queue_pair().number();
   return parameters;
 }

@@ -46,7 +46,8 @@ struct Completions::Queue {
   bool armed = false;
 };
 
-Completions::Seat::Seat(Completions& owner, Queue& queue, CompletionSink& sink)
+Completions::Reservation::Reservation(Completions& owner, Queue& queue,
+                                      CompletionSink& sink)
     : owner_(owner), queue_(queue) {
   if (owner.free_slots_.empty()) {
     owner.free_slots_.push_back(owner.slots_.size());
@@ -56,31 +57,31 @@ Completions::Seat::Seat(Completions& owner, Queue& queue, CompletionSink& sink)
   owner.free_slots_.pop_back();
   slot.sink = &sink;
   tag_ = slot.tag;
-  queue.reserved += queue.nic->plan().completions();
+  queue.reserved += queue.nic->limits().completions();
 }
 
-Completions::Seat::~Seat() {
+Completions::Reservation::~Reservation() {
   Renew();
   owner_.slots_[SlotOf(tag_)].sink = nullptr;
   owner_.free_slots_.push_back(SlotOf(tag_));
-  queue_.reserved -= queue_.nic->plan().completions();
+  queue_.reserved -= queue_.nic->limits().completions();
   if (queue_.reserved == 0) {
     std::erase_if(owner_.queues_,
                   [&](const auto& queue) { return queue.get() == &queue_; });
   }
 }
 
-ibv_cq* Completions::Seat::queue() const { return queue_.cq.get(); }
+ibv_cq* Completions::Reservation::queue() const { return queue_.cq.get(); }
 
-void Completions::Seat::Renew() {
+void Completions::Reservation::Renew() {
   tag_ += kGeneration;
   owner_.slots_[SlotOf(tag_)].tag = tag_;
   // Stale completions must not take up room that will be promised again.
-  owner_.Stash(queue_);
+  owner_.MoveToBacklog(queue_);
 }
 
-void Completions::Seat::DeliverOwn() {
-  owner_.Stash(queue_);
+void Completions::Reservation::DeliverOwn() {
+  owner_.MoveToBacklog(queue_);
   for (size_t count = owner_.backlog_.size(); count > 0; --count) {
     const ibv_wc completion = owner_.backlog_.Pop();
     if (TagOf(completion.wr_id) == tag_) {
@@ -102,15 +103,15 @@ absl::StatusOr<int> Completions::AddNic(Nic& nic) {
   return channels_.emplace_back(std::move(channel))->fd;
 }
 
-absl::StatusOr<std::unique_ptr<Completions::Seat>> Completions::Reserve(
+absl::StatusOr<std::unique_ptr<Completions::Reservation>> Completions::Reserve(
     Nic& nic, CompletionSink& sink) {
   const absl::StatusOr<Queue*> queue = QueueWithRoom(nic);
   if (!queue.ok()) return queue.status();
-  return std::make_unique<Seat>(*this, **queue, sink);
+  return std::make_unique<Reservation>(*this, **queue, sink);
 }
 
 absl::StatusOr<Completions::Queue*> Completions::QueueWithRoom(Nic& nic) {
-  const uint32_t needed = nic.plan().completions();
+  const uint32_t needed = nic.limits().completions();
   // Every progress polls every queue, so each is four times the last. Devices
   // add one entry and then round up to a power of two.
   uint32_t capacity = 4095;
@@ -121,7 +122,7 @@ absl::StatusOr<Completions::Queue*> Completions::QueueWithRoom(Nic& nic) {
   }
   auto queue = std::make_unique<Queue>();
   queue->nic = &nic;
-  queue->capacity = std::clamp(capacity, needed, nic.plan().max_completions);
+  queue->capacity = std::clamp(capacity, needed, nic.limits().max_completions);
   queue->cq.reset(ibv_create_cq(nic.context(),
                                 static_cast<int>(queue->capacity), queue.get(),
                                 channels_[nic.index()].get(), 0));
@@ -156,12 +157,12 @@ int Completions::Poll() {
 }
 
 void Completions::Drain() {
-  for (const std::unique_ptr<Queue>& queue : queues_) Stash(*queue);
+  for (const std::unique_ptr<Queue>& queue : queues_) MoveToBacklog(*queue);
   DeliverBacklog();
 }
 
 // This ends, because it posts nothing that could complete.
-void Completions::Stash(Queue& queue) {
+void Completions::MoveToBacklog(Queue& queue) {
   Batch batch;
   for (auto polled = queue.Poll(batch); !polled.empty();
        polled = queue.Poll(batch)) {

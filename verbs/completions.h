@@ -18,8 +18,8 @@
 
 namespace weft::verbs {
 
-// A wr_id is, from the top: a seat's generation (24 bits) and slot (22), the
-// kind of work (2) and a sequence number (16). The generation exposes the
+// A wr_id is, from the top: a reservation's generation (24 bits) and slot (22),
+// the kind of work (2) and a sequence number (16). The generation exposes the
 // completions that Soft-RoCE leaves behind when a queue pair is destroyed.
 enum class Work : uint64_t { kReceive, kSend, kTransfer };
 inline Work WorkOf(uint64_t id) { return static_cast<Work>(id >> 16 & 3); }
@@ -39,12 +39,12 @@ class Completions {
  public:
   // Room for all the work of one queue pair, so that no queue can overrun. It
   // outlives the queue pair.
-  class Seat {
+  class Reservation {
    public:
-    Seat(Completions& owner, Queue& queue, CompletionSink& sink);
-    Seat(const Seat&) = delete;
-    Seat& operator=(const Seat&) = delete;
-    ~Seat();
+    Reservation(Completions& owner, Queue& queue, CompletionSink& sink);
+    Reservation(const Reservation&) = delete;
+    Reservation& operator=(const Reservation&) = delete;
+    ~Reservation();
 
     ibv_cq* queue() const;
     uint64_t Id(Work work, uint16_t sequence = 0) const {
@@ -52,7 +52,7 @@ class Completions {
     }
     // Disowns all the work that has been posted.
     void Renew();
-    // Delivers this seat's completions, and keeps the others' for Poll.
+    // Delivers this reservation's completions, and keeps the others' for Poll.
     void DeliverOwn();
 
    private:
@@ -66,7 +66,8 @@ class Completions {
 
   // Call it for each device in order. Gives a descriptor for OnReadable.
   absl::StatusOr<int> AddNic(Nic& nic);
-  absl::StatusOr<std::unique_ptr<Seat>> Reserve(Nic& nic, CompletionSink& sink);
+  absl::StatusOr<std::unique_ptr<Reservation>> Reserve(Nic& nic,
+                                                       CompletionSink& sink);
 
   // Delivers a batch from each queue, and returns their number.
   int Poll();
@@ -89,7 +90,7 @@ class Completions {
   CompletionSink* SinkOf(uint64_t id) const;
   void Deliver(const ibv_wc& completion) const;
   // Empties `queue` into the backlog.
-  void Stash(Queue& queue);
+  void MoveToBacklog(Queue& queue);
   int DeliverBacklog();
 
   std::vector<CompletionChannel> channels_;  // By Nic::index.

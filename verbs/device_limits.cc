@@ -73,9 +73,10 @@ absl::Status CheckIwarp(const RdmaOptions& rdma) {
 
 }  // namespace
 
-absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
-                              const TransportOptions& options,
-                              uint64_t locked_memory_limit) {
+absl::StatusOr<DeviceLimits> ChooseLimits(const ibv_device_attr& device,
+                                          bool iwarp,
+                                          const TransportOptions& options,
+                                          uint64_t locked_memory_limit) {
   const RdmaOptions& rdma = options.rdma;
   constexpr int kFixed = kSendBudget + kGoodbyeBudget;
   const int read_depth = std::min(
@@ -110,7 +111,7 @@ absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
       !iwarp &&
       (device.device_cap_flags &
        (IBV_DEVICE_MEM_WINDOW_TYPE_2A | IBV_DEVICE_MEM_WINDOW_TYPE_2B)) != 0;
-  return Plan{
+  return DeviceLimits{
       .transfers = static_cast<uint32_t>(transfers),
       .receive_depth = static_cast<uint16_t>(receives),
       .inline_size =
@@ -153,15 +154,15 @@ unsigned RemoteFlags(Access access, bool atomics) {
   return 0;
 }
 
-unsigned RegionFlags(const Plan& plan, bool writable, Access access,
+unsigned RegionFlags(const DeviceLimits& limits, bool writable, Access access,
                      bool atomics) {
   unsigned flags = RemoteFlags(access, atomics);
   // The kernel pins pages for writing even for IBV_ACCESS_MW_BIND.
   if (!writable) return flags & IBV_ACCESS_REMOTE_READ;
   flags |= IBV_ACCESS_LOCAL_WRITE;
-  if (plan.windows > 0) flags |= IBV_ACCESS_MW_BIND;
+  if (limits.windows > 0) flags |= IBV_ACCESS_MW_BIND;
   // On iWARP, the answer to a read arrives as a remote write.
-  if (plan.iwarp) flags |= IBV_ACCESS_REMOTE_WRITE;
+  if (limits.iwarp) flags |= IBV_ACCESS_REMOTE_WRITE;
   return flags;
 }
 

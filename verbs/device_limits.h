@@ -23,7 +23,7 @@ inline constexpr uint32_t kGoodbyeBudget = 1;
 // A send gathers its staged bytes and a loan.
 inline constexpr int kSendPieces = 2;
 
-struct Plan {
+struct DeviceLimits {
   uint32_t send_queue() const {
     // On iWARP, a read follows each signalled write.
     return (iwarp ? 2 : 1) * transfers + kSendBudget + kGoodbyeBudget;
@@ -47,9 +47,10 @@ struct Plan {
 
 // InvalidArgument, naming the option, if the device cannot honour one.
 // Unavailable if the device cannot carry a link at all.
-absl::StatusOr<Plan> MakePlan(const ibv_device_attr& device, bool iwarp,
-                              const TransportOptions& options,
-                              uint64_t locked_memory_limit);
+absl::StatusOr<DeviceLimits> ChooseLimits(const ibv_device_attr& device,
+                                          bool iwarp,
+                                          const TransportOptions& options,
+                                          uint64_t locked_memory_limit);
 
 // Whether atomics through these devices are atomic against one another.
 bool AtomicsAgree(std::span<const ibv_atomic_cap> devices);
@@ -57,7 +58,7 @@ bool AtomicsAgree(std::span<const ibv_atomic_cap> devices);
 // The ibv_access_flags for what peers may do.
 unsigned RemoteFlags(Access access, bool atomics);
 // Those for a registration.
-unsigned RegionFlags(const Plan& plan, bool writable, Access access,
+unsigned RegionFlags(const DeviceLimits& limits, bool writable, Access access,
                      bool atomics);
 
 // An address for peers to know the memory at `address` by. The device recycles

@@ -15,9 +15,9 @@
 namespace weft::verbs {
 namespace {
 
-class PlanTest : public ::testing::Test {
+class DeviceLimitsTest : public ::testing::Test {
  protected:
-  PlanTest() {
+  DeviceLimitsTest() {
     device_.max_qp_wr = 8192;
     device_.max_cqe = 65535;
     device_.max_sge = 30;
@@ -26,11 +26,11 @@ class PlanTest : public ::testing::Test {
     device_.device_cap_flags = IBV_DEVICE_MEM_WINDOW_TYPE_2B;
   }
 
-  Plan Make(uint64_t lockable = 8 << 20) {
-    return MakePlan(device_, iwarp_, options_, lockable).value();
+  DeviceLimits Make(uint64_t lockable = 8 << 20) {
+    return ChooseLimits(device_, iwarp_, options_, lockable).value();
   }
   absl::Status Error() {
-    return MakePlan(device_, iwarp_, options_, 8 << 20).status();
+    return ChooseLimits(device_, iwarp_, options_, 8 << 20).status();
   }
 
   ibv_device_attr device_ = {};
@@ -38,26 +38,26 @@ class PlanTest : public ::testing::Test {
   TransportOptions options_;
 };
 
-TEST_F(PlanTest, DeepensTheSendQueueWhereLockedMemoryIsPlentiful) {
+TEST_F(DeviceLimitsTest, DeepensTheSendQueueWhereLockedMemoryIsPlentiful) {
   EXPECT_EQ(Make().transfers, 64);
   EXPECT_EQ(Make(UINT64_MAX).transfers, 256);
 }
 
-TEST_F(PlanTest, QueuesAreTheSumOfTheirBudgets) {
+TEST_F(DeviceLimitsTest, QueuesAreTheSumOfTheirBudgets) {
   options_.rdma.send_depth = 8;
   options_.rdma.receive_depth = 4;
   EXPECT_EQ(Make().send_queue(), 8 + kSendBudget + kGoodbyeBudget);
   EXPECT_EQ(Make().completions(), Make().send_queue() + 4);
 }
 
-TEST_F(PlanTest, DefaultsShrinkToASmallDevice) {
+TEST_F(DeviceLimitsTest, DefaultsShrinkToASmallDevice) {
   device_.max_qp_wr = 64;
   device_.max_qp_init_rd_atom = 4;
   EXPECT_EQ(Make().send_queue(), 64);
   EXPECT_EQ(Make().read_depth, 4);
 }
 
-TEST_F(PlanTest, RefusesByNameWhatTheDeviceCannotDo) {
+TEST_F(DeviceLimitsTest, RefusesByNameWhatTheDeviceCannotDo) {
   options_.rdma = {.send_depth = 8192};
   EXPECT_EQ(Error(),
             absl::InvalidArgumentError(
@@ -75,17 +75,17 @@ TEST_F(PlanTest, RefusesByNameWhatTheDeviceCannotDo) {
                          "rdma.ack_timeout cannot be set on an iWARP device"));
 }
 
-TEST_F(PlanTest, ADeviceWithoutReadsIsUnusable) {
+TEST_F(DeviceLimitsTest, ADeviceWithoutReadsIsUnusable) {
   device_.max_qp_rd_atom = 0;
   EXPECT_TRUE(absl::IsUnavailable(Error()));
 }
 
-TEST_F(PlanTest, ADeviceWithoutGatheredSendsIsUnusable) {
+TEST_F(DeviceLimitsTest, ADeviceWithoutGatheredSendsIsUnusable) {
   device_.max_sge = 1;
   EXPECT_TRUE(absl::IsUnavailable(Error()));
 }
 
-TEST_F(PlanTest, IwarpHasRoomForAReadBehindEachWrite) {
+TEST_F(DeviceLimitsTest, IwarpHasRoomForAReadBehindEachWrite) {
   iwarp_ = true;
   EXPECT_EQ(Make().send_queue(), 2 * 64 + kSendBudget + kGoodbyeBudget);
   device_.max_qp_wr = 64;
@@ -93,28 +93,28 @@ TEST_F(PlanTest, IwarpHasRoomForAReadBehindEachWrite) {
   EXPECT_LE(Make().send_queue(), 64);
 }
 
-TEST_F(PlanTest, OnlyProvidersThatAreKnownToBatchGetTheWrCalls) {
+TEST_F(DeviceLimitsTest, OnlyProvidersThatAreKnownToBatchGetTheWrCalls) {
   device_.vendor_id = 0x02c9;  // Mellanox.
   EXPECT_TRUE(Make().wr_calls);
   device_.vendor_id = 0x14e4;  // Broadcom.
   EXPECT_FALSE(Make().wr_calls);
 }
 
-TEST_F(PlanTest, RetriesEndWithinHalfThePeerTimeout) {
+TEST_F(DeviceLimitsTest, RetriesEndWithinHalfThePeerTimeout) {
   for (const int seconds : {1, 2, 10, 3600}) {
     options_.peer_timeout = absl::Seconds(seconds);
-    const Plan plan = Make();
-    EXPECT_LT(plan.retry_count, 7);
-    EXPECT_GE(plan.ack_timeout, 14);
-    EXPECT_LE((plan.retry_count + 1) *
-                  absl::Nanoseconds(int64_t{4096} << plan.ack_timeout),
+    const DeviceLimits limits = Make();
+    EXPECT_LT(limits.retry_count, 7);
+    EXPECT_GE(limits.ack_timeout, 14);
+    EXPECT_LE((limits.retry_count + 1) *
+                  absl::Nanoseconds(int64_t{4096} << limits.ack_timeout),
               options_.peer_timeout / 2);
   }
   options_.peer_timeout = absl::InfiniteDuration();
   EXPECT_EQ(Make().ack_timeout, 16);
 }
 
-TEST_F(PlanTest, RoundsTheAckTimeoutUp) {
+TEST_F(DeviceLimitsTest, RoundsTheAckTimeoutUp) {
   options_.rdma.ack_timeout = absl::Nanoseconds(4096 << 10);
   EXPECT_EQ(Make().ack_timeout, 10);
   *options_.rdma.ack_timeout += absl::Nanoseconds(1);
@@ -123,7 +123,7 @@ TEST_F(PlanTest, RoundsTheAckTimeoutUp) {
   EXPECT_EQ(Make().ack_timeout, 1);
 }
 
-TEST_F(PlanTest, WindowsHaveToBeOfType2) {
+TEST_F(DeviceLimitsTest, WindowsHaveToBeOfType2) {
   EXPECT_EQ(Make().windows, 256);
   EXPECT_EQ(RegionFlags(Make(), true, Access::kLocal, true),
             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
@@ -133,18 +133,18 @@ TEST_F(PlanTest, WindowsHaveToBeOfType2) {
             IBV_ACCESS_LOCAL_WRITE);
 }
 
-TEST_F(PlanTest, IwarpGetsNoWindows) {
+TEST_F(DeviceLimitsTest, IwarpGetsNoWindows) {
   iwarp_ = true;
   EXPECT_EQ(Make().windows, 0);
 }
 
-TEST_F(PlanTest, ReadOnlyMemoryIsNeverPinnedForWriting) {
+TEST_F(DeviceLimitsTest, ReadOnlyMemoryIsNeverPinnedForWriting) {
   iwarp_ = true;
   EXPECT_EQ(RegionFlags(Make(), false, Access::kRead, true),
             IBV_ACCESS_REMOTE_READ);
 }
 
-TEST_F(PlanTest, OnlyIwarpNeedsRemoteWriteOnAReadsDestination) {
+TEST_F(DeviceLimitsTest, OnlyIwarpNeedsRemoteWriteOnAReadsDestination) {
   EXPECT_FALSE(RegionFlags(Make(), true, Access::kRead, false) &
                IBV_ACCESS_REMOTE_WRITE);
   iwarp_ = true;

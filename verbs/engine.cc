@@ -23,8 +23,8 @@ using backend::SocketAddress;
 
 class Engine final : public backend::Engine {
  public:
-  Engine(const Nics& nics, rdma_event_channel* parking)
-      : reactor_(nics), parking_(parking) {}
+  Engine(const Nics& nics, rdma_event_channel* waiting_calls)
+      : reactor_(nics), waiting_calls_(waiting_calls) {}
 
   absl::Status Start() { return reactor_.Start(); }
 
@@ -37,7 +37,7 @@ class Engine final : public backend::Engine {
 
   absl::StatusOr<std::unique_ptr<backend::Acceptor>> Listen(
       const SocketAddress& address, backend::CallHandler on_call) override {
-    return verbs::Listen(reactor_, parking_, address, std::move(on_call));
+    return verbs::Listen(reactor_, waiting_calls_, address, std::move(on_call));
   }
   absl::StatusOr<std::unique_ptr<backend::Link>> Connect(
       const SocketAddress& address, backend::LinkEvents& events) override {
@@ -55,14 +55,14 @@ class Engine final : public backend::Engine {
 
  private:
   Reactor reactor_;
-  rdma_event_channel* const parking_;
+  rdma_event_channel* const waiting_calls_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
-    const Nics& nics, rdma_event_channel* parking) {
-  auto engine = std::make_unique<Engine>(nics, parking);
+    const Nics& nics, rdma_event_channel* waiting_calls) {
+  auto engine = std::make_unique<Engine>(nics, waiting_calls);
   if (absl::Status status = engine->Start(); !status.ok()) return status;
   return engine;
 }

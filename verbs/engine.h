@@ -13,9 +13,9 @@
 
 namespace weft::verbs {
 
-// Both arguments outlive the engine. See Listen for `parking`.
+// Both arguments outlive the engine. See Listen for `waiting_calls`.
 absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
-    const Nics& nics, rdma_event_channel* parking);
+    const Nics& nics, rdma_event_channel* waiting_calls);
 
 }  // namespace weft::verbs
 

@@ -29,15 +29,15 @@ namespace {
 
 bool NicsServeAtomics(const Nics& nics) {
   std::vector<ibv_atomic_cap> devices;
-  for (const auto& nic : nics.all()) devices.push_back(nic->plan().atomics);
+  for (const auto& nic : nics.all()) devices.push_back(nic->limits().atomics);
   return !nics.options().verbs.cpu_atomics && AtomicsAgree(devices);
 }
 
 class Fabric final : public backend::Fabric {
  public:
-  Fabric(Nics nics, CmChannel parking)
+  Fabric(Nics nics, CmChannel waiting_calls)
       : nics_(std::move(nics)),
-        parking_(std::move(parking)),
+        waiting_calls_(std::move(waiting_calls)),
         nic_atomics_(NicsServeAtomics(nics_)) {}
 
   bool has_rdma() const override { return true; }
@@ -51,7 +51,7 @@ class Fabric final : public backend::Fabric {
   }
 
   absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine() override {
-    return verbs::CreateEngine(nics_, parking_.get());
+    return verbs::CreateEngine(nics_, waiting_calls_.get());
   }
 
   absl::StatusOr<std::unique_ptr<backend::Region>> Register(
@@ -61,7 +61,7 @@ class Fabric final : public backend::Fabric {
 
  private:
   const Nics nics_;
-  const CmChannel parking_;
+  const CmChannel waiting_calls_;
   const bool nic_atomics_;
 };
 
@@ -69,11 +69,11 @@ absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
     const TransportOptions& options) {
   absl::StatusOr<Nics> nics = Nics::Open(options);
   if (!nics.ok()) return nics.status();
-  CmChannel parking(rdma_create_event_channel());
-  if (parking == nullptr) {
+  CmChannel waiting_calls(rdma_create_event_channel());
+  if (waiting_calls == nullptr) {
     return Cannot("open the RDMA connection manager (is rdma_ucm loaded?)");
   }
-  return std::make_unique<Fabric>(*std::move(nics), std::move(parking));
+  return std::make_unique<Fabric>(*std::move(nics), std::move(waiting_calls));
 }
 
 [[maybe_unused]] const bool registered =

@@ -89,7 +89,7 @@ absl::Status InvitedLink::Start() {
       IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   init.attributes.port_num = port;
   init.attributes.qp_access_flags = RemoteFlags(
-      Access::kReadWrite, queue_pair().plan().atomics != IBV_ATOMIC_NONE);
+      Access::kReadWrite, queue_pair().limits().atomics != IBV_ATOMIC_NONE);
 
   Transition receive = Transition::To(
       IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
@@ -109,7 +109,7 @@ absl::Status InvitedLink::Start() {
   if (status.ok()) status = OpenChannel();
   if (status.ok()) status = queue_pair().Start(receive, send, theirs_.terms);
   if (!status.ok()) return status;
-  Meet(theirs_.terms);
+  SetPeer(theirs_.terms);
   if (dialler_) Probe();
   return absl::OkStatus();
 }
@@ -157,7 +157,7 @@ absl::StatusOr<std::unique_ptr<backend::Invitation>> Invite(
     Reactor& reactor, const backend::SocketAddress& local) {
   const Nics& nics = reactor.nics();
   const TransportOptions& options = nics.options();
-  const auto is_iwarp = [](const auto& nic) { return nic->plan().iwarp; };
+  const auto is_iwarp = [](const auto& nic) { return nic->limits().iwarp; };
   if (std::ranges::all_of(nics.all(), is_iwarp)) return nullptr;
   // Addresses come and go, so the GID tables are read again.
   absl::StatusOr<std::vector<Device>> ports =

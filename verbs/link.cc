@@ -69,7 +69,7 @@ absl::Status Link::CreateQueuePair(const Port& port) {
   queue_pair_ = *std::move(queue_pair);
   extended_ = queue_pair_->extended();
   nic_ = port.nic->index();
-  inline_size_ = queue_pair_->plan().inline_size;
+  inline_size_ = queue_pair_->limits().inline_size;
   return absl::OkStatus();
 }
 
@@ -81,15 +81,15 @@ absl::Status Link::OpenChannel() {
   return absl::OkStatus();
 }
 
-void Link::Meet(const Terms& peer) {
+void Link::SetPeer(const Terms& peer) {
   peer_nic_ = peer.nic;
-  channel_->Meet(peer);
+  channel_->SetPeer(peer);
 }
 
 void Link::Connected() {
   if (!connecting()) return;
   state_ = State::kOpen;
-  transfer_id_ = queue_pair_->seat().Id(Work::kTransfer);
+  transfer_id_ = queue_pair_->reservation().Id(Work::kTransfer);
   events_->OnConnected();
 }
 
@@ -97,7 +97,7 @@ void Link::Break(absl::Status cause) {
   if (state_ == State::kLeaving) state_ = State::kDead;
   if (!connecting() && !open()) return;
   failure_ = std::move(cause);
-  state_ = open() ? State::kBroken : State::kStillborn;
+  state_ = open() ? State::kBroken : State::kNeverOpened;
   reactor_.Schedule(*this);
 }
 
@@ -107,7 +107,7 @@ void Link::HangUp(bool always) {
     channel_->SayGoodbye();
     const auto deadline = std::chrono::steady_clock::now() + kLinger;
     while (true) {
-      queue_pair_->seat().DeliverOwn();
+      queue_pair_->reservation().DeliverOwn();
       if (state_ == State::kDead || channel_->all_sent() ||
           std::chrono::steady_clock::now() > deadline) {
         break;
@@ -129,8 +129,8 @@ void Link::Tick() {
 
 void Link::Serve() {
   if (open()) channel_->ReturnCredits();
-  if (state_ != State::kBroken && state_ != State::kStillborn) return;
-  if (state_ == State::kBroken) queue_pair_->seat().DeliverOwn();
+  if (state_ != State::kBroken && state_ != State::kNeverOpened) return;
+  if (state_ == State::kBroken) queue_pair_->reservation().DeliverOwn();
   if (queue_pair_ != nullptr) queue_pair_->Halt();
   state_ = State::kDead;
   events_->OnFailure(std::move(failure_));
@@ -162,7 +162,7 @@ void Link::OnCompletion(const ibv_wc& completion) {
 
 [[gnu::noinline]] void Link::OnChannelCompletion(const ibv_wc& completion) {
   if (!open()) [[unlikely]] {
-    if (state_ == State::kDead || state_ == State::kStillborn) return;
+    if (state_ == State::kDead || state_ == State::kNeverOpened) return;
     Connected();
   }
   size_t loans = 0;
@@ -191,13 +191,13 @@ void Link::OnReceived(uint32_t size) {
 }
 
 backend::LinkTraits Link::traits() const {
-  const Plan& plan = queue_pair_->plan();
+  const DeviceLimits& limits = queue_pair_->limits();
   const size_t wish = reactor_.nics().options().rdma.max_transfer_size.value_or(
       kDefaultMaxTransfer);
-  return {.max_transfers = plan.transfers,
+  return {.max_transfers = limits.transfers,
           .max_transfer =
               std::min<size_t>(wish, queue_pair_->port_attributes().max_msg_sz),
-          .max_inline = plan.inline_size,
+          .max_inline = limits.inline_size,
           .ordered = true};
 }
 
@@ -304,7 +304,7 @@ template <ibv_wr_opcode kOpcode>
     work.wr.rdma.rkey = RemoteOf(transfer).rkey;
   }
   const bool confirm =
-      signal && kOpcode == IBV_WR_RDMA_WRITE && queue_pair_->plan().iwarp;
+      signal && kOpcode == IBV_WR_RDMA_WRITE && queue_pair_->limits().iwarp;
   if (signal && !confirm) requests.back().work.send_flags |= IBV_SEND_SIGNALED;
   queue_pair_->Post(&requests[0].work);
   if (confirm && open()) queue_pair_->PostEmpty(id);
@@ -347,7 +347,7 @@ void Link::Signal() {
 }
 
 size_t Link::free_windows() const {
-  return queue_pair_->plan().windows - windows_;
+  return queue_pair_->limits().windows - windows_;
 }
 
 std::unique_ptr<backend::Window> Link::Bind(const backend::Region& region,

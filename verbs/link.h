@@ -61,7 +61,7 @@ class Link : public backend::Link,
   void Attach(backend::LinkEvents& events, std::string peer_name);
   absl::Status CreateQueuePair(const Port& port);
   absl::Status OpenChannel();  // Once the queue pair is in INIT.
-  void Meet(const Terms& peer);
+  void SetPeer(const Terms& peer);
   void Connected();
 
   bool connecting() const { return state_ == State::kConnecting; }
@@ -81,9 +81,9 @@ class Link : public backend::Link,
   enum class State {
     kConnecting,
     kOpen,
-    kBroken,     // Open until a failure that is yet to be reported.
-    kStillborn,  // The same, but never open.
-    kLeaving,    // In the destructor, and silent to the core.
+    kBroken,       // Open until a failure that is yet to be reported.
+    kNeverOpened,  // The same, but never open.
+    kLeaving,      // In the destructor, and silent to the core.
     kDead,
   };
 

@@ -37,66 +37,66 @@ absl::StatusOr<std::unique_ptr<Nic>> Nic::Open(
   if (const int error = ibv_query_device(context, &attributes)) {
     return Cannot("query it", error);
   }
-  const absl::StatusOr<Plan> plan = MakePlan(
+  const absl::StatusOr<DeviceLimits> limits = ChooseLimits(
       attributes, context->device->transport_type == IBV_TRANSPORT_IWARP,
       options, LockedMemoryLimit());
-  if (!plan.ok()) return plan.status();
+  if (!limits.ok()) return limits.status();
   PdHandle pd(ibv_alloc_pd(context));
   if (pd == nullptr) return Cannot("allocate a protection domain");
   if (!SetNonBlocking(context->async_fd)) return Cannot("watch its events");
-  auto nic = std::make_unique<Nic>(std::move(pd), index, *plan);
+  auto nic = std::make_unique<Nic>(std::move(pd), index, *limits);
   absl::Status status = nic->FitQueuePair(options.rdma.inline_size.has_value());
   if (!status.ok()) return status;
   return nic;
 }
 
-Nic::Nic(PdHandle pd, uint8_t index, const Plan& plan)
+Nic::Nic(PdHandle pd, uint8_t index, const DeviceLimits& limits)
     : pd_(std::move(pd)),
       index_(index),
       name_(ibv_get_device_name(pd_->context->device)),
-      plan_(plan) {}
+      limits_(limits) {}
 
 // No attribute gives the inline limit, or tells of the ibv_wr_ calls, so this
 // tries queue pairs. `exactly` refuses a smaller inline size.
 absl::Status Nic::FitQueuePair(bool exactly) {
   const CqHandle completions(ibv_create_cq(context(), 1, nullptr, nullptr, 0));
   if (completions == nullptr) return Cannot("create a completion queue");
-  const uint32_t wish = plan_.inline_size;
-  const bool wr_calls = plan_.wr_calls;
+  const uint32_t wish = limits_.inline_size;
+  const bool wr_calls = limits_.wr_calls;
   while (CreateQueuePair(completions.get()) == nullptr) {
-    if (std::exchange(plan_.wr_calls, false)) continue;
-    plan_.wr_calls = wr_calls;
-    if (plan_.inline_size == 0) {
+    if (std::exchange(limits_.wr_calls, false)) continue;
+    limits_.wr_calls = wr_calls;
+    if (limits_.inline_size == 0) {
       return Cannot(
           absl::StrCat("create a reliable queue pair with "
                        "rdma.send_depth ",
-                       plan_.transfers));
+                       limits_.transfers));
     }
-    plan_.inline_size = (plan_.inline_size - 1) / 16 * 16;
+    limits_.inline_size = (limits_.inline_size - 1) / 16 * 16;
   }
-  if (!exactly || plan_.inline_size == wish) return absl::OkStatus();
+  if (!exactly || limits_.inline_size == wish) return absl::OkStatus();
   return absl::InvalidArgumentError(absl::StrCat("rdma.inline_size is ", wish,
                                                  ", but the device allows ",
-                                                 plan_.inline_size));
+                                                 limits_.inline_size));
 }
 
 QpHandle Nic::CreateQueuePair(ibv_cq* completions) const {
   ibv_qp_init_attr_ex attributes = {};
   attributes.qp_type = IBV_QPT_RC;
   attributes.send_cq = attributes.recv_cq = completions;
-  attributes.cap = {.max_send_wr = plan_.send_queue(),
-                    .max_recv_wr = plan_.receive_depth,
+  attributes.cap = {.max_send_wr = limits_.send_queue(),
+                    .max_recv_wr = limits_.receive_depth,
                     .max_send_sge = kSendPieces,
                     .max_recv_sge = 1,
-                    .max_inline_data = plan_.inline_size};
+                    .max_inline_data = limits_.inline_size};
   attributes.pd = pd();
   attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
-  if (plan_.wr_calls) attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+  if (limits_.wr_calls) attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
   // The device sizes its queue by these, for ibv_post_send too.
   attributes.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE |
                               IBV_QP_EX_WITH_RDMA_READ;
-  if (plan_.windows > 0) attributes.send_ops_flags |= IBV_QP_EX_WITH_BIND_MW;
-  if (plan_.atomics != IBV_ATOMIC_NONE) {
+  if (limits_.windows > 0) attributes.send_ops_flags |= IBV_QP_EX_WITH_BIND_MW;
+  if (limits_.atomics != IBV_ATOMIC_NONE) {
     attributes.send_ops_flags |=
         IBV_QP_EX_WITH_ATOMIC_CMP_AND_SWP | IBV_QP_EX_WITH_ATOMIC_FETCH_AND_ADD;
   }

@@ -27,14 +27,14 @@ class Nic {
  public:
   static absl::StatusOr<std::unique_ptr<Nic>> Open(
       ibv_context* context, uint8_t index, const TransportOptions& options);
-  Nic(PdHandle pd, uint8_t index, const Plan& plan);
+  Nic(PdHandle pd, uint8_t index, const DeviceLimits& limits);
 
   // Its place among the fabric's devices, by which keys name it.
   uint8_t index() const { return index_; }
   const std::string& name() const { return name_; }
   ibv_context* context() const { return pd_->context; }
   ibv_pd* pd() const { return pd_.get(); }
-  const Plan& plan() const { return plan_; }
+  const DeviceLimits& limits() const { return limits_; }
 
   // In the RESET state. Null, with errno set, if the device refuses.
   QpHandle CreateQueuePair(ibv_cq* completions) const;
@@ -52,7 +52,7 @@ class Nic {
   const PdHandle pd_;
   const uint8_t index_;
   const std::string name_;
-  Plan plan_;
+  DeviceLimits limits_;
   std::atomic<bool> failed_ = false;
 };
 

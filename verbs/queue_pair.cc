@@ -34,31 +34,32 @@ absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::Create(
           ibv_query_port(port.nic->context(), port.number, &attributes)) {
     return Cannot("query " + port.name(), error);
   }
-  auto seat = completions.Reserve(*port.nic, owner);
-  if (!seat.ok()) return seat.status();
-  QpHandle qp = port.nic->CreateQueuePair((*seat)->queue());
+  auto reservation = completions.Reserve(*port.nic, owner);
+  if (!reservation.ok()) return reservation.status();
+  QpHandle qp = port.nic->CreateQueuePair((*reservation)->queue());
   if (qp == nullptr) return Cannot("create a queue pair on " + port.name());
   return std::make_unique<QueuePair>(port, options, owner, attributes,
-                                     *std::move(seat), std::move(qp));
+                                     *std::move(reservation), std::move(qp));
 }
 
 QueuePair::QueuePair(const Port& port, const RdmaOptions& options, Owner& owner,
                      const ibv_port_attr& port_attributes,
-                     std::unique_ptr<Completions::Seat> seat, QpHandle qp)
+                     std::unique_ptr<Completions::Reservation> reservation,
+                     QpHandle qp)
     : port_(port),
       options_(options),
       owner_(owner),
       port_attributes_(port_attributes),
-      seat_(std::move(seat)),
+      reservation_(std::move(reservation)),
       qp_(std::move(qp)) {}
 
 Terms QueuePair::terms() const {
-  return {port_.nic->index(), port_attributes_.active_mtu, plan().read_depth,
-          plan().receive_depth};
+  return {port_.nic->index(), port_attributes_.active_mtu, limits().read_depth,
+          limits().receive_depth};
 }
 
 uint8_t QueuePair::ReadDepth(const Terms& peer) const {
-  return std::min(plan().read_depth, peer.read_depth);
+  return std::min(limits().read_depth, peer.read_depth);
 }
 
 absl::Status QueuePair::Modify(Transition transition) {
@@ -86,8 +87,8 @@ absl::Status QueuePair::Start(Transition receive, Transition send,
 
   ibv_qp_attr& rts = send.attributes;
   rts.max_rd_atomic = ReadDepth(peer);
-  rts.timeout = plan().ack_timeout;
-  rts.retry_cnt = plan().retry_count;
+  rts.timeout = limits().ack_timeout;
+  rts.retry_cnt = limits().retry_count;
   rts.rnr_retry = 0;  // Every send has a credit, and so a posted receive.
   return Modify(send);
 }
@@ -96,7 +97,7 @@ void QueuePair::Halt() { Modify(Transition::To(IBV_QPS_ERR)).IgnoreError(); }
 
 absl::Status QueuePair::Reset() {
   const absl::Status status = Modify(Transition::To(IBV_QPS_RESET));
-  seat_->Renew();
+  reservation_->Renew();
   return status;
 }
 
@@ -116,7 +117,7 @@ void QueuePair::PostEmpty(uint64_t id) {
   // On iWARP a write is complete when it has left, so only a read will do. It
   // has exactly one element, and its keys go unchecked but must not be 0.
   ibv_sge nothing = {.addr = 0, .length = 0, .lkey = 1};
-  if (plan().iwarp) {
+  if (limits().iwarp) {
     request.opcode = IBV_WR_RDMA_READ;
     request.sg_list = &nothing;
     request.num_sge = 1;

@@ -43,18 +43,18 @@ class QueuePair {
       Owner& owner);
   QueuePair(const Port& port, const RdmaOptions& options, Owner& owner,
             const ibv_port_attr& port_attributes,
-            std::unique_ptr<Completions::Seat> seat, QpHandle qp);
+            std::unique_ptr<Completions::Reservation> reservation, QpHandle qp);
 
   const Port& port() const { return port_; }
   const ibv_port_attr& port_attributes() const { return port_attributes_; }
-  const Plan& plan() const { return port_.nic->plan(); }
+  const DeviceLimits& limits() const { return port_.nic->limits(); }
   uint32_t number() const { return qp_->qp_num; }
   // For the ibv_wr_ calls, or null. Asking of a plain queue pair would read
   // past its end on some providers.
   ibv_qp_ex* extended() const {
-    return plan().wr_calls ? ibv_qp_to_qp_ex(qp_.get()) : nullptr;
+    return limits().wr_calls ? ibv_qp_to_qp_ex(qp_.get()) : nullptr;
   }
-  Completions::Seat& seat() { return *seat_; }
+  Completions::Reservation& reservation() { return *reservation_; }
 
   Terms terms() const;
   // What both sides can do.
@@ -86,7 +86,7 @@ class QueuePair {
   const RdmaOptions& options_;
   Owner& owner_;
   const ibv_port_attr port_attributes_;
-  const std::unique_ptr<Completions::Seat> seat_;
+  const std::unique_ptr<Completions::Reservation> reservation_;
   const QpHandle qp_;
 };
 

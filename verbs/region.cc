@@ -65,13 +65,13 @@ absl::StatusOr<std::unique_ptr<backend::Region>> Region::Register(
     const Nics& nics, std::span<std::byte> memory, bool writable, Access access,
     bool nic_atomics) {
   const bool disguised = std::ranges::all_of(
-      nics.all(), [](const auto& nic) { return nic->plan().honours_iova; });
+      nics.all(), [](const auto& nic) { return nic->limits().honours_iova; });
   auto region = std::make_unique<Region>(memory, disguised, writable, access,
                                          nic_atomics);
   for (const std::unique_ptr<Nic>& nic : nics.all()) {
     MrHandle mr(ibv_reg_mr_iova2(
         nic->pd(), memory.data(), memory.size(), region->Address(memory.data()),
-        RegionFlags(nic->plan(), writable, access, nic_atomics)));
+        RegionFlags(nic->limits(), writable, access, nic_atomics)));
     if (mr == nullptr) return backend::RegistrationError(memory.size(), errno);
     region->mrs_.push_back(std::move(mr));
   }

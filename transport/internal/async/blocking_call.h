@@ -17,26 +17,26 @@ namespace weft::internal {
 
 // What a function's return value comes to, once awaited if it can be.
 template <class Returned>
-struct Settle {
+struct Await {
   using Type = Returned;
 };
 template <class T>
-struct Settle<Op<T>> {
+struct Await<Op<T>> {
   using Type = Result<T>;
 };
 template <class T>
-struct Settle<Task<T>> {
+struct Await<Task<T>> {
   using Type = T;
 };
 template <class Returned>
-using Settled = typename Settle<Returned>::Type;
+using Awaited = typename Await<Returned>::Type;
 
 // The function's type is erased because g++ 12 warns of a lambda's type in the
 // frame of a coroutine that is defined in a header.
 template <class Returned>
-Task<Settled<Returned>> CallAndAwait(
+Task<Awaited<Returned>> CallAndAwait(
     absl::FunctionRef<Returned(Worker&)> function, Worker& worker) {
-  if constexpr (std::is_same_v<Settled<Returned>, Returned>) {
+  if constexpr (std::is_same_v<Awaited<Returned>, Returned>) {
     co_return function(worker);
   } else {
     co_return co_await function(worker);

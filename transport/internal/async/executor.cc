@@ -17,7 +17,8 @@ constexpr int kMaxLastRounds = 1000;
 
 }  // namespace
 
-Executor::Executor(std::shared_ptr<Inbox> inbox) : inbox_(std::move(inbox)) {
+Executor::Executor(std::shared_ptr<PostQueue> post_queue)
+    : post_queue_(std::move(post_queue)) {
   ok_ = NewOk();
   // A few blocks of each small size, so that the first time a message comes
   // early or a send has to wait, which may be long after warm-up, is free too.
@@ -53,7 +54,7 @@ int Executor::RunWaiters() {
 
 void Executor::BeginShutdown() {
   phase_ = Phase::kDying;
-  inbox_->Close();
+  post_queue_->Close();
 }
 
 void Executor::FinishShutdown() {

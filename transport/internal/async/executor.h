@@ -18,7 +18,7 @@
 
 namespace weft::internal {
 
-class Inbox;
+class PostQueue;
 class OpState;
 
 // User code that runs from the worker's progress. Destroying a waiter that is
@@ -84,7 +84,7 @@ class Executor {
 
   Timers& timers() { return timers_; }
   // The way in for other threads. It may outlive the executor.
-  const std::shared_ptr<Inbox>& inbox() const { return inbox_; }
+  const std::shared_ptr<PostQueue>& post_queue() const { return post_queue_; }
   bool alive() const { return phase_ == Phase::kAlive; }
   // Whether the worker's progress, and so maybe a callback, is on the stack.
   bool running() const { return running_; }
@@ -95,7 +95,7 @@ class Executor {
   }
 
  protected:
-  explicit Executor(std::shared_ptr<Inbox> inbox);
+  explicit Executor(std::shared_ptr<PostQueue> post_queue);
   virtual ~Executor();
 
   // Sends what is packed, then progresses until `op` is done or time is up.
@@ -129,7 +129,7 @@ class Executor {
   List<Waiter, Waiter> ready_;
   List<OpState> adopted_;
   Timers timers_;
-  std::shared_ptr<Inbox> inbox_;
+  std::shared_ptr<PostQueue> post_queue_;
 };
 
 }  // namespace weft::internal

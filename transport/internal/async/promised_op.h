@@ -15,7 +15,7 @@ namespace weft::internal {
 // An operation's count is not atomic, so other threads hold this in its place.
 template <class T>
 struct PromiseLink {
-  std::shared_ptr<Inbox> inbox;
+  std::shared_ptr<PostQueue> post_queue;
   ResultOp<T>* op;  // For the worker's thread alone. Null once it is gone.
 };
 
@@ -25,7 +25,7 @@ class PromisedOp final : public ResultOp<T> {
   explicit PromisedOp(Executor& executor)
       : ResultOp<T>(executor, "Promise"),
         link_(std::make_shared<PromiseLink<T>>(
-            PromiseLink<T>{executor.inbox(), this})) {}
+            PromiseLink<T>{executor.post_queue(), this})) {}
   ~PromisedOp() override { link_->op = nullptr; }
 
   const std::shared_ptr<PromiseLink<T>>& link() const { return link_; }

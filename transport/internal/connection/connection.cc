@@ -60,14 +60,14 @@ class Connection::OpenOp final : public SessionOp {
 
 Connection::Connection(EventLoop& loop, Opening opening)
     : Session(loop, std::move(opening.peer)),
-      outbox_(*this),
-      one_sided_(*this, outbox_),
-      senders_{{{*this, outbox_, kStreamLane},
-                {*this, outbox_, kMessageLane},
-                {*this, outbox_, kGroupLane}}},
+      writer_(*this),
+      one_sided_(*this, writer_),
+      senders_{{{*this, writer_, kStreamLane},
+                {*this, writer_, kMessageLane},
+                {*this, writer_, kGroupLane}}},
       receivers_{
           {{*this, kStreamLane}, {*this, kMessageLane}, {*this, kGroupLane}}},
-      responder_(*this, outbox_),
+      responder_(*this, writer_),
       dialler_(opening.dialler),
       invitation_(opening.invitation),
       id_(dialler_ ? RandomId() : 0) {}
@@ -78,7 +78,7 @@ Op<Endpoint> Connection::Open(EventLoop& loop, Opening opening,
   auto* connection = new Connection(loop, std::move(opening));
   auto* op = loop.NewOp<OpenOp>(connection);
   connection->opening_.PushBack(op);
-  loop.Admit(*connection);
+  loop.Add(*connection);
   connection->StartTimer(loop.context()->options.connect_timeout);
   if (auto link = make_link(*connection); link.ok()) {
     connection->link_ = *std::move(link);
@@ -122,13 +122,13 @@ void Connection::Greet() {
     const Hello hello = {context_->incarnation, id_, invitation_,
                          context_->options.window,
                          context_->options.max_message_size};
-    outbox_.AddControl({FrameType::kHello, 0, 0, kHelloMagic}, hello.Encode());
+    writer_.AddControl({FrameType::kHello, 0, 0, kHelloMagic}, hello.Encode());
   }
   if (dialler_ && hello_received_) {
-    outbox_.AddControl({FrameType::kReady});
+    writer_.AddControl({FrameType::kReady});
     phase_ = Phase::kOpen;
   }
-  outbox_.Flush();
+  writer_.Flush();
 }
 
 // ---- Input ----
@@ -140,7 +140,7 @@ void Connection::OnBytes(std::span<const std::byte> bytes) {
                  OnFrame(frame, payload);
                  return !failed();
                });
-  responder_.Rest();
+  responder_.Unpin();
   Activate();
 }
 
@@ -214,12 +214,12 @@ void Connection::OnFailure(absl::Status status) {
 
 // ---- Output ----
 
-void Connection::KickOutput() {
+void Connection::SendOrFail() {
   if (failed()) {
     if (phase_ != Phase::kOver) PumpFailure();
   } else if (epoch_ != loop_->epoch()) {
     epoch_ = loop_->epoch();
-    outbox_.Flush();
+    writer_.Flush();
   } else {
     loop_->SendLater(*this);
   }
@@ -229,7 +229,7 @@ void Connection::Pump() {
   ++pumps_;
   // With one operation at a time, all that an event leaves to do is to end it.
   if (opened_ && status_.ok() && one_sided_.all_issued() && SendersIdle() &&
-      responder_.idle() && outbox_.idle() &&
+      responder_.idle() && writer_.idle() &&
       (!receivers_due_ || ReceiversIdle())) [[likely]] {
     receivers_due_ = false;
     return one_sided_.Collect();
@@ -248,12 +248,12 @@ void Connection::Pump() {
                     "connected: " + description_.ToString());
       opening_.front()->Finish();
     }
-    outbox_.Collect();
+    writer_.Collect();
     one_sided_.Collect();
     if (receivers_due_) {
       for (LaneReceiver& receiver : receivers_) {
         receiver.Settle();
-        if (!failed() && !link_failed_) receiver.ReturnCredit(outbox_);
+        if (!failed() && !link_failed_) receiver.ReturnCredit(writer_);
       }
       receivers_due_ = false;
     }
@@ -287,7 +287,7 @@ inline void Connection::PumpSources() {
   } else {
     responder_.Pump();
   }
-  outbox_.Flush();
+  writer_.Flush();
 }
 
 void Connection::Tick() {
@@ -342,15 +342,15 @@ void Connection::PumpClose() {
     // The answer to the peer's Close vouches for posted puts too.
     if (!close_flush_) {
       close_flush_ = one_sided_.Flush("Close");
-      outbox_.Flush();
+      writer_.Flush();
     }
     if (!closing_) StartTimer(kGrace);
     if (!Drained()) return;
   }
 
   if (const std::optional<Frame> frame = close_.Next(LaneBytesReceived())) {
-    outbox_.AddControl(*frame);
-    outbox_.Flush();
+    writer_.AddControl(*frame);
+    writer_.Flush();
   }
   if (close_.MayHangUp(LaneBytesReceived())) return End(absl::OkStatus());
   // The clean end shows only once the peer has hung up. Any sooner, a reader
@@ -364,13 +364,13 @@ void Connection::PumpClose() {
 void Connection::PumpFailure() {
   if (!rejection_.ok() && !link_failed_) {
     const absl::Status why = std::exchange(rejection_, absl::OkStatus());
-    outbox_.AddControl(
+    writer_.AddControl(
         {FrameType::kReject, 0, 0, static_cast<uint64_t>(why.code())},
         std::string(why.message()));
     phase_ = Phase::kRejecting;
     StartTimer(kGrace);
   }
-  if (phase_ == Phase::kRejecting && !link_failed_) return outbox_.Flush();
+  if (phase_ == Phase::kRejecting && !link_failed_) return writer_.Flush();
   End(failure_);
 }
 
@@ -416,7 +416,7 @@ void Connection::End(const absl::Status& error) {
   if (phase_ == Phase::kOver) return;
   const Ref<Session> keep(this);
   if (phase_ == Phase::kOpen || phase_ == Phase::kRejecting) {
-    outbox_.Collect();
+    writer_.Collect();
     one_sided_.Collect();
   }
   phase_ = Phase::kOver;
@@ -435,7 +435,7 @@ void Connection::End(const absl::Status& error) {
   one_sided_.End(unfinished);
   for (LaneSender& sender : senders_) sender.End(unfinished);
   // After the queues, which a failed loan would take its operation off.
-  outbox_.End(error.ok() ? close_result_ : error);
+  writer_.End(error.ok() ? close_result_ : error);
   for (LaneReceiver& receiver : receivers_) receiver.End(error);
   while (KeyState* key = keys_.PopFront()) key->segments.clear();
   close_flush_ = {};

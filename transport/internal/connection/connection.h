@@ -59,8 +59,8 @@ class Connection final : public Session, private backend::LinkEvents {
   uint64_t id() const { return id_; }
 
   // Follows each call that may have framed something, or failed the session.
-  void Kick() {
-    if (outbox_.holds_buffer() || failed()) KickOutput();
+  void AfterCall() {
+    if (writer_.holds_buffer() || failed()) SendOrFail();
   }
 
   Op<void> Close();
@@ -89,11 +89,11 @@ class Connection final : public Session, private backend::LinkEvents {
   void OnHello(const Frame& frame, std::string_view payload);
 
   void Pump() override;
-  void SendPacked() override { outbox_.Flush(); }
+  void SendPacked() override { writer_.Flush(); }
   void Tick() override;
-  void Evict() override { Abort("its worker was destroyed"); }
+  void Shutdown() override { Abort("its worker was destroyed"); }
 
-  void KickOutput();
+  void SendOrFail();
   void PumpInFull();
   void Greet();
   void PumpSources();
@@ -119,7 +119,7 @@ class Connection final : public Session, private backend::LinkEvents {
   uint64_t epoch_ = 0;
   uint64_t pumps_ = 0;  // Since the last tick.
 
-  Outbox outbox_;
+  FrameWriter writer_;
   OneSided one_sided_;
   std::array<LaneSender, kLaneCount> senders_;
   std::array<LaneReceiver, kLaneCount> receivers_;

@@ -92,11 +92,11 @@ absl::StatusOr<Owner<ListenerState>> ListenerState::Create(
   if (!acceptor.ok()) return acceptor.status();
   listener->acceptor_ = *std::move(acceptor);
   listener->address_ = listener->acceptor_->address();
-  loop.Admit(*listener);
+  loop.Add(*listener);
   return listener;
 }
 
-ListenerState::~ListenerState() { Evict(); }
+ListenerState::~ListenerState() { Shutdown(); }
 
 std::string ListenerState::url() const {
   return loop_->context()->backend + "://" + address_.ToString();
@@ -158,7 +158,7 @@ void ListenerState::Pump() {
   }
 }
 
-void ListenerState::Evict() {
+void ListenerState::Shutdown() {
   Leave();
   while (OpState* op = accepts_.front()) op->Cancel();
   while (OpState* op = requests_.front()) op->Cancel();

@@ -34,7 +34,7 @@ struct RequestState {
 Op<Endpoint> AcceptCall(EventLoop& loop, std::unique_ptr<backend::Call> call,
                         uint64_t invitation = 0);
 
-class ListenerState final : public Resident {
+class ListenerState final : public LoopMember {
  public:
   static absl::StatusOr<Owner<ListenerState>> Create(
       EventLoop& loop, const backend::SocketAddress& address);
@@ -60,12 +60,12 @@ class ListenerState final : public Resident {
   template <class T>
   WaitOp<T>* Wait(const char* name, List<OpState>& list);
   void Pump() override;
-  void Evict() override;
+  void Shutdown() override;
 
   Ref<EventLoop> loop_;
   backend::SocketAddress address_;
   uint64_t invitation_ = 0;
-  std::unique_ptr<backend::Acceptor> acceptor_;  // Null once evicted.
+  std::unique_ptr<backend::Acceptor> acceptor_;  // Null once shut down.
   std::deque<std::unique_ptr<backend::Call>> calls_;
   List<Handshake, Handshake> handshakes_;
   size_t handshake_count_ = 0;

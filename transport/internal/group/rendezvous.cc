@@ -44,9 +44,9 @@ Task<absl::Status> Refuse(Endpoint caller, absl::Status why) {
   co_return co_await caller.Close().WithTimeout(kRefusalTime);
 }
 
-class Reception {
+class RendezvousHost {
  public:
-  Reception(Worker& worker, const Introduction& self, Deadline deadline)
+  RendezvousHost(Worker& worker, const Introduction& self, Deadline deadline)
       : worker_(worker),
         self_(self),
         deadline_(deadline),
@@ -204,15 +204,17 @@ Task<absl::StatusOr<Introduction>> Introduce(Endpoint& host, Introduction self,
 
 }  // namespace
 
-absl::StatusOr<std::vector<Endpoint>> Host(Worker& worker, Listener& listener,
-                                           const Introduction& self,
-                                           Deadline deadline) {
-  return Reception(worker, self, deadline).Run(listener);
+absl::StatusOr<std::vector<Endpoint>> HostRendezvous(Worker& worker,
+                                                     Listener& listener,
+                                                     const Introduction& self,
+                                                     Deadline deadline) {
+  return RendezvousHost(worker, self, deadline).Run(listener);
 }
 
-Task<absl::StatusOr<Welcome>> Visit(Worker& worker, int host,
-                                    std::string address, Introduction self,
-                                    Deadline deadline) {
+Task<absl::StatusOr<HostAnswer>> JoinRendezvous(Worker& worker, int host,
+                                                std::string address,
+                                                Introduction self,
+                                                Deadline deadline) {
   const std::string context =
       absl::StrFormat("calling rank %d at %s", host, Quote(address));
   absl::StatusOr<Endpoint> endpoint = co_await Dial(worker, address, deadline);
@@ -220,8 +222,8 @@ Task<absl::StatusOr<Welcome>> Visit(Worker& worker, int host,
   absl::StatusOr<Introduction> answer =
       co_await Introduce(*endpoint, std::move(self), deadline);
   if (!answer.ok()) co_return Annotate(context, answer.status());
-  Welcome welcome = {*std::move(endpoint), std::move(answer->tickets)};
-  co_return welcome;
+  HostAnswer reply = {*std::move(endpoint), std::move(answer->tickets)};
+  co_return reply;
 }
 
 }  // namespace weft::internal

@@ -19,19 +19,21 @@ namespace weft::internal {
 
 // Admits every rank above `self`'s, and gives the endpoints by rank. Each
 // caller's answer holds the tickets that the others made for it. Blocks.
-absl::StatusOr<std::vector<Endpoint>> Host(Worker& worker, Listener& listener,
-                                           const Introduction& self,
-                                           Deadline deadline);
+absl::StatusOr<std::vector<Endpoint>> HostRendezvous(Worker& worker,
+                                                     Listener& listener,
+                                                     const Introduction& self,
+                                                     Deadline deadline);
 
-struct Welcome {
+struct HostAnswer {
   Endpoint host;
   std::vector<std::string> tickets;  // By the rank that made each.
 };
 
 // Dials the member of rank `host` until it listens, and waits for its answer.
-Task<absl::StatusOr<Welcome>> Visit(Worker& worker, int host,
-                                    std::string address, Introduction self,
-                                    Deadline deadline);
+Task<absl::StatusOr<HostAnswer>> JoinRendezvous(Worker& worker, int host,
+                                                std::string address,
+                                                Introduction self,
+                                                Deadline deadline);
 
 }  // namespace weft::internal
 

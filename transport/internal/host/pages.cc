@@ -14,7 +14,7 @@ namespace weft::internal {
 
 size_t PageSize() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
-absl::StatusOr<Pages> Pages::Map(size_t size) {
+absl::StatusOr<PrivatePages> PrivatePages::Map(size_t size) {
   constexpr size_t kHugePage = size_t{2} << 20;
   // Room to align the start. Pages that are never touched cost nothing.
   const size_t slack = size >= kHugePage ? kHugePage : 0;
@@ -23,7 +23,7 @@ absl::StatusOr<Pages> Pages::Map(size_t size) {
   if (mapping == MAP_FAILED) {
     return SystemError(absl::StrFormat("cannot allocate %d bytes", size));
   }
-  Pages pages;
+  PrivatePages pages;
   pages.mapping_ = {static_cast<std::byte*>(mapping), size + slack};
   const size_t skip =
       slack == 0 ? 0 : -reinterpret_cast<uintptr_t>(mapping) % kHugePage;
@@ -32,7 +32,7 @@ absl::StatusOr<Pages> Pages::Map(size_t size) {
   return pages;
 }
 
-Pages::~Pages() {
+PrivatePages::~PrivatePages() {
   if (!mapping_.empty()) munmap(mapping_.data(), mapping_.size());
 }
 

@@ -13,21 +13,21 @@ namespace weft::internal {
 
 size_t PageSize();
 
-class Pages {
+class PrivatePages {
  public:
   // Asks for transparent huge pages when `size` fills one.
-  static absl::StatusOr<Pages> Map(size_t size);
+  static absl::StatusOr<PrivatePages> Map(size_t size);
 
-  Pages() = default;
-  Pages(Pages&& other) noexcept
+  PrivatePages() = default;
+  PrivatePages(PrivatePages&& other) noexcept
       : mapping_(std::exchange(other.mapping_, {})),
         bytes_(std::exchange(other.bytes_, {})) {}
-  Pages& operator=(Pages other) noexcept {
+  PrivatePages& operator=(PrivatePages other) noexcept {
     std::swap(mapping_, other.mapping_);
     std::swap(bytes_, other.bytes_);
     return *this;
   }
-  ~Pages();
+  ~PrivatePages();
 
   std::span<std::byte> bytes() const { return bytes_; }
 

@@ -48,7 +48,7 @@ absl::StatusOr<EventLoop*> EventLoop::Create(std::shared_ptr<Context> context,
   }
 
   auto* loop = new EventLoop(std::move(context), options,  // Counts references.
-                             std::make_shared<Inbox>(std::move(event)));
+                             std::make_shared<PostQueue>(std::move(event)));
   loop->engine_ = *std::move(engine);
   loop->epoll_ = std::move(epoll);
   loop->alarm_ = std::move(alarm);
@@ -56,8 +56,9 @@ absl::StatusOr<EventLoop*> EventLoop::Create(std::shared_ptr<Context> context,
 }
 
 EventLoop::EventLoop(std::shared_ptr<Context> context,
-                     const WorkerOptions& options, std::shared_ptr<Inbox> inbox)
-    : Executor(std::move(inbox)),
+                     const WorkerOptions& options,
+                     std::shared_ptr<PostQueue> post_queue)
+    : Executor(std::move(post_queue)),
       context_(std::move(context)),
       regions_(context_->regions),
       least_spin_(options.spin),
@@ -65,7 +66,7 @@ EventLoop::EventLoop(std::shared_ptr<Context> context,
 
 void EventLoop::Shutdown() {
   BeginShutdown();
-  while (Resident* resident = living_.PopFront()) resident->Evict();
+  while (LoopMember* member = members_.PopFront()) member->Shutdown();
   tick_.Stop();
   engine_.reset();
   epoll_ = Descriptor();
@@ -80,7 +81,7 @@ int EventLoop::Progress() {
   // Before the poll, so that it never stands between an event and the user.
   const Instant before = std::exchange(coarse_now_, CoarseNow());
   int events = engine_->Progress(coarse_now_ != before);
-  if (Resident* first = active_.PopFront()) {
+  if (LoopMember* first = active_.PopFront()) {
     if (active_.empty()) [[likely]] {
       first->Pump();
       ++events;
@@ -88,7 +89,7 @@ int EventLoop::Progress() {
       events += PumpActive(*first);
     }
   }
-  if (timers_may_be_due() || inbox()->signalled() || has_waiters()) {
+  if (timers_may_be_due() || post_queue()->signalled() || has_waiters()) {
     return events + RunUserCode();
   }
   SendPacked();
@@ -104,7 +105,7 @@ int EventLoop::Progress() {
     may_have_slept_ = false;
     events += timers().FireDue();
   }
-  if (inbox()->signalled()) events += RunPosted();
+  if (post_queue()->signalled()) events += RunPosted();
   if (has_waiters()) events += RunWaiters();
   SendPacked();
   running_ = false;
@@ -113,23 +114,23 @@ int EventLoop::Progress() {
 
 void EventLoop::SendAllPacked() {
   packed_output_ = false;
-  while (Resident* resident = packed_.PopFront()) resident->SendPacked();
+  while (LoopMember* member = packed_.PopFront()) member->SendPacked();
 }
 
-[[gnu::noinline]] int EventLoop::PumpActive(Resident& first) {
-  List<Resident, Active> due;
+[[gnu::noinline]] int EventLoop::PumpActive(LoopMember& first) {
+  List<LoopMember, Active> due;
   due.TakeAll(active_);
   first.Pump();
   int count = 1;
-  for (Resident* resident; (resident = due.PopFront()) != nullptr; ++count) {
-    resident->Pump();
+  for (LoopMember* member; (member = due.PopFront()) != nullptr; ++count) {
+    member->Pump();
   }
   return count;
 }
 
 int EventLoop::RunPosted() {
-  inbox()->Take(posted_);
-  for (Inbox::Function& function : posted_) {
+  post_queue()->Take(posted_);
+  for (PostQueue::Function& function : posted_) {
     if (alive()) std::exchange(function, nullptr)();
   }
   const int count = static_cast<int>(posted_.size());
@@ -137,8 +138,8 @@ int EventLoop::RunPosted() {
   return std::max(count, 1);  // A bare Wake is an event too.
 }
 
-void EventLoop::Admit(Resident& resident) {
-  living_.PushBack(&resident);
+void EventLoop::Add(LoopMember& member) {
+  members_.PushBack(&member);
   if (!tick_.started()) StartTick();
 }
 
@@ -147,17 +148,17 @@ void EventLoop::StartTick() {
 }
 
 void EventLoop::Tick() {
-  if (living_.empty()) return;
+  if (members_.empty()) return;
   StartTick();
-  for (Resident* resident = living_.front(); resident != nullptr;
-       resident = living_.next(resident)) {
-    resident->Tick();
+  for (LoopMember* member = members_.front(); member != nullptr;
+       member = members_.next(member)) {
+    member->Tick();
   }
   engine_->Tick();
 }
 
 bool EventLoop::HasWork() const {
-  return !active_.empty() || has_waiters() || inbox()->signalled();
+  return !active_.empty() || has_waiters() || post_queue()->signalled();
 }
 
 bool EventLoop::Arm() {

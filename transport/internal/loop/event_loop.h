@@ -1,4 +1,4 @@
-// What stands behind a Worker: drives the backend's engine, then the residents
+// What stands behind a Worker: drives the backend's engine, then the members
 // that have work, then timers and user code, each outside the other.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_LOOP_EVENT_LOOP_H_
@@ -23,9 +23,9 @@
 namespace weft::internal {
 
 // An endpoint, listener or invitation, while it holds part of the engine.
-class Resident : public ListNode<struct Living>,
-                 public ListNode<struct Active>,
-                 public ListNode<struct Packed> {
+class LoopMember : public ListNode<struct Joined>,
+                   public ListNode<struct Active>,
+                   public ListNode<struct Packed> {
  public:
   // Does a bounded amount of its work. See EventLoop::Activate.
   virtual void Pump() {}
@@ -34,13 +34,13 @@ class Resident : public ListNode<struct Living>,
   // Called every quarter of the peer timeout.
   virtual void Tick() {}
   // The worker is dying: ends all operations, and lets go of the engine.
-  virtual void Evict() = 0;
+  virtual void Shutdown() = 0;
 
  protected:
-  ~Resident() = default;
+  ~LoopMember() = default;
 
   void Leave() {
-    ListNode<Living>::Unlink();
+    ListNode<Joined>::Unlink();
     ListNode<Active>::Unlink();
     ListNode<Packed>::Unlink();
   }
@@ -62,20 +62,20 @@ class EventLoop final : public Executor {
   backend::Engine& engine() { return *engine_; }
   RegionReader& regions() { return regions_; }
 
-  void Admit(Resident& resident);
+  void Add(LoopMember& member);
   // Has Pump called in this progress or the next. Safe in a backend's event.
-  void Activate(Resident& resident) {
-    if (!resident.ListNode<Active>::linked() &&
-        resident.ListNode<Living>::linked()) {
-      active_.PushBack(&resident);
+  void Activate(LoopMember& member) {
+    if (!member.ListNode<Active>::linked() &&
+        member.ListNode<Joined>::linked()) {
+      active_.PushBack(&member);
     }
   }
 
-  // Changes whenever packed output has been sent. A resident's first output in
+  // Changes whenever packed output has been sent. A member's first output in
   // an epoch should leave at once; for more, it calls SendLater.
   uint64_t epoch() const { return epoch_; }
-  void SendLater(Resident& resident) {
-    if (!resident.ListNode<Packed>::linked()) packed_.PushBack(&resident);
+  void SendLater(LoopMember& member) {
+    if (!member.ListNode<Packed>::linked()) packed_.PushBack(&member);
     packed_output_ = true;
   }
 
@@ -84,7 +84,7 @@ class EventLoop final : public Executor {
 
  private:
   EventLoop(std::shared_ptr<Context> context, const WorkerOptions& options,
-            std::shared_ptr<Inbox> inbox);
+            std::shared_ptr<PostQueue> post_queue);
 
   void Drive(OpState& op, absl::Duration timeout) override;
   template <class Condition>
@@ -96,7 +96,7 @@ class EventLoop final : public Executor {
     if (packed_output_) SendAllPacked();
   }
   void SendAllPacked();
-  int PumpActive(Resident& first);
+  int PumpActive(LoopMember& first);
   bool timers_may_be_due() {
     return may_have_slept_ || timers().MayBeDue(coarse_now_);
   }
@@ -112,15 +112,15 @@ class EventLoop final : public Executor {
   const absl::Duration least_spin_;
   absl::Duration spin_;
 
-  List<Resident, Living> living_;
-  List<Resident, Active> active_;
-  List<Resident, Packed> packed_;
+  List<LoopMember, Joined> members_;
+  List<LoopMember, Active> active_;
+  List<LoopMember, Packed> packed_;
   uint64_t epoch_ = 1;
   Instant coarse_now_ = 0;  // At the start of the last progress.
-  std::vector<Inbox::Function> posted_;
+  std::vector<PostQueue::Function> posted_;
   MethodTimer<EventLoop, &EventLoop::Tick> tick_{*this};
 
-  // Holds the engine's descriptor, the inbox's, and the alarm.
+  // Holds the engine's descriptor, the post queue's, and the alarm.
   Descriptor epoll_;
   Descriptor alarm_;
   Instant alarm_time_ = kNever;

@@ -9,7 +9,7 @@
 
 namespace weft::internal {
 
-bool Inbox::Post(Function function) {
+bool PostQueue::Post(Function function) {
   const std::lock_guard lock(mutex_);
   if (!event_) return false;
   functions_.push_back(std::move(function));
@@ -17,12 +17,12 @@ bool Inbox::Post(Function function) {
   return true;
 }
 
-void Inbox::Wake() {
+void PostQueue::Wake() {
   const std::lock_guard lock(mutex_);
   if (event_) Signal();
 }
 
-void Inbox::Take(std::vector<Function>& functions) {
+void PostQueue::Take(std::vector<Function>& functions) {
   const std::lock_guard lock(mutex_);
   functions.swap(functions_);
   eventfd_t ignored;
@@ -30,7 +30,7 @@ void Inbox::Take(std::vector<Function>& functions) {
   signalled_.store(false, std::memory_order_relaxed);
 }
 
-void Inbox::Close() {
+void PostQueue::Close() {
   std::vector<Function> unrun;  // Destroyed after the lock: they may post.
   const std::lock_guard lock(mutex_);
   unrun.swap(functions_);
@@ -38,7 +38,7 @@ void Inbox::Close() {
 }
 
 // Under the lock, so that the flag and the descriptor always agree.
-void Inbox::Signal() {
+void PostQueue::Signal() {
   if (signalled()) return;
   signalled_.store(true, std::memory_order_relaxed);
   eventfd_write(event_.get(), 1);

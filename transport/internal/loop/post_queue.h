@@ -14,14 +14,14 @@
 namespace weft::internal {
 
 // Thread-safe.
-class Inbox {
+class PostQueue {
  public:
   using Function = absl::AnyInvocable<void()>;
 
   // `event` is a non-blocking eventfd. It is readable while signalled().
-  explicit Inbox(Descriptor event) : event_(std::move(event)) {}
+  explicit PostQueue(Descriptor event) : event_(std::move(event)) {}
 
-  // Once the inbox is closed, destroys `function` and returns false.
+  // Once the queue is closed, destroys `function` and returns false.
   bool Post(Function function);
   void Wake();
 

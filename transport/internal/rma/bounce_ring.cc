@@ -42,7 +42,7 @@ absl::StatusOr<std::span<std::byte>> BounceRing::Take(backend::Fabric& fabric,
 }
 
 absl::Status BounceRing::Resize(backend::Fabric& fabric, size_t capacity) {
-  absl::StatusOr<Pages> pages = Pages::Map(capacity);
+  absl::StatusOr<PrivatePages> pages = PrivatePages::Map(capacity);
   if (!pages.ok()) return pages.status();
   auto region =
       fabric.Register(pages->bytes(), /*writable=*/true, Access::kLocal);
@@ -57,7 +57,7 @@ absl::Status BounceRing::Resize(backend::Fabric& fabric, size_t capacity) {
 
 void BounceRing::Reset() {
   region_.reset();
-  pages_ = Pages();
+  pages_ = PrivatePages();
   released_ = taken_;
   may_grow_ = true;
 }

@@ -35,7 +35,7 @@ class BounceRing {
  private:
   absl::Status Resize(backend::Fabric& fabric, size_t capacity);
 
-  Pages pages_;
+  PrivatePages pages_;
   std::unique_ptr<backend::Region> region_;
   uint64_t taken_ = 0;
   uint64_t released_ = 0;

@@ -25,15 +25,15 @@ void CheckedPath::Post(const Run& run) {
   ++session_.counters().transfers;
 }
 
-Transmission* CheckedPath::IssueWhole(const char* name, const Run& run,
-                                      bool write) {
-  auto* op = session_.loop().NewOp<Transmission>(session_, name);
+MultipartOp* CheckedPath::IssueWhole(const char* name, const Run& run,
+                                     bool write) {
+  auto* op = session_.loop().NewOp<MultipartOp>(session_, name);
   if (write) {
     Post(run);
     Sync(*op);
   } else {
     Select(*run.key);
-    outbox_.Add(
+    writer_.Add(
         {FrameType::kGet, 0, static_cast<uint32_t>(run.length), run.offset});
     Expect(*op, run.local, run.length);
     ++session_.counters().transfers;
@@ -43,8 +43,8 @@ Transmission* CheckedPath::IssueWhole(const char* name, const Run& run,
 }
 
 inline size_t CheckedPath::CopyPut(const Run& run, size_t most) {
-  const size_t size = std::min(most, outbox_.room() - Frame::kSize);
-  std::memcpy(outbox_.Add({FrameType::kPut, 0, static_cast<uint32_t>(size),
+  const size_t size = std::min(most, writer_.room() - Frame::kSize);
+  std::memcpy(writer_.Add({FrameType::kPut, 0, static_cast<uint32_t>(size),
                            run.offset}),
               run.local, size);
   return size;
@@ -56,19 +56,20 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
   size_t spent = 0;
   uint64_t frames = 0;
   do {
-    if (!outbox_.Ready()) break;
+    if (!writer_.Ready()) break;
     const Run& run = cursor.run;
     Select(*run.key);
-    if (run.length < Outbox::kMinLoan &&
-        Frame::kSize + run.length <= outbox_.room()) {
+    if (run.length < FrameWriter::kMinLoan &&
+        Frame::kSize + run.length <= writer_.room()) {
       // Small pieces are the point of a batch, and get a loop of their own.
-      std::byte* const start = outbox_.cursor();
+      std::byte* const start = writer_.cursor();
       std::byte* const end =
-          start + std::min(outbox_.room(),
-                           budget - spent + Outbox::kMinLoan + Frame::kSize);
+          start +
+          std::min(writer_.room(),
+                   budget - spent + FrameWriter::kMinLoan + Frame::kSize);
       std::byte* to = start;
       cursor.TakeAlike([&](std::byte* local, uint64_t offset, size_t length) {
-        if (length >= Outbox::kMinLoan ||
+        if (length >= FrameWriter::kMinLoan ||
             Frame::kSize + length > static_cast<size_t>(end - to)) {
           return false;
         }
@@ -79,16 +80,16 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
         ++frames;
         return true;
       });
-      outbox_.set_cursor(to);
+      writer_.set_cursor(to);
       spent += static_cast<size_t>(to - start);
       continue;
     }
     size_t size = 0;
     size_t most = run.length;
-    if (most >= Outbox::kMinLoan) {
-      most = std::min(most, std::max(budget - spent, Outbox::kMinLoan));
+    if (most >= FrameWriter::kMinLoan) {
+      most = std::min(most, std::max(budget - spent, FrameWriter::kMinLoan));
       if (!op.copied) {
-        size = outbox_.Lend({FrameType::kPut, 0, 0, run.offset},
+        size = writer_.Lend({FrameType::kPut, 0, 0, run.offset},
                             {{run.local, most}, run.native()}, op);
       }
     }
@@ -96,11 +97,11 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
     spent += size;
     ++frames;
     cursor.Advance(size);
-  } while (!Outbox::Enough(spent, budget) && cursor.on(Path::kChecked));
+  } while (!FrameWriter::Enough(spent, budget) && cursor.on(Path::kChecked));
   if (frames == 0) return false;
 
   op.cursor = cursor;
-  budget = Outbox::Enough(spent, budget) ? 0 : budget - spent;
+  budget = FrameWriter::Enough(spent, budget) ? 0 : budget - spent;
   session_.counters().transfers += frames;
   unsynced_ = true;
   if (op.posted == 0 && !cursor.on(Path::kChecked)) Sync(op);
@@ -110,11 +111,11 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
 bool CheckedPath::IssueGet(OneSidedOp& op, size_t& budget) {
   PieceCursor cursor = op.cursor;
   size_t frames = 0;
-  while (has_room() && bytes_owed_ < kMaxBytesOwed && outbox_.Ready()) {
+  while (has_room() && bytes_owed_ < kMaxBytesOwed && writer_.Ready()) {
     const Run& run = cursor.run;
     Select(*run.key);
     const size_t size = std::min(run.length, kChunk);
-    outbox_.Add({FrameType::kGet, 0, static_cast<uint32_t>(size), run.offset});
+    writer_.Add({FrameType::kGet, 0, static_cast<uint32_t>(size), run.offset});
     Expect(op, run.local, size);
     ++frames;
     cursor.Advance(size);
@@ -127,10 +128,10 @@ bool CheckedPath::IssueGet(OneSidedOp& op, size_t& budget) {
 }
 
 bool CheckedPath::IssueAtomic(OneSidedOp& op) {
-  if (!has_room() || !outbox_.Ready()) return false;
+  if (!has_room() || !writer_.Ready()) return false;
   const Run& run = op.cursor.run;
   Select(*run.key);
-  std::byte* payload = outbox_.Add(
+  std::byte* payload = writer_.Add(
       op.atomic.swap
           ? Frame{FrameType::kCompareSwap, 0, 2 * kWordSize, run.offset}
           : Frame{FrameType::kFetchAdd, 0, kWordSize, run.offset});
@@ -140,9 +141,9 @@ bool CheckedPath::IssueAtomic(OneSidedOp& op) {
   return true;
 }
 
-void CheckedPath::Sync(Transmission& op) {
-  outbox_.ReadyOrSpill(Frame::kSize);
-  outbox_.Add({FrameType::kSync});
+void CheckedPath::Sync(MultipartOp& op) {
+  writer_.ReadyOrSpill(Frame::kSize);
+  writer_.Add({FrameType::kSync});
   unsynced_ = false;
   Expect(op, nullptr, 0);
 }
@@ -151,7 +152,7 @@ void CheckedPath::Cover(OneSidedOp& op) {
   if (idle()) return;
   Sync(op);
   // The ack can arrive before the link reports a posted put's loan as back.
-  outbox_.CoverLoans(op);
+  writer_.CoverLoans(op);
 }
 
 void CheckedPath::OnReply(std::span<const std::byte> bytes) {

@@ -19,8 +19,8 @@ namespace weft::internal {
 
 class CheckedPath {
  public:
-  CheckedPath(Session& session, Outbox& outbox)
-      : session_(session), outbox_(outbox) {}
+  CheckedPath(Session& session, FrameWriter& writer)
+      : session_(session), writer_(writer) {}
 
   bool idle() const { return requests_.empty() && !unsynced_; }
   bool has_room() const { return requests_.size() < kMaxRequests; }
@@ -28,13 +28,14 @@ class CheckedPath {
   // Whether `run` is small, and can be framed now. If so, the frame must
   // follow.
   bool Fits(const Run& run, bool write) {
-    return run.length < Outbox::kMinLoan && has_room() && outbox_.Ready() &&
-           outbox_.room() >= 2 * Frame::kSize + (write ? run.length : 0);
+    return run.length < FrameWriter::kMinLoan && has_room() &&
+           writer_.Ready() &&
+           writer_.room() >= 2 * Frame::kSize + (write ? run.length : 0);
   }
 
   // Each frames a run that fits: a put that nobody waits for, or an operation.
   void Post(const Run& run);
-  Transmission* IssueWhole(const char* name, const Run& run, bool write);
+  MultipartOp* IssueWhole(const char* name, const Run& run, bool write);
 
   // Each frames what it can, and returns false if it must wait for the link or
   // for answers.
@@ -54,7 +55,7 @@ class CheckedPath {
  private:
   // A part of `op` that waits for `length` bytes, or for an ack if that is 0.
   struct Request {
-    Transmission* op;
+    MultipartOp* op;
     std::byte* into;
     size_t length;
   };
@@ -62,18 +63,18 @@ class CheckedPath {
   void Select(const KeyState& key) {
     if (key.secret == selected_) return;
     selected_ = key.secret;
-    outbox_.Add({FrameType::kSelect, 0, 0, selected_});
+    writer_.Add({FrameType::kSelect, 0, 0, selected_});
   }
-  void Expect(Transmission& op, std::byte* into, size_t length) {
+  void Expect(MultipartOp& op, std::byte* into, size_t length) {
     op.AddPart();
     requests_.Push({&op, into, length});
     bytes_owed_ += length;
   }
-  void Sync(Transmission& op);
+  void Sync(MultipartOp& op);
   size_t CopyPut(const Run& run, size_t most);
 
   Session& session_;
-  Outbox& outbox_;
+  FrameWriter& writer_;
   uint64_t selected_ = 0;
   bool unsynced_ = false;  // Whether puts have left since the last kSync.
   size_t bytes_owed_ = 0;

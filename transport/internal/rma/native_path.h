@@ -39,12 +39,12 @@ class NativePath {
     if (signal) signalled_ = posted_;
     Transmit(run, /*write=*/true, signal);
   }
-  [[gnu::always_inline]] Transmission* IssueWhole(const char* name,
-                                                  const Run& run, bool write) {
+  [[gnu::always_inline]] MultipartOp* IssueWhole(const char* name,
+                                                 const Run& run, bool write) {
     const bool lent = !Inline(run, write);
     Transmit(run, write, /*signal=*/true);
     // After the doorbell, while the fabric works.
-    auto* op = session_.loop().NewOp<Transmission>(session_, name, lent);
+    auto* op = session_.loop().NewOp<MultipartOp>(session_, name, lent);
     signalled_ = ++posted_;
     records_.Push({op, posted_, 0, lent, false});
     return op;
@@ -71,7 +71,7 @@ class NativePath {
  private:
   // A part of `op` that ends when the link has done `number` transfers.
   struct Record {
-    Transmission* op;
+    MultipartOp* op;
     uint64_t number;
     uint32_t bytes;
     bool lent;
@@ -102,7 +102,7 @@ class NativePath {
           : session_.link().Read({&transfer, 1});
   }
   // Notes `transfers` more as posted, with the last one signalled.
-  void Track(Transmission& op, size_t transfers, bool lent = false,
+  void Track(MultipartOp& op, size_t transfers, bool lent = false,
              size_t bytes = 0, const Bounced* bounced = nullptr) {
     signalled_ = posted_ += transfers;
     bytes_in_flight_ += bytes;

@@ -34,8 +34,8 @@ class OneSided {
 
   static constexpr size_t kMaxPosted = 1024;
 
-  OneSided(Session& session, Outbox& outbox)
-      : session_(session), native_(session), checked_(session, outbox) {}
+  OneSided(Session& session, FrameWriter& writer)
+      : session_(session), native_(session), checked_(session, writer) {}
   void Open();
 
   // Does a small get or put on the mapped path now, if nothing is in its way.

@@ -145,7 +145,7 @@ class PieceCursor {
 
 class NativePath;
 
-class OneSidedOp : public Transmission {
+class OneSidedOp : public MultipartOp {
  public:
   enum class Kind : uint8_t {
     kPut,
@@ -158,10 +158,10 @@ class OneSidedOp : public Transmission {
   };
 
   OneSidedOp(Session& session, const char* name, Kind kind)
-      : Transmission(session, name), kind(kind) {
+      : MultipartOp(session, name), kind(kind) {
     set_value(&result);
   }
-  using Transmission::set_value;
+  using MultipartOp::set_value;
 
   // For kBind: posts windows while `path` has room. True once it has posted
   // all.

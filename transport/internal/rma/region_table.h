@@ -38,7 +38,7 @@ struct RegionState : std::enable_shared_from_this<RegionState> {
 
   // Held until the handle goes.
   std::shared_ptr<Context> context;
-  Pages pages;
+  PrivatePages pages;
   std::unique_ptr<backend::Region> native;  // May be null.
 
   std::atomic<bool> alive = true;

@@ -84,27 +84,27 @@ void Responder::OnSync() {
 void Responder::Serve() {
   size_t spent = 0;
   while (!answers_.empty()) {
-    if (Outbox::Enough(spent, kChunk)) {
+    if (FrameWriter::Enough(spent, kChunk)) {
       session_.Activate();
       break;
     }
     // Sending is a system call, which a dying handle should not wait for.
-    if (outbox_.room() < Outbox::kMinRoom) Rest();
-    if (!outbox_.Ready()) break;
+    if (writer_.room() < FrameWriter::kMinRoom) Unpin();
+    if (!writer_.Ready()) break;
 
     Answer& answer = answers_.front();
     if (answer.kind == Answer::kAck) {
-      outbox_.Add({FrameType::kAck, 0, 0, answer.value});
+      writer_.Add({FrameType::kAck, 0, 0, answer.value});
     } else if (answer.kind == Answer::kWord) {
-      StoreLittle(outbox_.Extend(FrameType::kReply, 0, kWordSize),
+      StoreLittle(writer_.Extend(FrameType::kReply, 0, kWordSize),
                   answer.value);
     } else {
       const std::span<std::byte> memory =
           Reach(answer.secret, answer.value,
-                std::min<size_t>(answer.length, outbox_.room() - Frame::kSize),
+                std::min<size_t>(answer.length, writer_.room() - Frame::kSize),
                 Access::kRead);
       if (memory.empty()) break;
-      CopyFromShared(outbox_.Extend(FrameType::kReply, 0, memory.size()),
+      CopyFromShared(writer_.Extend(FrameType::kReply, 0, memory.size()),
                      memory.data(), memory.size());
       spent += memory.size();
       answer.value += memory.size();
@@ -116,14 +116,14 @@ void Responder::Serve() {
     }
     answers_.Pop();
   }
-  Rest();
+  Unpin();
 }
 
 // The loop of a batch. It is short, so the CPU overlaps its cache misses.
 size_t Responder::ServeFromView(size_t budget) {
   const View view = view_;
-  std::byte* const start = outbox_.cursor();
-  const size_t most = std::min(budget, outbox_.room());
+  std::byte* const start = writer_.cursor();
+  const size_t most = std::min(budget, writer_.room());
   size_t size = 0;
   size_t count = 0;
   for (const size_t owed = answers_.size(); count < owed; ++count) {
@@ -139,7 +139,7 @@ size_t Responder::ServeFromView(size_t budget) {
     size += answer.length;
   }
   answers_.Drop(count);
-  outbox_.Extend(FrameType::kReply, 0, size);
+  writer_.Extend(FrameType::kReply, 0, size);
   return size;
 }
 

@@ -41,8 +41,8 @@ struct GrantState {
 
 class Responder {
  public:
-  Responder(Session& session, Outbox& outbox)
-      : session_(session), outbox_(outbox) {}
+  Responder(Session& session, FrameWriter& writer)
+      : session_(session), writer_(writer) {}
 
   void AddGrant(GrantState& grant) {
     grants_.emplace(grant.key.secret, &grant);
@@ -50,7 +50,7 @@ class Responder {
   void Revoke(GrantState& grant);
   void RevokeAll();
 
-  // The peer's frames. Rest follows each run of them.
+  // The peer's frames. Unpin follows each run of them.
   void OnSelect(uint64_t secret) { selected_ = secret; }
   void OnPut(uint64_t offset, std::span<const std::byte> bytes) {
     while (!bytes.empty()) {
@@ -69,7 +69,7 @@ class Responder {
   void OnAtomic(const Frame& frame, std::span<const std::byte> payload);
   void OnSync();
   // Lets go of the region in use, whose handle may be waiting to die.
-  void Rest() {
+  void Unpin() {
     if (view_.secret == 0) return;
     view_.secret = 0;
     session_.loop().regions().Unpin();
@@ -127,7 +127,7 @@ class Responder {
   size_t ServeFromView(size_t budget);
 
   Session& session_;
-  Outbox& outbox_;
+  FrameWriter& writer_;
   uint64_t selected_ = 0;
   View view_;
   Fifo<Answer> answers_;

@@ -42,10 +42,10 @@ class LaneReceiver {
   void Settle() {
     if (!receives_.empty()) SettleReceives();
   }
-  void ReturnCredit(Outbox& outbox) {
+  void ReturnCredit(FrameWriter& writer) {
     if (CreditDue()) {
       limit_ = consumed_ + capacity_;
-      outbox.AddControl({FrameType::kCredit, lane_, 0, limit_});
+      writer.AddControl({FrameType::kCredit, lane_, 0, limit_});
     }
   }
   // Whether neither of those has anything to do.

@@ -24,10 +24,10 @@ void StoreMessageHeader(std::byte* to, const Outgoing& outgoing) {
 
 }  // namespace
 
-class LaneSender::SendOp final : public Transmission {
+class LaneSender::SendOp final : public MultipartOp {
  public:
   SendOp(Session& session, const char* name, OpState* gate)
-      : Transmission(session, name), gate(gate) {}
+      : MultipartOp(session, name), gate(gate) {}
 
   void Fill(const Outgoing& outgoing, size_t header_size) {
     StoreMessageHeader(header_.data(), outgoing);
@@ -63,7 +63,7 @@ class LaneSender::SendOp final : public Transmission {
   bool half_sent() const override { return unsent != 0 && unsent != size; }
   void Withdraw() override {
     if (shuts_down != nullptr) *shuts_down = false;
-    Transmission::Withdraw();
+    MultipartOp::Withdraw();
   }
 
   std::span<const Bytes> rest_;
@@ -86,12 +86,12 @@ Op<void> LaneSender::Send(const char* name, const Outgoing& outgoing,
 bool LaneSender::SendAtOnce(const Outgoing& outgoing) {
   const size_t size = header_size() + outgoing.size;
   if (size == 0) return true;
-  if (size >= Outbox::kMinLoan || size > limit_ - sent_) return false;
-  if (!outbox_.ReadyOrStall() || Frame::kSize + size > outbox_.room()) {
+  if (size >= FrameWriter::kMinLoan || size > limit_ - sent_) return false;
+  if (!writer_.ReadyOrStall() || Frame::kSize + size > writer_.room()) {
     return false;
   }
 
-  std::byte* to = outbox_.Extend(FrameType::kData, lane_, size);
+  std::byte* to = writer_.Extend(FrameType::kData, lane_, size);
   if (lane_ != kStreamLane) StoreMessageHeader(to, outgoing);
   to += header_size();
   for (const Bytes part : outgoing.parts) {
@@ -120,7 +120,7 @@ void LaneSender::PumpQueue() {
   while (auto* op = static_cast<SendOp*>(queue_.front())) {
     if (op->gate && !op->gate->done()) return;
     if (op->unsent == 0) {
-      if (op->shuts_down != nullptr) outbox_.AddControl({FrameType::kEnd});
+      if (op->shuts_down != nullptr) writer_.AddControl({FrameType::kEnd});
       op->LeaveQueue();
       continue;
     }
@@ -134,11 +134,11 @@ void LaneSender::PumpQueue() {
       return;
     }
     starved_ = false;
-    if (budget < std::min(op->current.size(), Outbox::kMinLoan)) {
+    if (budget < std::min(op->current.size(), FrameWriter::kMinLoan)) {
       return session_.Activate();
     }
 
-    if (!outbox_.ReadyOrStall()) return;
+    if (!writer_.ReadyOrStall()) return;
     const size_t count = FrameSome(*op, std::min<uint64_t>(credit, budget));
     op->Advance(count);
     sent_ += count;
@@ -149,10 +149,10 @@ void LaneSender::PumpQueue() {
 size_t LaneSender::FrameSome(SendOp& op, size_t most) {
   const auto bytes = op.current.first(std::min(op.current.size(), most));
   const size_t lent =
-      outbox_.Lend({FrameType::kData, lane_}, {bytes, op.region}, op);
+      writer_.Lend({FrameType::kData, lane_}, {bytes, op.region}, op);
   if (lent > 0) return lent;
-  const size_t count = std::min(bytes.size(), outbox_.room() - Frame::kSize);
-  std::memcpy(outbox_.Extend(FrameType::kData, lane_, count), bytes.data(),
+  const size_t count = std::min(bytes.size(), writer_.room() - Frame::kSize);
+  std::memcpy(writer_.Extend(FrameType::kData, lane_, count), bytes.data(),
               count);
   return count;
 }

@@ -33,8 +33,8 @@ struct Outgoing {
 
 class LaneSender {
  public:
-  LaneSender(Session& session, Outbox& outbox, Lane lane)
-      : session_(session), outbox_(outbox), lane_(lane) {}
+  LaneSender(Session& session, FrameWriter& writer, Lane lane)
+      : session_(session), writer_(writer), lane_(lane) {}
 
   void Open(uint64_t peer_window) {
     peer_window_ = peer_window;
@@ -68,14 +68,14 @@ class LaneSender {
   size_t FrameSome(SendOp& op, size_t most);
 
   Session& session_;
-  Outbox& outbox_;
+  FrameWriter& writer_;
   const Lane lane_;
   bool shut_down_ = false;
   bool starved_ = false;
   uint64_t sent_ = 0;
   uint64_t limit_ = 0;
   uint64_t peer_window_ = 0;
-  List<Transmission> queue_;
+  List<MultipartOp> queue_;
 };
 
 }  // namespace weft::internal

@@ -49,7 +49,7 @@ std::string SessionOp::Describe() const {
   return absl::StrFormat("%s: %s", name(), session_.Name());
 }
 
-void Transmission::Withdraw() {
+void MultipartOp::Withdraw() {
   if (lent_ > 0 || half_sent()) {
     return session_.Abort(absl::StrFormat(
         "a %s was cancelled or timed out while %s", name(),

@@ -23,7 +23,7 @@
 
 namespace weft::internal {
 
-class Session : public Resident {
+class Session : public LoopMember {
  public:
   EventLoop& loop() const { return *loop_; }
   const Context* context() const { return context_; }
@@ -104,10 +104,10 @@ class SessionOp : public OpState {
 // An operation that sends. It ends OK when the last of its parts does: its
 // place in a queue, each loan, each chain of transfers, each request. It lives
 // until then even if it is cancelled, so that late answers have a place to go.
-class Transmission : public SessionOp {
+class MultipartOp : public SessionOp {
  public:
   // Starts with one part, normally for the queue.
-  Transmission(Session& session, const char* name, bool lent = false)
+  MultipartOp(Session& session, const char* name, bool lent = false)
       : SessionOp(session, name), lent_(lent ? 1 : 0) {
     AddRef();
   }

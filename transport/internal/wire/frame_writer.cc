@@ -19,7 +19,7 @@ static_assert(Frame::kSize + Frame::kMaxWhole <= backend::Link::kMinReserve);
 
 }  // namespace
 
-bool Outbox::Stall() {
+bool FrameWriter::Stall() {
   if (stalled_) {
     ReadyOrSpill();
     return true;
@@ -30,19 +30,19 @@ bool Outbox::Stall() {
   return false;
 }
 
-void Outbox::OnStalled() {
+void FrameWriter::OnStalled() {
   stalled_ = true;
   session_.Activate();
 }
 
-void Outbox::AddControl(Frame frame, std::string_view payload) {
+void FrameWriter::AddControl(Frame frame, std::string_view payload) {
   payload = payload.substr(0, Frame::kMaxWhole);
   frame.length = static_cast<uint32_t>(payload.size());
   ReadyOrSpill(Frame::kSize + payload.size());
   payload.copy(reinterpret_cast<char*>(Add(frame)), payload.size());
 }
 
-bool Outbox::Refill() {
+bool FrameWriter::Refill() {
   Flush();
   if (!spill_.empty()) return false;
   Use(session_.link().Reserve());
@@ -54,20 +54,20 @@ bool Outbox::Refill() {
   return true;
 }
 
-void Outbox::Spill(size_t size) {
+void FrameWriter::Spill(size_t size) {
   Use(spill_.Reserve(size));
   spilling_ = true;
   session_.loop().NoteBacklog();
 }
 
-void Outbox::Use(std::span<std::byte> buffer) {
+void FrameWriter::Use(std::span<std::byte> buffer) {
   begin_ = cursor_ = buffer.data();
   end_ = begin_ + buffer.size();
   open_end_ = nullptr;
   spilling_ = false;
 }
 
-void Outbox::Send() {
+void FrameWriter::Send() {
   backend::Link& link = session_.link();
   const auto packed = static_cast<size_t>(cursor_ - begin_);
   if (spilling_) {
@@ -98,7 +98,8 @@ void Outbox::Send() {
   }
 }
 
-size_t Outbox::Lend(const Frame& frame, backend::Loan loan, Transmission& op) {
+size_t FrameWriter::Lend(const Frame& frame, backend::Loan loan,
+                         MultipartOp& op) {
   if (loan.bytes.size() < kMinLoan || spilling_) return 0;
   const size_t staged = static_cast<size_t>(cursor_ - begin_) + Frame::kSize;
   const size_t size = session_.link().Borrowable(staged, loan);
@@ -118,13 +119,13 @@ size_t Outbox::Lend(const Frame& frame, backend::Loan loan, Transmission& op) {
   return size;
 }
 
-void Outbox::CoverLoans(Transmission& op) {
+void FrameWriter::CoverLoans(MultipartOp& op) {
   if (loans_.empty()) return;
   op.AddPart();
   loans_.Push({loans_made_, &op, false});
 }
 
-void Outbox::CollectLoans() {
+void FrameWriter::CollectLoans() {
   const uint64_t returned = session_.link().loans_returned();
   while (!loans_.empty() && loans_.front().number <= returned) {
     const LoanRecord loan = loans_.Pop();
@@ -132,12 +133,12 @@ void Outbox::CollectLoans() {
   }
 }
 
-void Outbox::End(const absl::Status& status) {
+void FrameWriter::End(const absl::Status& status) {
   Use({});
   spill_.Clear();
   stall_timer_.Stop();
   while (!loans_.empty()) {
-    Transmission* op = loans_.Pop().op;
+    MultipartOp* op = loans_.Pop().op;
     status.ok() ? op->EndPart() : op->FailPart(status);
   }
 }

@@ -25,7 +25,7 @@
 
 namespace weft::internal {
 
-class Outbox {
+class FrameWriter {
  public:
   // Two headers and a small payload, so that a word is never split.
   static constexpr size_t kMinRoom = 64;
@@ -38,7 +38,7 @@ class Outbox {
     return spent + 2 * kMinLoan >= budget;
   }
 
-  explicit Outbox(Session& session)
+  explicit FrameWriter(Session& session)
       : session_(session), spill_(session.loop()) {}
 
   // Each makes sure of room for the next frames. Ready fails if the link is
@@ -82,9 +82,9 @@ class Outbox {
 
   // Sends `frame` with as much of `loan` as the link will borrow for its
   // payload, as a part of `op`. Returns how much: maybe nothing.
-  size_t Lend(const Frame& frame, backend::Loan loan, Transmission& op);
+  size_t Lend(const Frame& frame, backend::Loan loan, MultipartOp& op);
   // Gives `op` a part that ends once all present loans are back.
-  void CoverLoans(Transmission& op);
+  void CoverLoans(MultipartOp& op);
 
   // Even an empty buffer has to go back before the engine is next driven.
   bool holds_buffer() const { return begin_ != nullptr; }
@@ -105,7 +105,7 @@ class Outbox {
  private:
   struct LoanRecord {
     uint64_t number;
-    Transmission* op;
+    MultipartOp* op;
     bool lent;
   };
 
@@ -130,7 +130,7 @@ class Outbox {
   std::byte* open_end_ = nullptr;
 
   ByteQueue spill_;
-  MethodTimer<Outbox, &Outbox::OnStalled> stall_timer_{*this};
+  MethodTimer<FrameWriter, &FrameWriter::OnStalled> stall_timer_{*this};
   Fifo<LoanRecord> loans_;
   uint64_t loans_made_ = 0;
 };
