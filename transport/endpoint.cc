@@ -154,7 +154,7 @@ Op<void> Endpoint::StreamShutdown() {
         state_->Error("StreamShutdown", state_->status()));
   }
   internal::LaneSender& sender = state_->sender(kStreamLane);
-  if (sender.shut_down()) return internal::OkOp(state_->loop());
+  if (sender.shut_down()) return state_->loop().OkOp();
   Op<void> op = sender.Shutdown(state_->one_sided().Gate());
   state_->AfterCall();
   return op;

@@ -132,7 +132,7 @@ Op<void> Start(Connection& connection, OneSidedOp* op,
   const Run run(piece);
   const bool write = kind == Kind::kPut;
   if (one_sided.TryMapped(run, write)) {
-    return Conclude(*connection, name, OkOp(connection->loop()), notify);
+    return Conclude(*connection, name, connection->loop().OkOp(), notify);
   }
   if (run.key->path == Path::kNative &&
       one_sided.Fits<Path::kNative>(run, write)) {
@@ -167,7 +167,7 @@ template <Kind kKind>
       }
     } else if (one_sided.TryMapped(run, kWrite)) {
       Count(*connection, kKind, run.length);
-      return OkOp(connection->loop());
+      return connection->loop().OkOp();
     }
   }
   return TransferInFull(connection, name, kKind, local, remote, notify,
@@ -303,7 +303,7 @@ Op<void> Endpoint::PutCopy(Bytes from, RemoteSlice to) {
 internal::OpState* Endpoint::GetCopy(size_t size, RemoteSlice from) {
   if (state_ == nullptr) return nullptr;
   internal::OneSidedOp* op = state_->one_sided().New("GetObject", Kind::kGet);
-  std::byte* object = op->storage.Allocate(op->executor(), size);
+  std::byte* object = op->storage.Allocate(op->executor().pool(), size);
   op->set_value(object);
   const Piece piece = {SliceAccess::Unregistered({object, size}), from};
   if (internal::Accepts(*state_, piece.local, from, Kind::kGet)) {

@@ -299,7 +299,7 @@ Path Grant::path() const {
 Op<void> Grant::Revoke() {
   if (state_ == nullptr) return {};
   internal::ConnectionOf(state_->session).responder().Revoke(*state_);
-  return internal::OkOp(state_->session->loop());
+  return state_->session->loop().OkOp();
 }
 
 }  // namespace weft

@@ -24,6 +24,7 @@
 namespace weft {
 namespace internal {
 struct GrantState;
+struct RegionState;
 void Release(RegionState* region);
 void Release(KeyState* key);
 void Release(GrantState* grant);

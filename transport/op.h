@@ -203,9 +203,6 @@ Op<T> FailedOp(Executor& executor, absl::Status status) {
   state->Finish(std::move(status));
   return OpAccess::Wrap<T>(state);
 }
-inline Op<void> OkOp(Executor& executor) {
-  return OpAccess::Wrap<void>(executor.ShareOk());
-}
 
 }  // namespace internal
 }  // namespace weft

@@ -14,6 +14,7 @@
 
 #include "absl/status/status.h"
 #include "weft/transport/internal/async/promised_op.h"
+#include "weft/transport/internal/loop/post_queue.h"
 #include "weft/transport/op.h"
 #include "weft/transport/worker.h"
 
@@ -27,7 +28,8 @@ class Promise {
   Promise() = default;
   Promise(Promise&&) noexcept = default;
   Promise& operator=(Promise&& other) noexcept {
-    const Promise dropped(std::exchange(link_, std::move(other.link_)));
+    const Promise dropped(std::exchange(link_, std::move(other.link_)),
+                          std::exchange(queue_, std::move(other.queue_)));
     return *this;
   }
   ~Promise() {
@@ -39,19 +41,23 @@ class Promise {
   // empty. If the Op has ended or the promise is empty, discards `result`.
   void Set(Result<T> result) {
     const Link link = std::move(link_);
+    const Queue queue = std::move(queue_);
     if (link == nullptr) return;
-    link->post_queue->Post([link, result = std::move(result)]() mutable {
+    queue->Post([link, result = std::move(result)]() mutable {
       if (link->op != nullptr) link->op->Complete(std::move(result));
     });
   }
 
  private:
   using Link = std::shared_ptr<internal::PromiseLink<T>>;
+  using Queue = std::shared_ptr<internal::PostQueue>;
   template <class U>
   friend std::pair<Promise<U>, Op<U>> MakePromise(Worker& worker);
-  explicit Promise(Link link) : link_(std::move(link)) {}
+  Promise(Link link, Queue queue)
+      : link_(std::move(link)), queue_(std::move(queue)) {}
 
   Link link_;
+  Queue queue_;
 };
 
 // Has the worker's thread rule, and so has the Op. Cancelling the Op does not
@@ -62,7 +68,8 @@ std::pair<Promise<T>, Op<T>> MakePromise(Worker& worker) {
   internal::Executor& executor = *internal::ExecutorOf(worker);
   auto* op = executor.NewOp<internal::PromisedOp<T>>(executor);
   executor.Adopt(op);
-  return {Promise<T>(op->link()), internal::OpAccess::Wrap<T>(op)};
+  return {Promise<T>(op->link(), internal::PostQueueOf(worker)),
+          internal::OpAccess::Wrap<T>(op)};
 }
 
 }  // namespace weft

@@ -10,7 +10,6 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
-#include "weft/transport/internal/rma/region_table.h"
 
 namespace weft {
 

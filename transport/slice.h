@@ -22,8 +22,11 @@
 namespace weft {
 namespace internal {
 struct KeyState;
-struct RegionState;
 struct SliceAccess;
+// As much of a registration as a slice needs to know.
+struct RegionBase {
+  bool writable = false;
+};
 // Where empty slices point, so that null can mean "out of range".
 inline std::byte no_bytes;
 }  // namespace internal
@@ -63,10 +66,10 @@ class LocalSlice {
 
  private:
   friend struct internal::SliceAccess;
-  LocalSlice(const internal::RegionState* region, std::byte* data, size_t size)
+  LocalSlice(const internal::RegionBase* region, std::byte* data, size_t size)
       : region_(region), data_(data), size_(size) {}
 
-  const internal::RegionState* region_ = nullptr;
+  const internal::RegionBase* region_ = nullptr;
   std::byte* data_ = &internal::no_bytes;
   size_t size_ = 0;
 };

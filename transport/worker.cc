@@ -1,5 +1,6 @@
 #include "weft/transport/worker.h"
 
+#include <memory>
 #include <string_view>
 #include <utility>
 
@@ -38,6 +39,10 @@ class SleepOp final : public OpState, private Timer {
 
 Executor* ExecutorOf(const Worker& worker) {
   return OwnerAccess::State(worker);
+}
+
+std::shared_ptr<PostQueue> PostQueueOf(const Worker& worker) {
+  return OwnerAccess::State(worker)->post_queue();
 }
 
 void Release(EventLoop* loop) {

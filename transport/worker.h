@@ -12,6 +12,7 @@
 #ifndef WEFT_TRANSPORT_WORKER_H_
 #define WEFT_TRANSPORT_WORKER_H_
 
+#include <memory>
 #include <string_view>
 
 #include "absl/functional/any_invocable.h"
@@ -25,6 +26,7 @@
 namespace weft {
 namespace internal {
 class EventLoop;
+class PostQueue;
 void Release(EventLoop* loop);
 }  // namespace internal
 
@@ -84,6 +86,8 @@ class Worker {
 namespace internal {
 // Null for an empty worker.
 Executor* ExecutorOf(const Worker& worker);
+// The worker is not empty.
+std::shared_ptr<PostQueue> PostQueueOf(const Worker& worker);
 }  // namespace internal
 
 }  // namespace weft

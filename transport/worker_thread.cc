@@ -9,7 +9,6 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/transport/internal/async/executor.h"
 #include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/internal/loop/post_queue.h"
 #include "weft/transport/worker.h"
@@ -58,7 +57,7 @@ void internal::Release(ThreadState* state) {
 absl::StatusOr<WorkerThread> WorkerThread::Start(Worker worker) {
   if (!worker) return internal::EmptyError();
   auto state = std::make_unique<ThreadState>();
-  state->post_queue = internal::ExecutorOf(worker)->post_queue();
+  state->post_queue = internal::PostQueueOf(worker);
   state->worker = std::move(worker);
   // Not std::thread, whose only way to fail is an exception.
   if (const int error =

@@ -61,7 +61,7 @@ class WorkerThread {
     std::optional<Outcome> outcome;
     internal::CallGate gate;
     Post([&, token = gate.token()](Worker& worker) mutable {
-      Spawn(worker, internal::CallAndAwait<Returned>(call, worker))
+      Spawn(worker, internal::CallAndAwait<Returned, Worker>(call, worker))
           .Then([&outcome, token = std::move(token)](Outcome result) {
             outcome.emplace(std::move(result));
           });

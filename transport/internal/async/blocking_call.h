@@ -9,9 +9,8 @@
 #include <type_traits>
 
 #include "absl/functional/function_ref.h"
+#include "weft/transport/internal/async/task_promise.h"
 #include "weft/transport/op.h"
-#include "weft/transport/task.h"
-#include "weft/transport/worker.h"
 
 namespace weft::internal {
 
@@ -33,13 +32,13 @@ using Awaited = typename Await<Returned>::Type;
 
 // The function's type is erased because g++ 12 warns of a lambda's type in the
 // frame of a coroutine that is defined in a header.
-template <class Returned>
+template <class Returned, class Argument>
 Task<Awaited<Returned>> CallAndAwait(
-    absl::FunctionRef<Returned(Worker&)> function, Worker& worker) {
+    absl::FunctionRef<Returned(Argument&)> function, Argument& argument) {
   if constexpr (std::is_same_v<Awaited<Returned>, Returned>) {
-    co_return function(worker);
+    co_return function(argument);
   } else {
-    co_return co_await function(worker);
+    co_return co_await function(argument);
   }
 }
 

@@ -2,12 +2,9 @@
 
 #include <array>
 #include <cstddef>
-#include <memory>
 #include <utility>
 
-#include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/internal/base/ref.h"
-#include "weft/transport/internal/loop/post_queue.h"
 
 namespace weft::internal {
 namespace {
@@ -17,9 +14,7 @@ constexpr int kMaxLastRounds = 1000;
 
 }  // namespace
 
-Executor::Executor(std::shared_ptr<PostQueue> post_queue)
-    : post_queue_(std::move(post_queue)) {
-  ok_ = NewOk();
+Executor::Executor() {
   // A few blocks of each small size, so that the first time a message comes
   // early or a send has to wait, which may be long after warm-up, is free too.
   std::array<void*, 8> blocks;
@@ -29,15 +24,9 @@ Executor::Executor(std::shared_ptr<PostQueue> post_queue)
   }
 }
 
-OpState* Executor::NewOk() {
-  auto* op = NewOp<OpState>(*this);
-  op->Finish();
-  return op;
-}
-
 Executor::~Executor() = default;
 
-void Executor::Adopt(OpState* op) {
+void Executor::Adopt(Cancellable* op) {
   if (!alive()) return op->Cancel();
   adopted_.PushBack(op);
 }
@@ -52,17 +41,10 @@ int Executor::RunWaiters() {
   return count;
 }
 
-void Executor::BeginShutdown() {
-  phase_ = Phase::kDying;
-  post_queue_->Close();
-}
-
 void Executor::FinishShutdown() {
-  while (OpState* op = adopted_.PopFront()) op->Cancel();
+  while (Cancellable* op = adopted_.PopFront()) op->Cancel();
   phase_ = Phase::kDead;
   RunLastWaiters();
-  // Its block would keep the executor alive for ever.
-  std::exchange(ok_, nullptr)->Unref();
 }
 
 void Executor::RunLastWaiters() {

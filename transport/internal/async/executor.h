@@ -7,7 +7,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <new>
 #include <utility>
 
@@ -17,9 +16,6 @@
 #include "weft/transport/internal/base/list.h"
 
 namespace weft::internal {
-
-class PostQueue;
-class OpState;
 
 // User code that runs from the worker's progress. Destroying a waiter that is
 // due takes it off the queue.
@@ -34,11 +30,23 @@ class Waiter : public ListNode<Waiter> {
   ~Waiter() = default;
 };
 
+// A pending operation, as the executor sees it. The list node is for whichever
+// queue it waits on.
+class Cancellable : public ListNode<> {
+ public:
+  virtual void Cancel() = 0;
+
+ protected:
+  ~Cancellable() = default;
+};
+
 class Executor {
  public:
   Executor(const Executor&) = delete;
   Executor& operator=(const Executor&) = delete;
 
+  // For memory whose owner keeps the executor alive by other means.
+  BlockPool& pool() { return pool_; }
   // Pooled memory. Each block keeps the executor alive.
   void* Allocate(size_t size) {
     AddRef();
@@ -66,10 +74,6 @@ class Executor {
     return op;
   }
 
-  // A new reference to an operation that has ended OK, so that one which ends
-  // in its own call needs no state. Defined in op_state.h.
-  inline OpState* ShareOk();
-
   // Runs `waiter` in the next progress. Once the worker is dead, runs it now.
   void Schedule(Waiter* waiter) {
     ready_.PushBack(waiter);
@@ -80,14 +84,17 @@ class Executor {
 
   // For a pending operation that belongs to no endpoint or listener: cancels it
   // when the worker dies, which may be now.
-  void Adopt(OpState* op);
+  void Adopt(Cancellable* op);
 
   Timers& timers() { return timers_; }
-  // The way in for other threads. It may outlive the executor.
-  const std::shared_ptr<PostQueue>& post_queue() const { return post_queue_; }
   bool alive() const { return phase_ == Phase::kAlive; }
   // Whether the worker's progress, and so maybe a callback, is on the stack.
   bool running() const { return running_; }
+  // Whether some endpoint holds output that a Wait must send.
+  bool packed_output() const { return packed_output_; }
+
+  // Sends what is packed, then progresses until `done` is true or time is up.
+  virtual void Drive(const bool& done, absl::Duration timeout) = 0;
 
   void AddRef() { ++references_; }
   void Unref() {
@@ -95,41 +102,33 @@ class Executor {
   }
 
  protected:
-  explicit Executor(std::shared_ptr<PostQueue> post_queue);
+  Executor();
   virtual ~Executor();
-
-  // Sends what is packed, then progresses until `op` is done or time is up.
-  virtual void Drive(OpState& op, absl::Duration timeout) = 0;
 
   // Runs the waiters that are due now, but none that they make due.
   int RunWaiters();
   bool has_waiters() const { return !ready_.empty(); }
 
   // The worker's death: between these two, the subclass ends its operations.
-  void BeginShutdown();
+  void BeginShutdown() { phase_ = Phase::kDying; }
   void FinishShutdown();
 
   bool running_ = false;
-  // Whether some endpoint holds output that a Wait must send.
   bool packed_output_ = false;
 
  private:
-  friend class OpState;
   enum class Phase : uint8_t { kAlive, kDying, kDead };
 
-  OpState* NewOk();
   void RunLastWaiters();
   void Destroy();
 
   Phase phase_ = Phase::kAlive;
   bool draining_ = false;
   size_t references_ = 1;
-  OpState* ok_ = nullptr;
   BlockPool pool_;
   List<Waiter, Waiter> ready_;
-  List<OpState> adopted_;
+  List<Cancellable> adopted_;
   Timers timers_;
-  std::shared_ptr<PostQueue> post_queue_;
 };
 
 }  // namespace weft::internal

@@ -11,16 +11,15 @@
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "weft/transport/internal/async/executor.h"
-#include "weft/transport/internal/base/list.h"
 
 namespace weft::internal {
 
 absl::Status EmptyError();
 absl::Status NestedWaitError();
 
-// Made by Executor::NewOp with one reference, which is the Op's. The list node
-// is for whichever queue it waits on; ending takes it off that queue.
-class OpState : public ListNode<> {
+// Made by Executor::NewOp with one reference, which is the Op's. Ending takes
+// it off the queue that it waits on.
+class OpState : public Cancellable {
  public:
   // `name` is a literal, for messages.
   explicit OpState(Executor& executor, const char* name = "operation")
@@ -54,7 +53,8 @@ class OpState : public ListNode<> {
   }
 
   // Ends a pending operation as Cancelled or DeadlineExceeded.
-  void Cancel(absl::StatusCode code = absl::StatusCode::kCancelled);
+  void Cancel(absl::StatusCode code);
+  void Cancel() final { Cancel(absl::StatusCode::kCancelled); }
 
   // Has `waiter` run once the operation is done. Replaces any earlier waiter.
   void Notify(Waiter* waiter) {
@@ -85,14 +85,14 @@ class OpState : public ListNode<> {
   }
   // False if the call is nested in the worker's progress.
   bool Wait(absl::Duration timeout) {
-    if (executor_.running_) return false;
+    if (executor_.running()) return false;
     WaitFor(timeout);
     if (!done_) Cancel(absl::StatusCode::kDeadlineExceeded);
     return true;
   }
   void WaitFor(absl::Duration timeout) {
-    if ((!done_ || executor_.packed_output_) && !executor_.running_) {
-      executor_.Drive(*this, timeout);
+    if ((!done_ || executor_.packed_output()) && !executor_.running()) {
+      executor_.Drive(done_, timeout);
     }
   }
   void SetTimeout(absl::Duration timeout);
@@ -125,14 +125,6 @@ class OpState : public ListNode<> {
   bool done_ = false;
   bool detached_ = false;
 };
-
-inline OpState* Executor::ShareOk() {
-  if (ok_ == nullptr) [[unlikely]] {
-    return NewOk();
-  }
-  ok_->AddRef();
-  return ok_;
-}
 
 }  // namespace weft::internal
 

@@ -1,5 +1,4 @@
-// The two halves of a Promise: the operation, and the way to it from any
-// thread.
+// The operation that a Promise ends.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_ASYNC_PROMISED_OP_H_
 #define WEFT_TRANSPORT_INTERNAL_ASYNC_PROMISED_OP_H_
@@ -8,14 +7,12 @@
 
 #include "weft/transport/internal/async/executor.h"
 #include "weft/transport/internal/async/result_op.h"
-#include "weft/transport/internal/loop/post_queue.h"
 
 namespace weft::internal {
 
 // An operation's count is not atomic, so other threads hold this in its place.
 template <class T>
 struct PromiseLink {
-  std::shared_ptr<PostQueue> post_queue;
   ResultOp<T>* op;  // For the worker's thread alone. Null once it is gone.
 };
 
@@ -24,8 +21,7 @@ class PromisedOp final : public ResultOp<T> {
  public:
   explicit PromisedOp(Executor& executor)
       : ResultOp<T>(executor, "Promise"),
-        link_(std::make_shared<PromiseLink<T>>(
-            PromiseLink<T>{executor.post_queue(), this})) {}
+        link_(std::make_shared<PromiseLink<T>>(PromiseLink<T>{this})) {}
   ~PromisedOp() override { link_->op = nullptr; }
 
   const std::shared_ptr<PromiseLink<T>>& link() const { return link_; }

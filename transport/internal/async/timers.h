@@ -4,23 +4,11 @@
 #define WEFT_TRANSPORT_INTERNAL_ASYNC_TIMERS_H_
 
 #include <cstddef>
-#include <cstdint>
 #include <vector>
 
-#include "absl/time/time.h"
+#include "weft/transport/internal/base/clock.h"
 
 namespace weft::internal {
-
-// Nanoseconds of CLOCK_MONOTONIC.
-using Instant = int64_t;
-inline constexpr Instant kNever = INT64_MAX;
-
-Instant Now();
-// It moves every 1 to 10 ms, and costs a third as much to read.
-Instant CoarseNow();
-// Saturates at kNever. A negative duration counts as zero.
-Instant After(absl::Duration duration);
-Instant After(absl::Duration duration, Instant start);
 
 class Timers;
 

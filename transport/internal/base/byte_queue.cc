@@ -3,10 +3,15 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstring>
+#include <new>
 #include <span>
 #include <utility>
 
 namespace weft::internal {
+
+ByteQueue::Block* ByteQueue::NewBlock(Block* next) {
+  return new (pool_.Allocate(sizeof(Block))) Block(next);
+}
 
 void ByteQueue::Append(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
@@ -21,7 +26,7 @@ void ByteQueue::Append(std::span<const std::byte> bytes) {
 void ByteQueue::Prepend(std::span<const std::byte> bytes) {
   size_ += bytes.size();
   while (!bytes.empty()) {
-    head_ = executor_.New<Block>(head_);
+    head_ = NewBlock(head_);
     if (tail_ == nullptr) tail_ = head_;
     head_->end = std::min(bytes.size(), Block::kCapacity);
     std::memcpy(head_->bytes, bytes.last(head_->end).data(), head_->end);
@@ -32,7 +37,7 @@ void ByteQueue::Prepend(std::span<const std::byte> bytes) {
 std::span<std::byte> ByteQueue::Reserve(size_t size) {
   if (tail_ == nullptr || Block::kCapacity - tail_->end < size) {
     Block*& link = tail_ == nullptr ? head_ : tail_->next;
-    tail_ = link = executor_.New<Block>(nullptr);
+    tail_ = link = NewBlock(nullptr);
   }
   return std::span(tail_->bytes).subspan(tail_->end);
 }
@@ -46,7 +51,7 @@ void ByteQueue::Consume(size_t size) {
   size_ -= size;
   head_->begin += size;
   if (head_->begin < head_->end) return;
-  executor_.Delete(std::exchange(head_, head_->next));
+  pool_.Free(std::exchange(head_, head_->next), sizeof(Block));
   if (head_ == nullptr) tail_ = nullptr;
 }
 

@@ -1,4 +1,4 @@
-// Bytes that wait, in blocks from the worker's pool. An empty queue holds none.
+// Bytes that wait, in blocks from a pool. An empty queue holds none.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_BASE_BYTE_QUEUE_H_
 #define WEFT_TRANSPORT_INTERNAL_BASE_BYTE_QUEUE_H_
@@ -6,13 +6,13 @@
 #include <cstddef>
 #include <span>
 
-#include "weft/transport/internal/async/executor.h"
+#include "weft/transport/internal/base/block_pool.h"
 
 namespace weft::internal {
 
 class ByteQueue {
  public:
-  explicit ByteQueue(Executor& executor) : executor_(executor) {}
+  explicit ByteQueue(BlockPool& pool) : pool_(pool) {}
   ByteQueue(const ByteQueue&) = delete;
   ByteQueue& operator=(const ByteQueue&) = delete;
   ~ByteQueue() { Clear(); }
@@ -47,7 +47,9 @@ class ByteQueue {
     alignas(64) std::byte bytes[kCapacity];
   };
 
-  Executor& executor_;
+  Block* NewBlock(Block* next);
+
+  BlockPool& pool_;
   Block* head_ = nullptr;
   Block* tail_ = nullptr;
   size_t size_ = 0;

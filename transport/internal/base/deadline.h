@@ -6,7 +6,7 @@
 #include <algorithm>
 
 #include "absl/time/time.h"
-#include "weft/transport/internal/async/timers.h"
+#include "weft/transport/internal/base/clock.h"
 
 namespace weft::internal {
 

@@ -8,38 +8,38 @@
 #include <span>
 #include <type_traits>
 
-#include "weft/transport/internal/async/executor.h"
+#include "weft/transport/internal/base/block_pool.h"
 
 namespace weft::internal {
 
-// Filled at most once.
+// Filled at most once. The pool outlives it.
 class PooledArray {
  public:
   PooledArray() = default;
   PooledArray(const PooledArray&) = delete;
   PooledArray& operator=(const PooledArray&) = delete;
   ~PooledArray() {
-    if (executor_ != nullptr) executor_->Free(data_, size_);
+    if (pool_ != nullptr) pool_->Free(data_, size_);
   }
 
-  std::byte* Allocate(Executor& executor, size_t size) {
-    executor_ = &executor;
+  std::byte* Allocate(BlockPool& pool, size_t size) {
+    pool_ = &pool;
     size_ = size;
-    data_ = executor.Allocate(size);
+    data_ = pool.Allocate(size);
     return static_cast<std::byte*>(data_);
   }
 
   template <class T>
-  std::span<T> Copy(Executor& executor, std::span<const T> items) {
+  std::span<T> Copy(BlockPool& pool, std::span<const T> items) {
     static_assert(std::is_trivially_copyable_v<T>);
     if (items.empty()) return {};
-    std::memcpy(Allocate(executor, items.size_bytes()), items.data(),
+    std::memcpy(Allocate(pool, items.size_bytes()), items.data(),
                 items.size_bytes());
     return {static_cast<T*>(data_), items.size()};
   }
 
  private:
-  Executor* executor_ = nullptr;
+  BlockPool* pool_ = nullptr;
   void* data_ = nullptr;
   size_t size_ = 0;
 };

@@ -58,20 +58,29 @@ absl::StatusOr<EventLoop*> EventLoop::Create(std::shared_ptr<Context> context,
 EventLoop::EventLoop(std::shared_ptr<Context> context,
                      const WorkerOptions& options,
                      std::shared_ptr<PostQueue> post_queue)
-    : Executor(std::move(post_queue)),
-      context_(std::move(context)),
+    : context_(std::move(context)),
       regions_(context_->regions),
+      post_queue_(std::move(post_queue)),
       least_spin_(options.spin),
       spin_(options.spin) {}
 
+OpState* EventLoop::NewOk() {
+  auto* op = NewOp<OpState>(*this);
+  op->Finish();
+  return op;
+}
+
 void EventLoop::Shutdown() {
   BeginShutdown();
+  post_queue_->Close();
   while (LoopMember* member = members_.PopFront()) member->Shutdown();
   tick_.Stop();
   engine_.reset();
   epoll_ = Descriptor();
   alarm_ = Descriptor();
   FinishShutdown();
+  // Its block would keep the loop alive for ever.
+  std::exchange(ok_, nullptr)->Unref();
 }
 
 int EventLoop::Progress() {
@@ -89,7 +98,7 @@ int EventLoop::Progress() {
       events += PumpActive(*first);
     }
   }
-  if (timers_may_be_due() || post_queue()->signalled() || has_waiters()) {
+  if (timers_may_be_due() || post_queue_->signalled() || has_waiters()) {
     return events + RunUserCode();
   }
   SendPacked();
@@ -105,7 +114,7 @@ int EventLoop::Progress() {
     may_have_slept_ = false;
     events += timers().FireDue();
   }
-  if (post_queue()->signalled()) events += RunPosted();
+  if (post_queue_->signalled()) events += RunPosted();
   if (has_waiters()) events += RunWaiters();
   SendPacked();
   running_ = false;
@@ -129,7 +138,7 @@ void EventLoop::SendAllPacked() {
 }
 
 int EventLoop::RunPosted() {
-  post_queue()->Take(posted_);
+  post_queue_->Take(posted_);
   for (PostQueue::Function& function : posted_) {
     if (alive()) std::exchange(function, nullptr)();
   }
@@ -158,7 +167,7 @@ void EventLoop::Tick() {
 }
 
 bool EventLoop::HasWork() const {
-  return !active_.empty() || has_waiters() || post_queue()->signalled();
+  return !active_.empty() || has_waiters() || post_queue_->signalled();
 }
 
 bool EventLoop::Arm() {
@@ -220,9 +229,9 @@ void EventLoop::ProgressUntil(Condition finished, absl::Duration timeout) {
   }
 }
 
-void EventLoop::Drive(OpState& op, absl::Duration timeout) {
-  if (op.done() && !std::exchange(backlog_, false)) return SendPacked();
-  ProgressUntil([&](int) { return op.done(); }, timeout);
+void EventLoop::Drive(const bool& done, absl::Duration timeout) {
+  if (done && !std::exchange(backlog_, false)) return SendPacked();
+  ProgressUntil([&](int) { return done; }, timeout);
 }
 
 void EventLoop::WaitForEvents(absl::Duration timeout) {

@@ -12,12 +12,15 @@
 #include "absl/time/time.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/internal/async/executor.h"
+#include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/internal/async/timers.h"
+#include "weft/transport/internal/base/clock.h"
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/post_queue.h"
 #include "weft/transport/internal/rma/region_table.h"
+#include "weft/transport/op.h"
 #include "weft/transport/options.h"
 
 namespace weft::internal {
@@ -61,6 +64,18 @@ class EventLoop final : public Executor {
   const std::shared_ptr<Context>& context() const { return context_; }
   backend::Engine& engine() { return *engine_; }
   RegionReader& regions() { return regions_; }
+  // The way in for other threads. It may outlive the loop.
+  const std::shared_ptr<PostQueue>& post_queue() const { return post_queue_; }
+
+  // An operation that has ended OK. All share one state, so that one which
+  // ends in its own call needs none.
+  Op<void> OkOp() {
+    if (ok_ == nullptr) [[unlikely]] {
+      return OpAccess::Wrap<void>(NewOk());
+    }
+    ok_->AddRef();
+    return OpAccess::Wrap<void>(ok_);
+  }
 
   void Add(LoopMember& member);
   // Has Pump called in this progress or the next. Safe in a backend's event.
@@ -86,7 +101,8 @@ class EventLoop final : public Executor {
   EventLoop(std::shared_ptr<Context> context, const WorkerOptions& options,
             std::shared_ptr<PostQueue> post_queue);
 
-  void Drive(OpState& op, absl::Duration timeout) override;
+  OpState* NewOk();
+  void Drive(const bool& done, absl::Duration timeout) override;
   template <class Condition>
   void ProgressUntil(Condition finished, absl::Duration timeout);
   void Sleep(Instant deadline);
@@ -108,6 +124,8 @@ class EventLoop final : public Executor {
 
   std::shared_ptr<Context> context_;
   RegionReader regions_;
+  const std::shared_ptr<PostQueue> post_queue_;
+  OpState* ok_ = NewOk();  // Null after Shutdown.
   std::unique_ptr<backend::Engine> engine_;
   const absl::Duration least_spin_;
   absl::Duration spin_;

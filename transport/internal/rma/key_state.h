@@ -64,11 +64,13 @@ struct SliceAccess {
             bytes.size()};
   }
 
-  static const RegionState* region(const LocalSlice& s) { return s.region_; }
+  static const RegionState* region(const LocalSlice& s) {
+    return static_cast<const RegionState*>(s.region_);
+  }
   static std::byte* data(const LocalSlice& s) { return s.data_; }
   static bool inside(const LocalSlice& s) { return s.data_ != nullptr; }
   static const backend::Region* native(const LocalSlice& s) {
-    return s.region_ == nullptr ? nullptr : s.region_->native.get();
+    return s.region_ == nullptr ? nullptr : region(s)->native.get();
   }
 
   static const KeyState* key(const RemoteSlice& s) { return s.key_; }

@@ -50,10 +50,11 @@ void OneSided::Start(OneSidedOp& op, std::span<const Piece> pieces,
   Run& run = op.cursor.run;
   if (op.copied) {
     run.local =
-        op.storage.Copy<std::byte>(op.executor(), {run.local, run.length})
+        op.storage
+            .Copy<std::byte>(op.executor().pool(), {run.local, run.length})
             .data();
   } else if (!op.cursor.rest().empty()) {
-    op.cursor.set_rest(op.storage.Copy(op.executor(), op.cursor.rest()));
+    op.cursor.set_rest(op.storage.Copy(op.executor().pool(), op.cursor.rest()));
   }
 }
 
@@ -69,7 +70,7 @@ void OneSided::QueuePosted(const Piece& piece, bool copied) {
   } else {
     // Little, until one has filled up: a fence after each put gathers nothing.
     const size_t room = gathering_ != nullptr ? kGatherSize : 2 * kMaxGathered;
-    std::span space(op->storage.Allocate(op->executor(), room), room);
+    std::span space(op->storage.Allocate(op->executor().pool(), room), room);
     op->cursor.run = Run(copied ? CopyInto(space, piece) : piece);
     op->cursor.set_rest({reinterpret_cast<const Piece*>(space.data()), 0});
     Submit(*op, path);
@@ -136,14 +137,14 @@ void OneSided::Enqueue(OneSidedOp& op) {
 }
 
 Op<void> OneSided::Flush(const char* name) {
-  if (idle()) return OkOp(session_.loop());
+  if (idle()) return session_.loop().OkOp();
   OneSidedOp* op = New(name, Kind::kFlush);
   Enqueue(*op);
   return OpAccess::Wrap<void>(op);
 }
 
 Op<void> OneSided::Writable() {
-  if (can_post()) return OkOp(session_.loop());
+  if (can_post()) return session_.loop().OkOp();
   auto* op = session_.loop().NewOp<SessionOp>(session_, "Writable");
   writable_.PushBack(op);
   return OpAccess::Wrap<void>(op);

@@ -27,10 +27,9 @@ class Context;
 
 // Behind a MemoryHandle. Grants and workers' caches can keep the record, but
 // not the memory, after the handle has gone.
-struct RegionState : std::enable_shared_from_this<RegionState> {
+struct RegionState : RegionBase, std::enable_shared_from_this<RegionState> {
   // Constant.
   std::span<std::byte> memory;
-  bool writable = false;
   bool nic_atomics = false;
   Access access = Access::kLocal;
   uint32_t preamble = 0;  // See PackedKey.

@@ -46,7 +46,7 @@ class LaneReceiver::ReceiveOp final : public SessionOp {
 LaneReceiver::LaneReceiver(Session& session, Lane lane)
     : session_(session),
       lane_(lane),
-      unread_(session.loop()),
+      unread_(session.loop().pool()),
       capacity_(LaneCapacity(session.context()->options.window)),
       step_(capacity_ - session.context()->options.window),
       limit_(capacity_) {}

@@ -35,7 +35,7 @@ class LaneSender::SendOp final : public MultipartOp {
     size = unsent = header_size + outgoing.size;
     region = outgoing.region;
     if (outgoing.parts.size() != 1) {
-      rest_ = copy_.Copy(executor(), outgoing.parts);
+      rest_ = copy_.Copy(executor().pool(), outgoing.parts);
     } else {
       if (outgoing.owner != nullptr) text_ = std::move(*outgoing.owner);
       only_ = outgoing.owner != nullptr ? Bytes(text_) : outgoing.parts[0];
@@ -76,7 +76,7 @@ class LaneSender::SendOp final : public MultipartOp {
 Op<void> LaneSender::Send(const char* name, const Outgoing& outgoing,
                           OpState* gate) {
   if (gate == nullptr && queue_.empty() && SendAtOnce(outgoing)) {
-    return OkOp(session_.loop());
+    return session_.loop().OkOp();
   }
   auto* op = session_.loop().NewOp<SendOp>(session_, name, gate);
   op->Fill(outgoing, header_size());

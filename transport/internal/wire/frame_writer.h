@@ -39,7 +39,7 @@ class FrameWriter {
   }
 
   explicit FrameWriter(Session& session)
-      : session_(session), spill_(session.loop()) {}
+      : session_(session), spill_(session.loop().pool()) {}
 
   // Each makes sure of room for the next frames. Ready fails if the link is
   // full. ReadyOrSpill cannot fail. ReadyOrStall spills only once the link has
