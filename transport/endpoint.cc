@@ -1,24 +1,20 @@
-// An endpoint's stream, messages and end. Get and put are in endpoint_rma.cc,
-// keys and grants in memory.cc.
+// Endpoint's methods, but for those under "Get and put" in its header, which
+// are in endpoint_rma.cc.
 
 #include "weft/transport/endpoint.h"
 
-#include <algorithm>
 #include <cstddef>
-#include <cstdint>
 #include <string>
-#include <utility>
 
 #include "absl/status/status.h"
-#include "absl/strings/str_format.h"
 #include "absl/types/span.h"
-#include "weft/transport/internal/base/owner.h"
 #include "weft/transport/internal/connection/connection.h"
-#include "weft/transport/internal/group/group_lane.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/rma/validation.h"
 #include "weft/transport/internal/session/lane_receiver.h"
 #include "weft/transport/internal/session/lane_sender.h"
+#include "weft/transport/internal/session/lanes.h"
+#include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/wire/frame.h"
 
 namespace weft {
@@ -27,51 +23,8 @@ namespace {
 
 using ReceiveKind = LaneReceiver::Kind;
 
-const char* SendName(Lane lane) {
-  return lane == kStreamLane ? "StreamSend" : "Send";
-}
-
-uint64_t MaxMessageSize(const Connection& connection) {
-  return std::min<uint64_t>(connection.context()->options.max_message_size,
-                            connection.peer().max_message_size);
-}
-
-Op<void> RefuseSend(Connection& connection, Lane lane, size_t size) {
-  if (!connection.status().ok()) {
-    return connection.Failed<void>(
-        connection.Error(SendName(lane), connection.status()));
-  }
-  return connection.Failed<void>(connection.Refusal(
-      SendName(lane),
-      lane == kStreamLane
-          ? absl::FailedPreconditionError("the stream was shut down here")
-          : absl::ResourceExhaustedError(absl::StrFormat(
-                "the message has %d bytes, and max_message_size is %d here and "
-                "%d at the peer",
-                size, connection.context()->options.max_message_size,
-                connection.peer().max_message_size))));
-}
-
 Op<void> Send(Connection* connection, Lane lane, const Outgoing& outgoing) {
-  if (connection == nullptr) return {};
-  LaneSender& sender = connection->sender(lane);
-  if (!connection->status().ok() ||
-      (lane == kStreamLane ? sender.shut_down()
-                           : outgoing.size > MaxMessageSize(*connection)))
-      [[unlikely]] {
-    return RefuseSend(*connection, lane, outgoing.size);
-  }
-  Counters& counters = connection->counters();
-  if (lane == kStreamLane) {
-    counters.stream_bytes_sent += outgoing.size;
-  } else if (lane == kMessageLane) {
-    ++counters.messages_sent;
-    counters.message_bytes_sent += outgoing.size;
-  }
-  Op<void> op =
-      sender.Send(SendName(lane), outgoing, connection->one_sided().Gate());
-  connection->AfterCall();
-  return op;
+  return connection == nullptr ? Op<void>() : connection->Send(lane, outgoing);
 }
 
 Op<void> SendBytes(Connection* connection, Lane lane, Bytes bytes, Tag tag) {
@@ -81,9 +34,10 @@ Op<void> SendBytes(Connection* connection, Lane lane, Bytes bytes, Tag tag) {
 Op<void> SendSlice(Connection* connection, Lane lane, LocalSlice slice,
                    Tag tag) {
   if (connection == nullptr) return {};
-  if (!IsValid(*connection, slice, /*written=*/false)) {
-    return connection->Failed<void>(connection->Refusal(
-        SendName(lane), Explain(*connection, slice, /*written=*/false)));
+  if (Session& session = connection->session();
+      !IsValid(session, slice, /*written=*/false)) {
+    return session.Refused<void>(Lanes::SendName(lane),
+                                 Explain(session, slice, /*written=*/false));
   }
   const Bytes bytes = slice.const_bytes();
   return Send(connection, lane,
@@ -101,20 +55,11 @@ template <class T>
 Op<T> Receive(Connection* connection, Lane lane, ReceiveKind kind,
               MutableBytes into = {}) {
   if (connection == nullptr) return {};
-  return OpAccess::Wrap<T>(connection->receiver(lane).Receive(kind, into));
+  return OpAccess::Wrap<T>(
+      connection->lanes().receiver(lane).Receive(kind, into));
 }
 
 }  // namespace
-
-Op<void> SendOnGroupLane(Endpoint& endpoint, std::string bytes, Tag tag) {
-  return SendString(OwnerAccess::State(endpoint), kGroupLane, bytes, tag);
-}
-
-Op<Message> RecvOnGroupLane(Endpoint& endpoint) {
-  return Receive<Message>(OwnerAccess::State(endpoint), kGroupLane,
-                          ReceiveKind::kRecv);
-}
-
 }  // namespace internal
 
 using internal::kMessageLane;
@@ -135,8 +80,8 @@ Op<void> Endpoint::StreamSendOwned(std::string text) {
 
 Op<size_t> Endpoint::StreamRecv(MutableBytes into) {
   if (state_ != nullptr && into.empty()) {
-    return state_->Failed<size_t>(state_->Refusal(
-        "StreamRecv", absl::InvalidArgumentError("the buffer is empty")));
+    return state_->session().Refused<size_t>(
+        "StreamRecv", absl::InvalidArgumentError("the buffer is empty"));
   }
   return internal::Receive<size_t>(state_.get(), kStreamLane,
                                    ReceiveKind::kStreamRecv, into);
@@ -149,12 +94,10 @@ Op<void> Endpoint::StreamRecvAll(MutableBytes into) {
 
 Op<void> Endpoint::StreamShutdown() {
   if (state_ == nullptr) return {};
-  if (!state_->status().ok()) {
-    return state_->Failed<void>(
-        state_->Error("StreamShutdown", state_->status()));
-  }
-  internal::LaneSender& sender = state_->sender(kStreamLane);
-  if (sender.shut_down()) return state_->loop().OkOp();
+  internal::Session& session = state_->session();
+  if (!session.status().ok()) return session.Ended<void>("StreamShutdown");
+  internal::LaneSender& sender = state_->lanes().sender(kStreamLane);
+  if (sender.shut_down()) return session.loop().OkOp();
   Op<void> op = sender.Shutdown(state_->one_sided().Gate());
   state_->AfterCall();
   return op;
@@ -203,7 +146,8 @@ void Endpoint::Abort() {
 }
 
 absl::Status Endpoint::status() const {
-  return state_ == nullptr ? internal::EmptyError() : state_->status();
+  return state_ == nullptr ? internal::EmptyError()
+                           : state_->session().status();
 }
 
 Op<void> Endpoint::WhenClosed() {
@@ -211,16 +155,11 @@ Op<void> Endpoint::WhenClosed() {
 }
 
 Description Endpoint::description() const {
-  return state_ == nullptr ? Description() : state_->description();
+  return state_ == nullptr ? Description() : state_->session().description();
 }
 
 Counters Endpoint::counters() const {
-  return state_ == nullptr ? Counters() : state_->counters();
-}
-
-std::string Description::ToString() const {
-  return absl::StrFormat("%s to %s over %s on %s", backend, peer, lanes,
-                         device);
+  return state_ == nullptr ? Counters() : state_->session().counters();
 }
 
 }  // namespace weft

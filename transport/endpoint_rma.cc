@@ -1,24 +1,35 @@
-// An endpoint's gets, puts and atomics: checks each call, takes the short way
-// where there is one, and otherwise hands it to OneSided.
+// The methods under "Get and put" in Endpoint's header. Each checks its call,
+// and hands it to OneSided.
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
 #include "weft/transport/endpoint.h"
+#include "weft/transport/internal/async/handle_op.h"
 #include "weft/transport/internal/async/op_state.h"
+#include "weft/transport/internal/base/owner.h"
+#include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/connection/both_ops.h"
 #include "weft/transport/internal/connection/connection.h"
+#include "weft/transport/internal/connection/held_state.h"
+#include "weft/transport/internal/rma/bind_op.h"
+#include "weft/transport/internal/rma/key_packing.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/rma/one_sided.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
 #include "weft/transport/internal/rma/validation.h"
+#include "weft/transport/internal/session/session.h"
 
 namespace weft {
 namespace internal {
@@ -30,25 +41,26 @@ constexpr Access Need(Kind kind) {
   return kind == Kind::kPut ? Access::kWrite : Access::kRead;
 }
 
-[[gnu::always_inline]] inline bool Accepts(const Connection& connection,
+[[gnu::always_inline]] inline bool Accepts(Connection& connection,
                                            const LocalSlice& local,
                                            const RemoteSlice& remote,
                                            Kind kind) {
-  return connection.status().ok() &&
-         IsValid(connection, local, remote, Need(kind));
+  return connection.session().status().ok() &&
+         IsValid(connection.session(), local, remote, Need(kind));
 }
 
 // Why Accepts is false.
 [[gnu::cold]] absl::Status Refusal(Connection& connection, const char* name,
                                    const Piece& piece, Kind kind) {
-  if (!connection.status().ok()) {
-    return connection.Error(name, connection.status());
+  if (!connection.session().status().ok()) {
+    return connection.session().Error(name, connection.session().status());
   }
-  return connection.Refusal(name, Explain(connection, piece, Need(kind)));
+  return connection.session().Refusal(
+      name, Explain(connection.session(), piece, Need(kind)));
 }
 
 void Count(Connection& connection, Kind kind, size_t bytes) {
-  Counters& counters = connection.counters();
+  Counters& counters = connection.session().counters();
   ++(kind == Kind::kPut ? counters.puts : counters.gets);
   (kind == Kind::kPut ? counters.put_bytes : counters.get_bytes) += bytes;
 }
@@ -57,51 +69,18 @@ OneSided::Paths PathOf(const Piece& piece) {
   return OneSided::Bit(SliceAccess::key(piece.remote)->path);
 }
 
-// Two operations as one: done when both are, with the second's error, or else
-// the first's.
-class BothOps final : public SessionOp, private Waiter {
- public:
-  BothOps(Session& session, const char* name, Op<void> first, Op<void> second)
-      : SessionOp(session, name),
-        keep_(&session),
-        first_(std::move(first)),
-        second_(std::move(second)) {
-    Run();
-  }
-
- private:
-  void Run() override {
-    OpState& first = *OpAccess::State(first_);
-    OpState& second = *OpAccess::State(second_);
-    if (!first.done()) return first.Notify(this);
-    if (!second.done()) return second.Notify(this);
-    Finish(second.status().ok() ? first.status() : second.status());
-  }
-
-  // The second goes first, or a notice could follow a put that was cut short.
-  void Withdraw() override {
-    second_ = {};
-    first_ = {};
-    Waiter::Unlink();
-  }
-
-  Ref<Session> keep_;  // This ends a progress later than its parts do.
-  Op<void> first_;
-  Op<void> second_;
-};
-
 // Follows a put or get that was accepted.
 Op<void> Conclude(Connection& connection, const char* name, Op<void> op,
                   std::optional<Tag> notify) {
-  if (notify.has_value() && !connection.failed()) {
-    ++connection.counters().messages_sent;
-    Op<void> message = connection.sender(kMessageLane)
+  if (notify.has_value() && !connection.session().failed()) {
+    ++connection.session().counters().messages_sent;
+    Op<void> message = connection.lanes()
+                           .sender(kMessageLane)
                            .Send(name, {.parts = {}, .tag = *notify},
                                  connection.one_sided().Gate());
     // Or notices could pile up behind a peer that does not read.
     if (!message.done()) {
-      op = OpAccess::Wrap<void>(connection.loop().NewOp<BothOps>(
-          connection, name, std::move(op), std::move(message)));
+      op = Both(connection, name, std::move(op), std::move(message));
     }
   }
   connection.AfterCall();
@@ -125,14 +104,16 @@ Op<void> Start(Connection& connection, OneSidedOp* op,
   if (connection == nullptr) return {};
   const Piece piece = {local, remote};
   if (!Accepts(*connection, local, remote, kind)) {
-    return connection->Failed<void>(Refusal(*connection, name, piece, kind));
+    return FailedOp<void>(connection->session().loop(),
+                          Refusal(*connection, name, piece, kind));
   }
   Count(*connection, kind, local.size());
   OneSided& one_sided = connection->one_sided();
   const Run run(piece);
   const bool write = kind == Kind::kPut;
   if (one_sided.TryMapped(run, write)) {
-    return Conclude(*connection, name, connection->loop().OkOp(), notify);
+    return Conclude(*connection, name, connection->session().loop().OkOp(),
+                    notify);
   }
   if (run.key->path == Path::kNative &&
       one_sided.Fits<Path::kNative>(run, write)) {
@@ -167,7 +148,7 @@ template <Kind kKind>
       }
     } else if (one_sided.TryMapped(run, kWrite)) {
       Count(*connection, kKind, run.length);
-      return connection->loop().OkOp();
+      return connection->session().loop().OkOp();
     }
   }
   return TransferInFull(connection, name, kKind, local, remote, notify,
@@ -178,17 +159,17 @@ template <Kind kKind>
 Op<void> Batch(Connection* connection, const char* name,
                absl::Span<const Piece> pieces, std::optional<Tag> notify = {}) {
   if (connection == nullptr) return {};
-  if (!connection->status().ok()) {
-    return connection->Failed<void>(
-        connection->Error(name, connection->status()));
+  if (!connection->session().status().ok()) {
+    return connection->session().Ended<void>(name);
   }
   size_t bytes = 0;
   OneSided::Paths paths = 0;
   for (const Piece* piece = pieces.begin(); piece != pieces.end();) {
-    if (!IsValid(*connection, piece->local, piece->remote, Need(kKind))) {
-      return connection->Failed<void>(connection->Refusal(
+    if (!IsValid(connection->session(), piece->local, piece->remote,
+                 Need(kKind))) {
+      return connection->session().Refused<void>(
           name, Annotate(absl::StrFormat("piece %d", piece - pieces.data()),
-                         Explain(*connection, *piece, Need(kKind)))));
+                         Explain(connection->session(), *piece, Need(kKind))));
     }
     paths |= PathOf(*piece);
     const Run first(*piece);
@@ -220,7 +201,7 @@ Op<void> Batch(Connection* connection, const char* name,
     return absl::OkStatus();
   }
   if (!one_sided.can_post()) [[unlikely]] {
-    return connection->Refusal(
+    return connection->session().Refusal(
         "PostPut", absl::ResourceExhaustedError(absl::StrFormat(
                        "%d posted puts wait to leave; wait for Writable",
                        OneSided::kMaxPosted)));
@@ -228,8 +209,9 @@ Op<void> Batch(Connection* connection, const char* name,
   Count(*connection, Kind::kPut, local.size());
   one_sided.QueuePosted(piece, copied);
   connection->AfterCall();
-  return connection->failed()
-             ? connection->Error("PostPut", connection->status())
+  return connection->session().failed()
+             ? connection->session().Error("PostPut",
+                                           connection->session().status())
              : absl::OkStatus();
 }
 
@@ -258,14 +240,14 @@ Op<void> Batch(Connection* connection, const char* name,
 Op<uint64_t> Atomic(Connection* connection, const char* name, RemoteSlice word,
                     AtomicRequest request) {
   if (connection == nullptr) return {};
-  if (!connection->status().ok()) {
-    return connection->Failed<uint64_t>(
-        connection->Error(name, connection->status()));
+  if (!connection->session().status().ok()) {
+    return connection->session().Ended<uint64_t>(name);
   }
-  if (absl::Status status = CheckAtomic(*connection, word); !status.ok()) {
-    return connection->Failed<uint64_t>(connection->Refusal(name, status));
+  if (absl::Status status = CheckAtomic(connection->session(), word);
+      !status.ok()) {
+    return connection->session().Refused<uint64_t>(name, status);
   }
-  ++connection->counters().atomics;
+  ++connection->session().counters().atomics;
   Op<uint64_t> op = connection->one_sided().Atomic(name, word, request);
   connection->AfterCall();
   return op;
@@ -276,6 +258,20 @@ Op<uint64_t> Atomic(Connection* connection, const char* name, RemoteSlice word,
 
 using internal::Kind;
 using internal::SliceAccess;
+
+absl::StatusOr<RemoteKey> Endpoint::UnpackKey(std::string_view packed) {
+  constexpr const char* kName = "UnpackKey";
+  if (state_ == nullptr) return internal::EmptyError();
+  internal::Session& session = state_->session();
+  if (!session.status().ok()) return session.Error(kName, session.status());
+  auto key = std::make_unique<internal::HeldKey>();
+  const absl::Status status =
+      internal::UnpackKey(packed, session, state_->handshake(), *key);
+  if (!status.ok()) return session.Refusal(kName, status);
+  key->connection = internal::Ref(state_.get());
+  state_->keys().PushBack(key.get());
+  return internal::OwnerAccess::Make<RemoteKey>(key.release());
+}
 
 Op<void> Endpoint::Put(LocalSlice from, RemoteSlice to,
                        std::optional<Tag> notify) {
@@ -332,7 +328,7 @@ absl::Status Endpoint::PostPut(LocalSlice from, RemoteSlice to) {
 
 absl::Status Endpoint::PostPut(Bytes from, RemoteSlice to) {
   if (from.size() > kMaxCopiedPut && state_ != nullptr) [[unlikely]] {
-    return state_->Refusal(
+    return state_->session().Refusal(
         "PostPut", absl::ResourceExhaustedError(absl::StrFormat(
                        "%d bytes are more than the %d that it copies; give it "
                        "a slice, or use Put",
@@ -344,8 +340,8 @@ absl::Status Endpoint::PostPut(Bytes from, RemoteSlice to) {
 
 Op<void> Endpoint::Writable() {
   if (state_ == nullptr) return {};
-  if (!state_->status().ok()) {
-    return state_->Failed<void>(state_->Error("Writable", state_->status()));
+  if (!state_->session().status().ok()) {
+    return state_->session().Ended<void>("Writable");
   }
   return state_->one_sided().Writable();
 }
@@ -353,11 +349,10 @@ Op<void> Endpoint::Writable() {
 Op<void> Endpoint::Flush() {
   if (state_ == nullptr) return {};
   Op<void> op = state_->one_sided().Flush("Flush");
-  if (!state_->status().ok()) {
+  if (!state_->session().status().ok()) {
     // The refusal waits, as the link may still hold the slices of posted puts.
-    op = internal::OpAccess::Wrap<void>(state_->loop().NewOp<internal::BothOps>(
-        *state_, "Flush", std::move(op),
-        state_->Failed<void>(state_->Error("Flush", state_->status()))));
+    op = internal::Both(*state_, "Flush", std::move(op),
+                        state_->session().Ended<void>("Flush"));
   }
   state_->AfterCall();
   return op;
@@ -375,6 +370,43 @@ Op<uint64_t> Endpoint::CompareSwap(RemoteSlice word, uint64_t expected,
                                    uint64_t desired) {
   return internal::Atomic(state_.get(), "CompareSwap", word,
                           {true, desired, expected});
+}
+
+Op<Grant> Endpoint::GrantAccess(LocalSlice slice, Access access) {
+  return GrantAccess(absl::MakeConstSpan(&slice, 1), access);
+}
+
+Op<Grant> Endpoint::GrantAccess(absl::Span<const LocalSlice> slices,
+                                Access access) {
+  constexpr const char* kName = "GrantAccess";
+  if (state_ == nullptr) return {};
+  internal::Session& session = state_->session();
+  if (!session.status().ok()) return session.Ended<Grant>(kName);
+  const bool written = internal::Allows(access, Access::kWrite);
+  for (const LocalSlice& slice : slices) {
+    if (!internal::IsValid(session, slice, written)) {
+      return session.Refused<Grant>(
+          kName, internal::Annotate(
+                     absl::StrFormat("slice %d", &slice - slices.data()),
+                     internal::Explain(session, slice, written)));
+    }
+  }
+
+  auto* grant = new internal::HeldGrant({slices.data(), slices.size()}, access);
+  auto* op = session.loop().NewOp<internal::HandleOp<Grant, internal::BindOp>>(
+      session, kName, *grant);
+  op->Hold(grant);
+  grant->connection = internal::Ref(state_.get());
+  grant->key.owner = session.context()->incarnation;
+  grant->key.connection = state_->handshake().connection();
+  state_->responder().AddGrant(*grant);
+  if (op->WindowsFit()) {
+    state_->one_sided().Enqueue(*op);
+    state_->AfterCall();
+  } else {
+    op->EndPart();
+  }
+  return internal::OpAccess::Wrap<Grant>(op);
 }
 
 }  // namespace weft

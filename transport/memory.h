@@ -23,11 +23,12 @@
 
 namespace weft {
 namespace internal {
-struct GrantState;
+struct HeldGrant;
+struct HeldKey;
 struct RegionState;
 void Release(RegionState* region);
-void Release(KeyState* key);
-void Release(GrantState* grant);
+void Release(HeldKey* key);
+void Release(HeldGrant* grant);
 }  // namespace internal
 
 // Owns a registration, and for Allocate the memory too. Thread-safe, and usable
@@ -102,9 +103,9 @@ class RemoteKey {
 
  private:
   friend struct internal::OwnerAccess;
-  explicit RemoteKey(internal::KeyState* state);
+  explicit RemoteKey(internal::HeldKey* state);
 
-  internal::Owner<internal::KeyState> state_;
+  internal::Owner<internal::HeldKey> state_;
   RemoteSlice whole_;
 };
 
@@ -127,9 +128,9 @@ class Grant {
 
  private:
   friend struct internal::OwnerAccess;
-  explicit Grant(internal::GrantState* state) : state_(state) {}
+  explicit Grant(internal::HeldGrant* state) : state_(state) {}
 
-  internal::Owner<internal::GrantState> state_;
+  internal::Owner<internal::HeldGrant> state_;
 };
 
 }  // namespace weft

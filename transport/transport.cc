@@ -15,10 +15,10 @@
 #include "weft/transport/backend.h"
 #include "weft/transport/internal/base/owner.h"
 #include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/connection/worker_state.h"
 #include "weft/transport/internal/host/pages.h"
 #include "weft/transport/internal/host/shared_copy.h"
 #include "weft/transport/internal/loop/context.h"
-#include "weft/transport/internal/loop/event_loop.h"
 #include "weft/transport/internal/loop/factory.h"
 #include "weft/transport/internal/rma/region_table.h"
 
@@ -35,10 +35,9 @@ class CoreTransport final : public Transport {
       : context_(std::move(context)), reason_(std::move(reason)) {}
 
   absl::StatusOr<Worker> CreateWorker(const WorkerOptions& options) override {
-    const absl::StatusOr<EventLoop*> loop =
-        EventLoop::Create(context_, options);
-    if (!loop.ok()) return Annotate("CreateWorker", loop.status());
-    return OwnerAccess::Make<Worker>(*loop);
+    auto worker = WorkerState::Create(context_, regions_, options);
+    if (!worker.ok()) return Annotate("CreateWorker", worker.status());
+    return OwnerAccess::Make<Worker>(worker->release());
   }
 
   absl::StatusOr<MemoryHandle> Register(MutableBytes memory,
@@ -68,6 +67,7 @@ class CoreTransport final : public Transport {
                                        std::shared_ptr<RegionState> region);
 
   const std::shared_ptr<Context> context_;
+  const std::shared_ptr<RegionTable> regions_ = std::make_shared<RegionTable>();
   const std::string reason_;
 };
 
@@ -129,7 +129,8 @@ absl::StatusOr<MemoryHandle> CoreTransport::Publish(
   region->nic_atomics =
       region->native != nullptr && region->native->nic_atomics();
   region->context = context_;
-  context_->regions.Add(region);
+  region->table = regions_;
+  regions_->Add(region);
   return OwnerAccess::Make<MemoryHandle>(region.get());
 }
 

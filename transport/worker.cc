@@ -13,10 +13,11 @@
 #include "weft/transport/internal/async/timers.h"
 #include "weft/transport/internal/base/owner.h"
 #include "weft/transport/internal/base/text.h"
-#include "weft/transport/internal/connection/connection.h"
+#include "weft/transport/internal/connection/invitation_state.h"
 #include "weft/transport/internal/connection/listener_state.h"
+#include "weft/transport/internal/connection/open_connection.h"
+#include "weft/transport/internal/connection/worker_state.h"
 #include "weft/transport/internal/host/address.h"
-#include "weft/transport/internal/loop/event_loop.h"
 #include "weft/transport/internal/loop/post_queue.h"
 
 namespace weft {
@@ -43,11 +44,6 @@ Executor* ExecutorOf(const Worker& worker) {
 
 std::shared_ptr<PostQueue> PostQueueOf(const Worker& worker) {
   return OwnerAccess::State(worker)->post_queue();
-}
-
-void Release(EventLoop* loop) {
-  loop->Shutdown();
-  loop->Unref();
 }
 
 }  // namespace internal
@@ -78,10 +74,27 @@ Op<Endpoint> Worker::Connect(std::string_view address) {
     return internal::FailedOp<Endpoint>(
         *state_, internal::Annotate("Connect", peer.status()));
   }
-  return internal::Connection::Open(
-      *state_, {true, peer->ToString()}, [&](backend::LinkEvents& events) {
-        return state_->engine().Connect(*peer, events);
-      });
+  return internal::Dial<Endpoint>(*state_, *peer);
+}
+
+Op<Endpoint> ConnectionRequest::Accept(Worker& worker) && {
+  const auto request = std::move(state_);
+  if (request == nullptr || !worker) return {};
+  internal::WorkerState& state = *internal::OwnerAccess::State(worker);
+  if (state.context() != request->context) {
+    return internal::FailedOp<Endpoint>(
+        state, absl::FailedPreconditionError(
+                   "Accept: the worker belongs to another transport"));
+  }
+  return internal::AcceptCall<Endpoint>(state, std::move(request->call));
+}
+
+absl::StatusOr<Invitation> Worker::Invite(std::string_view host) {
+  if (!*this) return internal::EmptyError();
+  auto state = std::make_unique<internal::InvitationState>(*state_);
+  const absl::Status status = state->Open(internal::Trim(host));
+  if (!status.ok()) return internal::Annotate("Invite", status);
+  return internal::OwnerAccess::Make<Invitation>(state.release());
 }
 
 int Worker::Progress() { return *this ? state_->Progress() : 0; }

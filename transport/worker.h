@@ -25,9 +25,9 @@
 
 namespace weft {
 namespace internal {
-class EventLoop;
 class PostQueue;
-void Release(EventLoop* loop);
+class WorkerState;
+void Release(WorkerState* worker);
 }  // namespace internal
 
 class Worker {
@@ -78,9 +78,9 @@ class Worker {
 
  private:
   friend struct internal::OwnerAccess;
-  explicit Worker(internal::EventLoop* state) : state_(state) {}
+  explicit Worker(internal::WorkerState* state) : state_(state) {}
 
-  internal::Owner<internal::EventLoop> state_;
+  internal::Owner<internal::WorkerState> state_;
 };
 
 namespace internal {

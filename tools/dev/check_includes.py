@@ -4,8 +4,8 @@ Checks that each include comes from a direct dependency of the file's target.
 The compiler cannot: it finds an undeclared Abseil in /usr/include, even for a
 consumer that has its own. Also keeps vendor headers inside the backends.
 
-A target with no sources may list again a header of something that it depends on,
-to re-export it. That header's includes are checked against the dependency.
+A target may list again a header of something that it depends on, to re-export
+it. That header's includes are checked against the dependency.
 """
 
 import os
@@ -113,8 +113,6 @@ def in_other_workspace(path: str) -> bool:
 
 
 def reexports(target: Target, path: str, targets: list[Target]) -> bool:
-    if target.files != target.headers:
-        return False
     by_label = {other.label: other for other in targets}
     reached: set[str] = set()
     frontier = target.deps

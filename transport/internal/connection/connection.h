@@ -1,10 +1,9 @@
-// What stands behind an Endpoint: the life of a link from handshake to end, and
-// the routing of its frames to the parts that handle them.
+// What stands behind an Endpoint. It owns a session and the parts that share
+// it, takes them from handshake to end, and routes frames to them.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_CONNECTION_CONNECTION_H_
 #define WEFT_TRANSPORT_INTERNAL_CONNECTION_CONNECTION_H_
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -15,26 +14,28 @@
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/transport/endpoint.h"
+#include "absl/time/time.h"
 #include "weft/transport/internal/async/timers.h"
 #include "weft/transport/internal/base/list.h"
-#include "weft/transport/internal/loop/event_loop.h"
+#include "weft/transport/internal/connection/worker_state.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/rma/one_sided.h"
 #include "weft/transport/internal/rma/responder.h"
 #include "weft/transport/internal/session/close_handshake.h"
-#include "weft/transport/internal/session/lane_receiver.h"
 #include "weft/transport/internal/session/lane_sender.h"
+#include "weft/transport/internal/session/lanes.h"
+#include "weft/transport/internal/session/loans.h"
+#include "weft/transport/internal/session/open_handshake.h"
 #include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/session/session_op.h"
 #include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/internal/wire/frame_parser.h"
-#include "weft/transport/internal/wire/frame_writer.h"
 #include "weft/transport/link.h"
 #include "weft/transport/op.h"
 
 namespace weft::internal {
 
-class Connection final : public Session, private backend::LinkEvents {
+class Connection final : private SessionOwner, private backend::LinkEvents {
  public:
   struct Opening {
     bool dialler = false;
@@ -45,30 +46,35 @@ class Connection final : public Session, private backend::LinkEvents {
       absl::FunctionRef<absl::StatusOr<std::unique_ptr<backend::Link>>(
           backend::LinkEvents&)>;
 
-  // Done when the dialler's Hello, the other side's, and a Ready have crossed,
-  // so that both directions are known to work.
-  static Op<Endpoint> Open(EventLoop& loop, Opening opening,
-                           LinkFactory make_link);
+  // See open_connection.h. Open follows at once, and ends `op` when the
+  // handshake does. The first reference is for an Owner.
+  Connection(WorkerState& worker, Opening opening);
+  void Open(SessionOp& op, LinkFactory make_link);
 
-  LaneSender& sender(Lane lane) { return senders_[lane]; }
-  LaneReceiver& receiver(Lane lane) { return receivers_[lane]; }
+  Session& session() { return session_; }
+  Lanes& lanes() { return lanes_; }
   OneSided& one_sided() { return one_sided_; }
   Responder& responder() { return responder_; }
   List<KeyState>& keys() { return keys_; }
-  const Hello& peer() const { return peer_; }
-  uint64_t id() const { return id_; }
+  const OpenHandshake& handshake() const { return open_; }
 
   // Follows each call that may have framed something, or failed the session.
   void AfterCall() {
-    if (writer_.holds_buffer() || failed()) SendOrFail();
+    if (session_.writer().holds_buffer() || session_.failed()) SendOrFail();
   }
 
+  // Sends behind the earlier puts.
+  Op<void> Send(Lane lane, const Outgoing& outgoing);
   Op<void> Close();
   Op<void> WhenClosed();
   void Abort(std::string_view why) override;
 
+  void AddRef() { ++references_; }
+  void Unref() {
+    if (--references_ == 0) delete this;
+  }
+
  private:
-  class OpenOp;
   enum class Phase : uint8_t {
     kLinking,    // The backend is connecting.
     kGreeting,   // The handshake.
@@ -77,8 +83,7 @@ class Connection final : public Session, private backend::LinkEvents {
     kOver,
   };
 
-  Connection(EventLoop& loop, Opening opening);
-  ~Connection() override = default;
+  ~Connection() = default;
 
   void OnConnected() override;
   void OnBytes(std::span<const std::byte> bytes) override;
@@ -86,16 +91,18 @@ class Connection final : public Session, private backend::LinkEvents {
   void OnFailure(absl::Status status) override;
   void OnFrame(const Frame& frame, std::span<const std::byte> payload);
   void OnControl(const Frame& frame, std::span<const std::byte> payload);
-  void OnHello(const Frame& frame, std::string_view payload);
+  void OnGreeting(const Frame& frame, std::string_view payload);
 
   void Pump() override;
-  void SendPacked() override { writer_.Flush(); }
+  void SendPacked() override { session_.writer().Flush(); }
   void Tick() override;
   void Shutdown() override { Abort("its worker was destroyed"); }
 
+  void Activate() { session_.loop().Activate(*this); }
   void SendOrFail();
   void PumpInFull();
   void Greet();
+  void OpenIfGreeted();
   void PumpSources();
   void PumpClose();
   void PumpFailure();
@@ -103,15 +110,13 @@ class Connection final : public Session, private backend::LinkEvents {
   void OnTimeout();
   // Cuts the link. Operations end with `error`, which is OK for a clean close.
   void End(const absl::Status& error);
-  bool SendersIdle() const;
-  bool ReceiversIdle() const;
   bool Drained() const;
   absl::Status CloseResult() const;
   Op<void> Await(const char* name, List<SessionOp>& list,
                  const absl::Status& result);
-  uint64_t LaneBytesSent() const;
-  uint64_t LaneBytesReceived() const;
 
+  Session session_;
+  size_t references_ = 1;
   Phase phase_ = Phase::kLinking;
   bool opened_ = false;  // Whether Connect or Accept has ended OK.
   bool link_failed_ = false;
@@ -119,22 +124,16 @@ class Connection final : public Session, private backend::LinkEvents {
   uint64_t epoch_ = 0;
   uint64_t pumps_ = 0;  // Since the last tick.
 
-  FrameWriter writer_;
+  Loans loans_;
   OneSided one_sided_;
-  std::array<LaneSender, kLaneCount> senders_;
-  std::array<LaneReceiver, kLaneCount> receivers_;
+  Lanes lanes_;
   Responder responder_;
   FrameParser parser_;
   List<KeyState> keys_;
   MethodTimer<Connection, &Connection::OnTimeout> timer_{*this};
 
   // Opening.
-  const bool dialler_;
-  const uint64_t invitation_;
-  uint64_t id_ = 0;
-  bool hello_sent_ = false;
-  bool hello_received_ = false;
-  Hello peer_;
+  OpenHandshake open_;
   List<SessionOp> opening_;
 
   // Closing.
@@ -147,6 +146,9 @@ class Connection final : public Session, private backend::LinkEvents {
   absl::Status outcome_;       // For WhenClosed.
   absl::Status close_result_;  // For Close.
 };
+
+// Aborts it, and drops the Owner's reference.
+void Release(Connection* connection);
 
 }  // namespace weft::internal
 

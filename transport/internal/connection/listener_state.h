@@ -8,17 +8,20 @@
 #include <deque>
 #include <memory>
 #include <string>
+#include <utility>
 
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "weft/transport/backend.h"
-#include "weft/transport/endpoint.h"
+#include "weft/transport/internal/async/handle_op.h"
 #include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/base/owner.h"
 #include "weft/transport/internal/base/ref.h"
+#include "weft/transport/internal/connection/connection.h"
+#include "weft/transport/internal/connection/worker_state.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/event_loop.h"
-#include "weft/transport/listener.h"
 #include "weft/transport/op.h"
 #include "weft/transport/socket_address.h"
 
@@ -30,48 +33,94 @@ struct RequestState {
   std::unique_ptr<backend::Call> call;
 };
 
-// Starts the handshake with a caller.
-Op<Endpoint> AcceptCall(EventLoop& loop, std::unique_ptr<backend::Call> call,
-                        uint64_t invitation = 0);
+class ListenerState;
+void Release(ListenerState* listener);
+void Release(RequestState* request);
 
 class ListenerState final : public LoopMember {
  public:
   static absl::StatusOr<Owner<ListenerState>> Create(
-      EventLoop& loop, const backend::SocketAddress& address);
-  explicit ListenerState(EventLoop& loop) : loop_(&loop) {}
+      WorkerState& worker, const backend::SocketAddress& address);
+  explicit ListenerState(WorkerState& worker) : worker_(&worker) {}
   ~ListenerState();
 
   const backend::SocketAddress& address() const { return address_; }
   // With the backend as its scheme.
   std::string url() const;
 
-  Op<Endpoint> Accept();
-  Op<ConnectionRequest> NextRequest();
+  // `Handle` owns a Connection, or for NextRequest a RequestState.
+  template <class Handle>
+  Op<Handle> Accept() {
+    return OpAccess::Wrap<Handle>(Wait<Handle>("Accept", accepts_));
+  }
+  template <class Handle>
+  Op<Handle> NextRequest() {
+    return OpAccess::Wrap<Handle>(Wait<Handle>("NextRequest", requests_));
+  }
   // Accepts only the caller who has `invitation`. The operation owns
   // `listener`.
-  static Op<Endpoint> AcceptInvited(Owner<ListenerState> listener,
-                                    uint64_t invitation);
+  template <class Handle>
+  static Op<Handle> AcceptInvited(Owner<ListenerState> listener,
+                                  uint64_t invitation) {
+    listener->invitation_ = invitation;
+    const absl::Duration timeout =
+        listener->worker_->context()->options.connect_timeout;
+    auto* op =
+        listener->Wait<Handle>("Connect by invitation", listener->accepts_);
+    op->owned = std::move(listener);
+    return OpAccess::Wrap<Handle>(op).WithTimeout(timeout);
+  }
 
  private:
-  template <class T>
-  class WaitOp;
   class Handshake;
 
-  template <class T>
-  WaitOp<T>* Wait(const char* name, List<OpState>& list);
+  template <class State>
+  class WaitOp : public OpState {
+   public:
+    WaitOp(ListenerState& listener, const char* name)
+        : OpState(*listener.worker_, name), listener_(listener) {}
+
+    virtual void Deliver(Owner<State> state) = 0;
+
+    Owner<ListenerState> owned;
+
+   private:
+    std::string Describe() const final {
+      return name() + (" on " + listener_.url());
+    }
+
+    ListenerState& listener_;
+  };
+
+  template <class Handle, class State>
+  WaitOp<State>* Wait(const char* name, List<WaitOp<State>>& list) {
+    class HandleWaitOp final : public HandleOp<Handle, WaitOp<State>> {
+     public:
+      using HandleOp<Handle, WaitOp<State>>::HandleOp;
+      void Deliver(Owner<State> state) override {
+        this->Hold(state.release());
+        this->Finish();
+      }
+    };
+    auto* op = worker_->NewOp<HandleWaitOp>(*this, name);
+    list.PushBack(op);
+    acceptor_ == nullptr ? op->Cancel() : Pump();
+    return op;
+  }
+
   void Pump() override;
   void Shutdown() override;
 
-  Ref<EventLoop> loop_;
+  Ref<WorkerState> worker_;
   backend::SocketAddress address_;
   uint64_t invitation_ = 0;
   std::unique_ptr<backend::Acceptor> acceptor_;  // Null once shut down.
   std::deque<std::unique_ptr<backend::Call>> calls_;
   List<Handshake, Handshake> handshakes_;
   size_t handshake_count_ = 0;
-  std::deque<Endpoint> ready_;
-  List<OpState> accepts_;
-  List<OpState> requests_;
+  std::deque<Owner<Connection>> ready_;
+  List<WaitOp<Connection>> accepts_;
+  List<WaitOp<RequestState>> requests_;
 };
 
 }  // namespace weft::internal

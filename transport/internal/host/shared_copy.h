@@ -15,9 +15,13 @@ namespace weft::internal {
 
 inline constexpr size_t kWordSize = sizeof(uint64_t);
 
+// How far `memory` lies past the start of a word.
+inline uint8_t Skew(const std::byte* memory) {
+  return reinterpret_cast<uintptr_t>(memory) % kWordSize;
+}
+
 inline bool IsWord(const std::byte* memory, size_t size) {
-  return size == kWordSize &&
-         reinterpret_cast<uintptr_t>(memory) % kWordSize == 0;
+  return size == kWordSize && Skew(memory) == 0;
 }
 
 inline std::atomic_ref<uint64_t> WordAt(std::byte* memory) {

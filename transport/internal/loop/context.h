@@ -12,7 +12,6 @@
 
 #include "absl/base/log_severity.h"
 #include "weft/transport/backend.h"
-#include "weft/transport/internal/rma/region_table.h"
 #include "weft/transport/options.h"
 
 namespace weft::internal {
@@ -20,7 +19,7 @@ namespace weft::internal {
 // Unguessable, and never zero.
 uint64_t RandomId();
 
-// Constant once the factory has chosen a backend, except for `regions`.
+// Constant once the factory has chosen a backend.
 class Context {
  public:
   explicit Context(TransportOptions options) : options(std::move(options)) {}
@@ -33,7 +32,6 @@ class Context {
   const uint64_t incarnation = RandomId();
   std::string backend;
   std::unique_ptr<backend::Fabric> fabric;
-  RegionTable regions;
 };
 
 }  // namespace weft::internal

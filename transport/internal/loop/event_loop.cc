@@ -28,17 +28,14 @@ timespec ToTimespec(Instant nanoseconds) {
 
 }  // namespace
 
-absl::StatusOr<EventLoop*> EventLoop::Create(std::shared_ptr<Context> context,
-                                             const WorkerOptions& options) {
-  if (options.spin < absl::ZeroDuration()) {
-    return absl::InvalidArgumentError("spin must not be negative");
-  }
+absl::StatusOr<EventLoop::Resources> EventLoop::Acquire(
+    backend::Fabric& fabric) {
   Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
   Descriptor event(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   Descriptor alarm(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
   if (!epoll || !event || !alarm) return SystemError("cannot open descriptors");
 
-  auto engine = context->fabric->CreateEngine();
+  auto engine = fabric.CreateEngine();
   if (!engine.ok()) return engine.status();
   for (const int fd : {(*engine)->fd(), event.get(), alarm.get()}) {
     epoll_event interest = {.events = EPOLLIN, .data = {}};
@@ -46,23 +43,19 @@ absl::StatusOr<EventLoop*> EventLoop::Create(std::shared_ptr<Context> context,
       return SystemError("cannot watch a descriptor");
     }
   }
-
-  auto* loop = new EventLoop(std::move(context), options,  // Counts references.
-                             std::make_shared<PostQueue>(std::move(event)));
-  loop->engine_ = *std::move(engine);
-  loop->epoll_ = std::move(epoll);
-  loop->alarm_ = std::move(alarm);
-  return loop;
+  return Resources{*std::move(engine), std::move(epoll), std::move(event),
+                   std::move(alarm)};
 }
 
-EventLoop::EventLoop(std::shared_ptr<Context> context,
-                     const WorkerOptions& options,
-                     std::shared_ptr<PostQueue> post_queue)
+EventLoop::EventLoop(std::shared_ptr<Context> context, absl::Duration spin,
+                     Resources resources)
     : context_(std::move(context)),
-      regions_(context_->regions),
-      post_queue_(std::move(post_queue)),
-      least_spin_(options.spin),
-      spin_(options.spin) {}
+      post_queue_(std::make_shared<PostQueue>(std::move(resources.event))),
+      engine_(std::move(resources.engine)),
+      least_spin_(spin),
+      spin_(spin),
+      epoll_(std::move(resources.epoll)),
+      alarm_(std::move(resources.alarm)) {}
 
 OpState* EventLoop::NewOk() {
   auto* op = NewOp<OpState>(*this);

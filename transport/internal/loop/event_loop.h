@@ -1,4 +1,4 @@
-// What stands behind a Worker: drives the backend's engine, then the members
+// A worker's loop: drives the backend's engine, then the members
 // that have work, then timers and user code, each outside the other.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_LOOP_EVENT_LOOP_H_
@@ -19,9 +19,7 @@
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/post_queue.h"
-#include "weft/transport/internal/rma/region_table.h"
 #include "weft/transport/op.h"
-#include "weft/transport/options.h"
 
 namespace weft::internal {
 
@@ -49,11 +47,9 @@ class LoopMember : public ListNode<struct Joined>,
   }
 };
 
-class EventLoop final : public Executor {
+class EventLoop : public Executor {
  public:
-  // The caller holds the first reference, and calls Shutdown before Unref.
-  static absl::StatusOr<EventLoop*> Create(std::shared_ptr<Context> context,
-                                           const WorkerOptions& options);
+  // The owner of the first reference calls this before Unref.
   void Shutdown();
 
   int Progress();
@@ -63,7 +59,6 @@ class EventLoop final : public Executor {
 
   const std::shared_ptr<Context>& context() const { return context_; }
   backend::Engine& engine() { return *engine_; }
-  RegionReader& regions() { return regions_; }
   // The way in for other threads. It may outlive the loop.
   const std::shared_ptr<PostQueue>& post_queue() const { return post_queue_; }
 
@@ -97,12 +92,22 @@ class EventLoop final : public Executor {
   // Output waits for room on a link, so the next Wait should poll for that.
   void NoteBacklog() { backlog_ = packed_output_ = true; }
 
- private:
-  EventLoop(std::shared_ptr<Context> context, const WorkerOptions& options,
-            std::shared_ptr<PostQueue> post_queue);
+ protected:
+  // What a loop needs of the system, which may refuse it.
+  struct Resources {
+    std::unique_ptr<backend::Engine> engine;
+    Descriptor epoll;
+    Descriptor event;
+    Descriptor alarm;
+  };
+  static absl::StatusOr<Resources> Acquire(backend::Fabric& fabric);
 
+  EventLoop(std::shared_ptr<Context> context, absl::Duration spin,
+            Resources resources);
+
+ private:
   OpState* NewOk();
-  void Drive(const bool& done, absl::Duration timeout) override;
+  void Drive(const bool& done, absl::Duration timeout) final;
   template <class Condition>
   void ProgressUntil(Condition finished, absl::Duration timeout);
   void Sleep(Instant deadline);
@@ -123,7 +128,6 @@ class EventLoop final : public Executor {
   bool HasWork() const;
 
   std::shared_ptr<Context> context_;
-  RegionReader regions_;
   const std::shared_ptr<PostQueue> post_queue_;
   OpState* ok_ = NewOk();  // Null after Shutdown.
   std::unique_ptr<backend::Engine> engine_;

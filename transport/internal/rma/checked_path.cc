@@ -89,8 +89,8 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
     if (most >= FrameWriter::kMinLoan) {
       most = std::min(most, std::max(budget - spent, FrameWriter::kMinLoan));
       if (!op.copied) {
-        size = writer_.Lend({FrameType::kPut, 0, 0, run.offset},
-                            {{run.local, most}, run.native()}, op);
+        size = loans_.Lend({FrameType::kPut, 0, 0, run.offset},
+                           {{run.local, most}, run.native()}, op);
       }
     }
     if (size == 0) size = CopyPut(run, most);
@@ -152,7 +152,7 @@ void CheckedPath::Cover(OneSidedOp& op) {
   if (idle()) return;
   Sync(op);
   // The ack can arrive before the link reports a posted put's loan as back.
-  writer_.CoverLoans(op);
+  loans_.Cover(op);
 }
 
 void CheckedPath::OnReply(std::span<const std::byte> bytes) {

@@ -11,7 +11,9 @@
 #include "absl/status/status.h"
 #include "weft/transport/internal/base/fifo.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
+#include "weft/transport/internal/session/loans.h"
 #include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/session/session_op.h"
 #include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/internal/wire/frame_writer.h"
 
@@ -19,8 +21,8 @@ namespace weft::internal {
 
 class CheckedPath {
  public:
-  CheckedPath(Session& session, FrameWriter& writer)
-      : session_(session), writer_(writer) {}
+  CheckedPath(Session& session, Loans& loans)
+      : session_(session), writer_(session.writer()), loans_(loans) {}
 
   bool idle() const { return requests_.empty() && !unsynced_; }
   bool has_room() const { return requests_.size() < kMaxRequests; }
@@ -75,6 +77,7 @@ class CheckedPath {
 
   Session& session_;
   FrameWriter& writer_;
+  Loans& loans_;
   uint64_t selected_ = 0;
   bool unsynced_ = false;  // Whether puts have left since the last kSync.
   size_t bytes_owed_ = 0;

@@ -10,7 +10,6 @@
 
 #include "weft/transport/bytes.h"
 #include "weft/transport/internal/base/list.h"
-#include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/rma/region_table.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/wire/key_format.h"
@@ -34,7 +33,7 @@ struct KeyState : ListNode<> {
     std::unique_ptr<backend::RemoteRegion> remote;
   };
 
-  Ref<Session> session;
+  const Session* session = nullptr;
   Path path = Path::kChecked;
   Access access = Access::kLocal;
   uint64_t secret = 0;

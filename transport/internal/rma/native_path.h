@@ -14,6 +14,7 @@
 #include "weft/transport/internal/rma/bounce_ring.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
 #include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/session/session_op.h"
 #include "weft/transport/link.h"
 
 namespace weft::internal {

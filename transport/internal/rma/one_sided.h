@@ -16,9 +16,10 @@
 #include "weft/transport/internal/rma/mapped_path.h"
 #include "weft/transport/internal/rma/native_path.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
+#include "weft/transport/internal/session/loans.h"
 #include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/session/session_op.h"
 #include "weft/transport/internal/wire/frame.h"
-#include "weft/transport/internal/wire/frame_writer.h"
 #include "weft/transport/op.h"
 #include "weft/transport/slice.h"
 
@@ -34,8 +35,8 @@ class OneSided {
 
   static constexpr size_t kMaxPosted = 1024;
 
-  OneSided(Session& session, FrameWriter& writer)
-      : session_(session), native_(session), checked_(session, writer) {}
+  OneSided(Session& session, Loans& loans)
+      : session_(session), native_(session), checked_(session, loans) {}
   void Open();
 
   // Does a small get or put on the mapped path now, if nothing is in its way.

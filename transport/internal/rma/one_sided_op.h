@@ -12,6 +12,7 @@
 #include "weft/transport/internal/host/shared_copy.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/session/session_op.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 

@@ -33,15 +33,15 @@ void RegionTable::Remove(RegionState& region) {
   }
 }
 
-RegionReader::RegionReader(RegionTable& table)
-    : table_(table), slot_(std::make_shared<RegionTable::Slot>()) {
-  const std::lock_guard lock(table_.mutex_);
-  table_.slots_.push_back(slot_);
+RegionReader::RegionReader(std::shared_ptr<RegionTable> table)
+    : table_(std::move(table)), slot_(std::make_shared<RegionTable::Slot>()) {
+  const std::lock_guard lock(table_->mutex_);
+  table_->slots_.push_back(slot_);
 }
 
 RegionReader::~RegionReader() {
-  const std::lock_guard lock(table_.mutex_);
-  std::erase(table_.slots_, slot_);
+  const std::lock_guard lock(table_->mutex_);
+  std::erase(table_->slots_, slot_);
 }
 
 const RegionState* RegionReader::Find(uint64_t secret) {
@@ -54,9 +54,9 @@ const RegionState* RegionReader::Find(uint64_t secret) {
                    [](const auto& entry) { return !entry.second->alive; });
     purge_at_ = 2 * cache_.size() + 16;
   }
-  const std::lock_guard lock(table_.mutex_);
-  const auto it = table_.regions_.find(secret);
-  if (it == table_.regions_.end()) return nullptr;
+  const std::lock_guard lock(table_->mutex_);
+  const auto it = table_->regions_.find(secret);
+  if (it == table_->regions_.end()) return nullptr;
   cache_.emplace(secret, it->second);
   return it->second.get();
 }

@@ -18,12 +18,13 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "weft/transport/internal/host/pages.h"
+#include "weft/transport/internal/loop/context.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 
 namespace weft::internal {
 
-class Context;
+class RegionTable;
 
 // Behind a MemoryHandle. Grants and workers' caches can keep the record, but
 // not the memory, after the handle has gone.
@@ -37,6 +38,7 @@ struct RegionState : RegionBase, std::enable_shared_from_this<RegionState> {
 
   // Held until the handle goes.
   std::shared_ptr<Context> context;
+  std::shared_ptr<RegionTable> table;
   PrivatePages pages;
   std::unique_ptr<backend::Region> native;  // May be null.
 
@@ -64,7 +66,7 @@ class RegionTable {
 // One worker's view of the table.
 class RegionReader {
  public:
-  explicit RegionReader(RegionTable& table);
+  explicit RegionReader(std::shared_ptr<RegionTable> table);
   ~RegionReader();
 
   // Null if there is none. Ends any pin; the result lasts until the next Find.
@@ -78,7 +80,7 @@ class RegionReader {
   void Unpin() { slot_->region.store(nullptr, std::memory_order_release); }
 
  private:
-  RegionTable& table_;
+  const std::shared_ptr<RegionTable> table_;
   std::shared_ptr<RegionTable::Slot> slot_;
   absl::flat_hash_map<uint64_t, std::shared_ptr<const RegionState>> cache_;
   size_t purge_at_ = 0;

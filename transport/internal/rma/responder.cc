@@ -21,10 +21,9 @@ void Responder::RevokeAll() {
 }
 
 bool Responder::MoveView(uint64_t secret, uint64_t offset, Access need) {
-  RegionReader& regions = session_.loop().regions();
   const auto refuse = [&](const char* why) {
     view_.secret = 0;
-    regions.Unpin();
+    regions_.Unpin();
     session_.Reject(absl::PermissionDeniedError(why));
     return false;
   };
@@ -42,12 +41,12 @@ bool Responder::MoveView(uint64_t secret, uint64_t offset, Access need) {
     view_ = {secret, segment->end - segment->memory.size(), segment->memory,
              grant.key.access, grant.key.atomics == Atomics::kNic};
   } else {
-    region = regions.Find(secret);
+    region = regions_.Find(secret);
     if (region == nullptr) return refuse(kStale);
     if (offset >= region->memory.size()) return refuse(kOutside);
     view_ = {secret, 0, region->memory, region->access, region->nic_atomics};
   }
-  if (!regions.Pin(*region)) return refuse(kStale);
+  if (!regions_.Pin(*region)) return refuse(kStale);
   if (!Allows(view_.access, need)) {
     return refuse("an access beyond the key's rights");
   }

@@ -7,42 +7,25 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
-#include <vector>
 
 #include "absl/container/flat_hash_map.h"
 #include "weft/transport/internal/base/fifo.h"
-#include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/host/shared_copy.h"
+#include "weft/transport/internal/rma/grant_state.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/rma/region_table.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/internal/wire/frame_writer.h"
-#include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 
 namespace weft::internal {
 
-// What stands behind a Grant.
-struct GrantState {
-  struct Segment {
-    uint64_t end;  // Its last offset in the grant, plus one.
-    std::span<std::byte> memory;
-    std::shared_ptr<const RegionState> region;
-  };
-
-  Ref<Session> session;
-  std::vector<Segment> segments;
-  std::vector<std::unique_ptr<backend::Window>> windows;
-  PackedKey key;  // It has segments if each of the above got a window.
-};
-
 class Responder {
  public:
-  Responder(Session& session, FrameWriter& writer)
-      : session_(session), writer_(writer) {}
+  Responder(Session& session, RegionReader& regions)
+      : session_(session), writer_(session.writer()), regions_(regions) {}
 
   void AddGrant(GrantState& grant) {
     grants_.emplace(grant.key.secret, &grant);
@@ -72,7 +55,7 @@ class Responder {
   void Unpin() {
     if (view_.secret == 0) return;
     view_.secret = 0;
-    session_.loop().regions().Unpin();
+    regions_.Unpin();
   }
 
   bool idle() const { return answers_.empty(); }
@@ -128,6 +111,7 @@ class Responder {
 
   Session& session_;
   FrameWriter& writer_;
+  RegionReader& regions_;
   uint64_t selected_ = 0;
   View view_;
   Fifo<Answer> answers_;

@@ -22,7 +22,7 @@ absl::Status Explain(const Session& session, const RemoteSlice& slice,
   if (key == nullptr) {
     return absl::InvalidArgumentError("the remote slice has no key");
   }
-  if (key->session.get() != &session) {
+  if (key->session != &session) {
     return absl::FailedPreconditionError(
         "the key belongs to another endpoint; unpack it on this one");
   }

@@ -25,7 +25,7 @@ inline bool IsValid(const Session& session, const LocalSlice& slice,
                                            const RemoteSlice& remote,
                                            Access need) {
   const KeyState* key = SliceAccess::key(remote);
-  return key != nullptr && key->session.get() == &session &&
+  return key != nullptr && key->session == &session &&
          Allows(key->access, need) && SliceAccess::inside(remote) &&
          local.size() == remote.size() &&
          IsValid(session, local, need == Access::kRead);

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/internal/base/codec.h"
+#include "weft/transport/internal/session/session_op.h"
 
 namespace weft::internal {
 
@@ -43,8 +44,9 @@ class LaneReceiver::ReceiveOp final : public SessionOp {
   LaneReceiver& lane_;
 };
 
-LaneReceiver::LaneReceiver(Session& session, Lane lane)
+LaneReceiver::LaneReceiver(Session& session, Lane lane, bool& due)
     : session_(session),
+      due_(due),
       lane_(lane),
       unread_(session.loop().pool()),
       capacity_(LaneCapacity(session.context()->options.window)),
@@ -65,6 +67,7 @@ OpState* LaneReceiver::Receive(Kind kind, MutableBytes into) {
 }
 
 void LaneReceiver::OnData(std::span<const std::byte> bytes) {
+  due_ = true;
   received_ += bytes.size();
   if (received_ > limit_) return session_.Violation("data beyond its credit");
   if (discarding_) {
@@ -79,7 +82,10 @@ void LaneReceiver::OnData(std::span<const std::byte> bytes) {
 void LaneReceiver::SettleReceives() {
   DeliverUnread();
   if (ended_) FailReceives();
-  if (CreditDue()) session_.ActivateReceivers();
+  if (CreditDue()) {
+    due_ = true;
+    session_.Activate();
+  }
 }
 
 void LaneReceiver::DeliverUnread() {
@@ -232,7 +238,7 @@ void LaneReceiver::End(const absl::Status& status) {
 }
 
 void LaneReceiver::Discard(const absl::Status& error) {
-  ended_ = discarding_ = true;
+  ended_ = discarding_ = due_ = true;
   end_ = error;
   while (ReceiveOp* op = front()) op->FinishWith(error);
   unread_.Clear();

@@ -16,7 +16,6 @@
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/wire/frame.h"
-#include "weft/transport/internal/wire/frame_writer.h"
 #include "weft/transport/message.h"
 
 namespace weft::internal {
@@ -32,7 +31,8 @@ class LaneReceiver {
     kPeek
   };
 
-  LaneReceiver(Session& session, Lane lane);
+  // Sets `due` when Settle or ReturnCredit may have work.
+  LaneReceiver(Session& session, Lane lane, bool& due);
 
   OpState* Receive(Kind kind, MutableBytes into);
 
@@ -42,10 +42,10 @@ class LaneReceiver {
   void Settle() {
     if (!receives_.empty()) SettleReceives();
   }
-  void ReturnCredit(FrameWriter& writer) {
+  void ReturnCredit() {
     if (CreditDue()) {
       limit_ = consumed_ + capacity_;
-      writer.AddControl({FrameType::kCredit, lane_, 0, limit_});
+      session_.writer().AddControl({FrameType::kCredit, lane_, 0, limit_});
     }
   }
   // Whether neither of those has anything to do.
@@ -77,6 +77,7 @@ class LaneReceiver {
   ReceiveOp* front() const;
 
   Session& session_;
+  bool& due_;
   const Lane lane_;
   bool ended_ = false;
   bool discarding_ = false;

@@ -149,7 +149,7 @@ void LaneSender::PumpQueue() {
 size_t LaneSender::FrameSome(SendOp& op, size_t most) {
   const auto bytes = op.current.first(std::min(op.current.size(), most));
   const size_t lent =
-      writer_.Lend({FrameType::kData, lane_}, {bytes, op.region}, op);
+      loans_.Lend({FrameType::kData, lane_}, {bytes, op.region}, op);
   if (lent > 0) return lent;
   const size_t count = std::min(bytes.size(), writer_.room() - Frame::kSize);
   std::memcpy(writer_.Extend(FrameType::kData, lane_, count), bytes.data(),

@@ -13,7 +13,9 @@
 #include "weft/transport/bytes.h"
 #include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/internal/base/list.h"
+#include "weft/transport/internal/session/loans.h"
 #include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/session/session_op.h"
 #include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/internal/wire/frame_writer.h"
 #include "weft/transport/link.h"
@@ -33,8 +35,11 @@ struct Outgoing {
 
 class LaneSender {
  public:
-  LaneSender(Session& session, FrameWriter& writer, Lane lane)
-      : session_(session), writer_(writer), lane_(lane) {}
+  LaneSender(Session& session, Loans& loans, Lane lane)
+      : session_(session),
+        writer_(session.writer()),
+        loans_(loans),
+        lane_(lane) {}
 
   void Open(uint64_t peer_window) {
     peer_window_ = peer_window;
@@ -69,6 +74,7 @@ class LaneSender {
 
   Session& session_;
   FrameWriter& writer_;
+  Loans& loans_;
   const Lane lane_;
   bool shut_down_ = false;
   bool starved_ = false;

@@ -1,17 +1,29 @@
 #include "weft/transport/internal/session/session.h"
 
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/time.h"
+#include "weft/transport/internal/base/clock.h"
 #include "weft/transport/internal/base/text.h"
 
 namespace weft::internal {
+namespace {
 
-Session::Session(EventLoop& loop, std::string peer)
-    : loop_(&loop), context_(loop.context().get()) {
+// How long a send waits for a full link before it spills.
+constexpr absl::Duration kStallTime = absl::Milliseconds(20);
+
+}  // namespace
+
+Session::Session(EventLoop& loop, SessionOwner& owner, std::string peer)
+    : loop_(&loop),
+      owner_(owner),
+      context_(loop.context().get()),
+      writer_(loop.pool(), counters_, *this) {
   description_.backend = context_->backend;
   description_.peer = std::move(peer);
 }
@@ -45,19 +57,41 @@ absl::Status Session::Refusal(const char* operation,
   return Error(operation, Annotate(Name(), cause));
 }
 
-std::string SessionOp::Describe() const {
-  return absl::StrFormat("%s: %s", name(), session_.Name());
+void Session::AttachLink(std::unique_ptr<backend::Link> link) {
+  link_ = std::move(link);
+  writer_.Attach(*link_);
 }
 
-void MultipartOp::Withdraw() {
-  if (lent_ > 0 || half_sent()) {
-    return session_.Abort(absl::StrFormat(
-        "a %s was cancelled or timed out while %s", name(),
-        lent_ > 0 ? "the fabric held its buffer" : "it was half sent"));
-  }
-  if (!linked()) return;
-  LeaveQueue();
-  session_.Activate();  // The next in the queue may be able to go.
+void Session::QueryLink() {
+  traits_ = link_->traits();
+  const Description link = link_->Describe();
+  description_ = {context_->backend,
+                  link.peer.empty() ? description_.peer : link.peer,
+                  link.device, link.lanes, link.rdma};
+}
+
+void Session::CutLink() {
+  writer_.Detach();
+  stall_timer_.Stop();
+  link_.reset();
+}
+
+void Session::StopSending(const absl::Status& reason) {
+  status_ = Annotate(Name(), reason);
+}
+
+void Session::OnFull() {
+  loop_->timers().Start(stall_timer_, After(kStallTime));
+}
+
+void Session::OnRoom() {
+  stall_timer_.Stop();
+  Activate();
+}
+
+void Session::OnStalled() {
+  writer_.Stall();
+  Activate();
 }
 
 }  // namespace weft::internal

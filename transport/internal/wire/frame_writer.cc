@@ -6,33 +6,25 @@
 #include <cstring>
 #include <span>
 #include <string_view>
-
-#include "absl/status/status.h"
-#include "absl/time/time.h"
+#include <utility>
 
 namespace weft::internal {
-namespace {
-
-constexpr absl::Duration kStallTime = absl::Milliseconds(20);
 
 static_assert(Frame::kSize + Frame::kMaxWhole <= backend::Link::kMinReserve);
 
-}  // namespace
+void FrameWriter::Detach() {
+  Use({});
+  spill_.Clear();
+  link_ = nullptr;
+}
 
-bool FrameWriter::Stall() {
-  if (stalled_) {
+bool FrameWriter::WaitOrSpill() {
+  if (flow_ == Flow::kStalled) {
     ReadyOrSpill();
     return true;
   }
-  if (!stall_timer_.started()) {
-    session_.loop().timers().Start(stall_timer_, After(kStallTime));
-  }
+  if (std::exchange(flow_, Flow::kFull) == Flow::kMoving) events_.OnFull();
   return false;
-}
-
-void FrameWriter::OnStalled() {
-  stalled_ = true;
-  session_.Activate();
 }
 
 void FrameWriter::AddControl(Frame frame, std::string_view payload) {
@@ -45,19 +37,18 @@ void FrameWriter::AddControl(Frame frame, std::string_view payload) {
 bool FrameWriter::Refill() {
   Flush();
   if (!spill_.empty()) return false;
-  Use(session_.link().Reserve());
+  Use(link_->Reserve());
   if (room() == 0) return false;
   // The send that was waiting may lose the room to this caller.
-  if (stall_timer_.started()) session_.Activate();
-  stalled_ = false;
-  stall_timer_.Stop();
+  if (flow_ == Flow::kFull) events_.OnRoom();
+  flow_ = Flow::kMoving;
   return true;
 }
 
 void FrameWriter::Spill(size_t size) {
   Use(spill_.Reserve(size));
   spilling_ = true;
-  session_.loop().NoteBacklog();
+  events_.OnSpill();
 }
 
 void FrameWriter::Use(std::span<std::byte> buffer) {
@@ -68,18 +59,17 @@ void FrameWriter::Use(std::span<std::byte> buffer) {
 }
 
 void FrameWriter::Send() {
-  backend::Link& link = session_.link();
   const auto packed = static_cast<size_t>(cursor_ - begin_);
   if (spilling_) {
     spill_.Commit(packed);
   } else if (packed > 0) {
-    link.Send(packed, {});
-    ++session_.counters().doorbells;
+    link_->Send(packed, {});
+    ++counters_.doorbells;
   }
   Use({});
 
   while (!spill_.empty()) {
-    const std::span<std::byte> buffer = link.Reserve();
+    const std::span<std::byte> buffer = link_->Reserve();
     if (buffer.empty()) return;
     size_t filled = 0;
     while (!spill_.empty() && filled < buffer.size()) {
@@ -89,58 +79,28 @@ void FrameWriter::Send() {
       spill_.Consume(size);
       filled += size;
     }
-    link.Send(filled, {});
-    ++session_.counters().doorbells;
+    link_->Send(filled, {});
+    ++counters_.doorbells;
     // The peer is moving again, so large sends can wait for the link.
-    stalled_ = false;
-    stall_timer_.Stop();
-    session_.Activate();
+    flow_ = Flow::kMoving;
+    events_.OnRoom();
   }
 }
 
-size_t FrameWriter::Lend(const Frame& frame, backend::Loan loan,
-                         MultipartOp& op) {
+size_t FrameWriter::Lend(const Frame& frame, backend::Loan loan) {
   if (loan.bytes.size() < kMinLoan || spilling_) return 0;
   const size_t staged = static_cast<size_t>(cursor_ - begin_) + Frame::kSize;
-  const size_t size = session_.link().Borrowable(staged, loan);
+  const size_t size = link_->Borrowable(staged, loan);
   if (size == 0) return 0;
 
   Frame{frame.type, frame.detail, static_cast<uint32_t>(size), frame.value}
       .Store(cursor_);
   loan.bytes = loan.bytes.first(size);
-  session_.link().Send(staged, loan);
+  link_->Send(staged, loan);
   Use({});
-  ++session_.counters().doorbells;
-  session_.counters().zero_copy_bytes += size;
-  if (++loans_made_ > session_.link().loans_returned()) {
-    op.AddPart(/*lent=*/true);
-    loans_.Push({loans_made_, &op, true});
-  }
+  ++counters_.doorbells;
+  counters_.zero_copy_bytes += size;
   return size;
-}
-
-void FrameWriter::CoverLoans(MultipartOp& op) {
-  if (loans_.empty()) return;
-  op.AddPart();
-  loans_.Push({loans_made_, &op, false});
-}
-
-void FrameWriter::CollectLoans() {
-  const uint64_t returned = session_.link().loans_returned();
-  while (!loans_.empty() && loans_.front().number <= returned) {
-    const LoanRecord loan = loans_.Pop();
-    loan.op->EndPart(loan.lent);
-  }
-}
-
-void FrameWriter::End(const absl::Status& status) {
-  Use({});
-  spill_.Clear();
-  stall_timer_.Stop();
-  while (!loans_.empty()) {
-    MultipartOp* op = loans_.Pop().op;
-    status.ok() ? op->EndPart() : op->FailPart(status);
-  }
 }
 
 }  // namespace weft::internal

@@ -9,17 +9,13 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <string_view>
 #include <utility>
 
-#include "absl/status/status.h"
-#include "weft/transport/internal/async/timers.h"
+#include "weft/transport/insight.h"
+#include "weft/transport/internal/base/block_pool.h"
 #include "weft/transport/internal/base/byte_queue.h"
-#include "weft/transport/internal/base/codec.h"
-#include "weft/transport/internal/base/fifo.h"
-#include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/link.h"
 
@@ -27,6 +23,19 @@ namespace weft::internal {
 
 class FrameWriter {
  public:
+  class Events {
+   public:
+    // ReadyOrStall has begun to fail. If that lasts, call Stall.
+    virtual void OnFull() = 0;
+    // The link takes bytes again, after OnFull or OnSpill.
+    virtual void OnRoom() = 0;
+    // Frames wait on the heap, and leave only in a Flush that finds room.
+    virtual void OnSpill() = 0;
+
+   protected:
+    ~Events() = default;
+  };
+
   // Two headers and a small payload, so that a word is never split.
   static constexpr size_t kMinRoom = 64;
   // No link gains by borrowing less.
@@ -38,17 +47,24 @@ class FrameWriter {
     return spent + 2 * kMinLoan >= budget;
   }
 
-  explicit FrameWriter(Session& session)
-      : session_(session), spill_(session.loop().pool()) {}
+  FrameWriter(BlockPool& pool, Counters& counters, Events& events)
+      : counters_(counters), events_(events), spill_(pool) {}
+
+  // Frames can be added between these two. Detach drops those that wait.
+  void Attach(backend::Link& link) { link_ = &link; }
+  void Detach();
 
   // Each makes sure of room for the next frames. Ready fails if the link is
-  // full. ReadyOrSpill cannot fail. ReadyOrStall spills only once the link has
-  // been full for a while, since spilled bytes leave only with progress.
+  // full. ReadyOrSpill cannot fail. ReadyOrStall spills only from Stall
+  // until the link moves, since spilled bytes leave only with progress.
   bool Ready() { return (room() >= kMinRoom && !spilling_) || Refill(); }
   void ReadyOrSpill(size_t size = kMinRoom) {
     if (room() < size && !Refill()) Spill(size);
   }
-  bool ReadyOrStall() { return (!stalled_ && Ready()) || Stall(); }
+  bool ReadyOrStall() {
+    return (flow_ != Flow::kStalled && Ready()) || WaitOrSpill();
+  }
+  void Stall() { flow_ = Flow::kStalled; }
 
   size_t room() const { return static_cast<size_t>(end_ - cursor_); }
 
@@ -81,48 +97,34 @@ class FrameWriter {
   void AddControl(Frame frame, std::string_view payload = {});
 
   // Sends `frame` with as much of `loan` as the link will borrow for its
-  // payload, as a part of `op`. Returns how much: maybe nothing.
-  size_t Lend(const Frame& frame, backend::Loan loan, MultipartOp& op);
-  // Gives `op` a part that ends once all present loans are back.
-  void CoverLoans(MultipartOp& op);
+  // payload. Returns how much: maybe nothing.
+  size_t Lend(const Frame& frame, backend::Loan loan);
 
   // Even an empty buffer has to go back before the engine is next driven.
   bool holds_buffer() const { return begin_ != nullptr; }
-  bool idle() const {
-    return !holds_buffer() && spill_.empty() && loans_.empty();
-  }
+  bool idle() const { return !holds_buffer() && spill_.empty(); }
   // Gives the link all that it will take.
   void Flush() {
     if (holds_buffer() || !spill_.empty()) Send();
   }
-  // Ends the parts whose loans are back.
-  void Collect() {
-    if (!loans_.empty()) CollectLoans();
-  }
-  // The link is gone. Parts that remain end with `status`, which may be OK.
-  void End(const absl::Status& status);
 
  private:
-  struct LoanRecord {
-    uint64_t number;
-    MultipartOp* op;
-    bool lent;
-  };
+  enum class Flow : uint8_t { kMoving, kFull, kStalled };
 
   bool Refill();
-  bool Stall();
+  bool WaitOrSpill();
   void Spill(size_t size);
   void Use(std::span<std::byte> buffer);
   void Send();
-  void CollectLoans();
-  void OnStalled();
 
-  Session& session_;
+  backend::Link* link_ = nullptr;
+  Counters& counters_;
+  Events& events_;
   std::byte* begin_ = nullptr;
   std::byte* cursor_ = nullptr;
   std::byte* end_ = nullptr;
   bool spilling_ = false;  // Whether the buffer is spill_'s.
-  bool stalled_ = false;
+  Flow flow_ = Flow::kMoving;
 
   // The frame that Extend last wrote.
   Frame open_ = {};
@@ -130,9 +132,6 @@ class FrameWriter {
   std::byte* open_end_ = nullptr;
 
   ByteQueue spill_;
-  MethodTimer<FrameWriter, &FrameWriter::OnStalled> stall_timer_{*this};
-  Fifo<LoanRecord> loans_;
-  uint64_t loans_made_ = 0;
 };
 
 }  // namespace weft::internal

@@ -1,0 +1,14 @@
+#include "weft/transport/insight.h"
+
+#include <string>
+
+#include "absl/strings/str_format.h"
+
+namespace weft {
+
+std::string Description::ToString() const {
+  return absl::StrFormat("%s to %s over %s on %s", backend, peer, lanes,
+                         device);
+}
+
+}  // namespace weft

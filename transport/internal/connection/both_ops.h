@@ -1,0 +1,58 @@
+// Two operations as one: done when both are, with the second's error, or else
+// the first's.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_CONNECTION_BOTH_OPS_H_
+#define WEFT_TRANSPORT_INTERNAL_CONNECTION_BOTH_OPS_H_
+
+#include <utility>
+
+#include "weft/transport/internal/async/executor.h"
+#include "weft/transport/internal/async/op_state.h"
+#include "weft/transport/internal/base/ref.h"
+#include "weft/transport/internal/connection/connection.h"
+#include "weft/transport/internal/session/session_op.h"
+#include "weft/transport/op.h"
+
+namespace weft::internal {
+
+class BothOps final : public SessionOp, private Waiter {
+ public:
+  BothOps(Connection& connection, const char* name, Op<void> first,
+          Op<void> second)
+      : SessionOp(connection.session(), name),
+        keep_(&connection),
+        first_(std::move(first)),
+        second_(std::move(second)) {
+    Run();
+  }
+
+ private:
+  void Run() override {
+    OpState& first = *OpAccess::State(first_);
+    OpState& second = *OpAccess::State(second_);
+    if (!first.done()) return first.Notify(this);
+    if (!second.done()) return second.Notify(this);
+    Finish(second.status().ok() ? first.status() : second.status());
+  }
+
+  // The second goes first, or a notice could follow a put that was cut short.
+  void Withdraw() override {
+    second_ = {};
+    first_ = {};
+    Waiter::Unlink();
+  }
+
+  Ref<Connection> keep_;  // This ends a progress later than its parts do.
+  Op<void> first_;
+  Op<void> second_;
+};
+
+inline Op<void> Both(Connection& connection, const char* name, Op<void> first,
+                     Op<void> second) {
+  return OpAccess::Wrap<void>(connection.session().loop().NewOp<BothOps>(
+      connection, name, std::move(first), std::move(second)));
+}
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_CONNECTION_BOTH_OPS_H_

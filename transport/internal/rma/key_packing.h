@@ -1,0 +1,26 @@
+// From a region to its packed key, and from a peer's packed key to its path.
+
+#ifndef WEFT_TRANSPORT_INTERNAL_RMA_KEY_PACKING_H_
+#define WEFT_TRANSPORT_INTERNAL_RMA_KEY_PACKING_H_
+
+#include <string>
+#include <string_view>
+
+#include "absl/status/status.h"
+#include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/region_table.h"
+#include "weft/transport/internal/session/open_handshake.h"
+#include "weft/transport/internal/session/session.h"
+
+namespace weft::internal {
+
+std::string PackKey(const RegionState& region);
+
+// Fills in a new `key` for `session`, which `handshake` opened. The errors are
+// those of Endpoint::UnpackKey.
+absl::Status UnpackKey(std::string_view packed, const Session& session,
+                       const OpenHandshake& handshake, KeyState& key);
+
+}  // namespace weft::internal
+
+#endif  // WEFT_TRANSPORT_INTERNAL_RMA_KEY_PACKING_H_
