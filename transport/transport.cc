@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/internal/base/owner.h"
+#include "weft/transport/internal/base/random.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/connection/worker_state.h"
 #include "weft/transport/internal/host/pages.h"

@@ -3,7 +3,6 @@
 #include <fcntl.h>
 #include <sys/ipc.h>
 #include <sys/mman.h>
-#include <sys/random.h>
 #include <sys/shm.h>
 #include <sys/stat.h>
 #include <unistd.h>
@@ -18,6 +17,7 @@
 #include "absl/base/config.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/internal/base/descriptor.h"
+#include "weft/transport/internal/base/random.h"
 
 namespace weft::ucx {
 namespace {
@@ -47,10 +47,8 @@ uint64_t SharedMemoryDomain() {
 }
 
 std::optional<Segment> Segment::Create(size_t size) {
-  SegmentName name = {.size = size};
-  if (size > kMaxSize || getrandom(&name.nonce, kNonceSize, 0) != kNonceSize) {
-    return std::nullopt;
-  }
+  if (size > kMaxSize) return std::nullopt;
+  SegmentName name = {.nonce = internal::RandomId(), .size = size};
   const int id = shmget(IPC_PRIVATE, size + kNonceSize, S_IRUSR | S_IWUSR);
   if (id < 0) return std::nullopt;
   name.id = id;

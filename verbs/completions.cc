@@ -156,11 +156,6 @@ int Completions::Poll() {
   return count;
 }
 
-void Completions::Drain() {
-  for (const std::unique_ptr<Queue>& queue : queues_) MoveToBacklog(*queue);
-  DeliverBacklog();
-}
-
 // This ends, because it posts nothing that could complete.
 void Completions::MoveToBacklog(Queue& queue) {
   Batch batch;

@@ -71,8 +71,6 @@ class Completions {
 
   // Delivers a batch from each queue, and returns their number.
   int Poll();
-  // Delivers all that has completed.
-  void Drain();
 
   // Asks for the next completion of each queue to make a descriptor readable.
   // Those that came before it do not, so Poll afterwards.

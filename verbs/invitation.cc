@@ -15,6 +15,7 @@
 #include "absl/strings/str_cat.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/device.h"
+#include "weft/transport/internal/base/random.h"
 #include "weft/transport/link.h"
 #include "weft/transport/options.h"
 #include "weft/transport/slice.h"
@@ -23,7 +24,6 @@
 #include "weft/verbs/link.h"
 #include "weft/verbs/nic.h"
 #include "weft/verbs/queue_pair.h"
-#include "weft/verbs/random.h"
 #include "weft/verbs/reactor.h"
 #include "weft/verbs/route.h"
 #include "weft/verbs/wire.h"
@@ -65,7 +65,7 @@ absl::Status InvitedLink::Prepare(const Port& port, const Gid& gid) {
                   (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0},
       .queue_pair = queue_pair().number(),
       // So that packets for an earlier queue pair of this number are ignored.
-      .first_packet = static_cast<uint32_t>(Random() & 0xffffff),
+      .first_packet = static_cast<uint32_t>(internal::RandomId() & 0xffffff),
   };
   return absl::OkStatus();
 }

@@ -17,6 +17,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/insight.h"
+#include "weft/transport/internal/base/random.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 #include "weft/verbs/chain.h"
@@ -25,7 +26,6 @@
 #include "weft/verbs/handles.h"
 #include "weft/verbs/nic.h"
 #include "weft/verbs/queue_pair.h"
-#include "weft/verbs/random.h"
 #include "weft/verbs/reactor.h"
 #include "weft/verbs/region.h"
 #include "weft/verbs/wire.h"
@@ -51,7 +51,7 @@ const RemoteRegion& RemoteOf(const Transfer& transfer) {
 }  // namespace
 
 Link::Link(Reactor& reactor)
-    : reactor_(reactor), key_byte_(static_cast<uint8_t>(Random())) {
+    : reactor_(reactor), key_byte_(static_cast<uint8_t>(internal::RandomId())) {
   reactor.Add(*this);
 }
 

@@ -15,12 +15,12 @@
 #include "absl/status/statusor.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/internal/base/list.h"
+#include "weft/transport/internal/base/random.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
 #include "weft/verbs/nic.h"
-#include "weft/verbs/random.h"
 #include "weft/verbs/wire.h"
 
 namespace weft::verbs {
@@ -32,7 +32,7 @@ constexpr size_t kMaxWindowSize = size_t{2} << 30;
 
 uint64_t RandomShift(const std::byte* data) {
   const auto address = reinterpret_cast<uintptr_t>(data);
-  return DisguisedAddress(address, Random()) - address;
+  return DisguisedAddress(address, internal::RandomId()) - address;
 }
 
 }  // namespace

@@ -53,10 +53,9 @@ class List {
 
   bool empty() const { return head_.next_ == &head_; }
 
-  // Each gives null past either end.
+  // Each gives null past the end.
   T* front() const { return Item(head_.next_); }
   T* next(const Node* node) const { return Item(node->next_); }
-  T* previous(const Node* node) const { return Item(node->previous_); }
 
   void PushBack(Node* node) { node->LinkAfter(head_.previous_); }
   // At the front if `position` is null.

@@ -14,6 +14,7 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
 #include "weft/transport/internal/base/clock.h"
+#include "weft/transport/internal/base/random.h"
 #include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/loop/context.h"

@@ -14,6 +14,7 @@
 #include "absl/status/statusor.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/internal/base/owner.h"
+#include "weft/transport/internal/base/random.h"
 #include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/connection/listener_state.h"
 #include "weft/transport/internal/connection/open_connection.h"

@@ -12,12 +12,10 @@
 
 #include "absl/base/log_severity.h"
 #include "weft/transport/backend.h"
+#include "weft/transport/internal/base/random.h"
 #include "weft/transport/options.h"
 
 namespace weft::internal {
-
-// Unguessable, and never zero.
-uint64_t RandomId();
 
 // Constant once the factory has chosen a backend.
 class Context {

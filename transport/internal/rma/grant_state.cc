@@ -3,8 +3,8 @@
 #include <cstddef>
 #include <span>
 
+#include "weft/transport/internal/base/random.h"
 #include "weft/transport/internal/host/shared_copy.h"
-#include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/rma/key_state.h"
 
 namespace weft::internal {

@@ -1,4 +1,4 @@
-#include "weft/transport/internal/loop/context.h"
+#include "weft/transport/internal/base/random.h"
 
 #include <sys/random.h>
 
