@@ -4,20 +4,21 @@
 
 #include <cerrno>
 #include <cstddef>
-#include <mutex>
 #include <string>
 #include <system_error>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
+#include "weft/transport/internal/base/mutex.h"
 
 namespace weft::backend {
 namespace {
 
 struct Registry {
-  std::mutex mutex;
-  std::vector<Backend> backends;
+  internal::Mutex mutex;
+  std::vector<Backend> backends ABSL_GUARDED_BY(mutex);
 };
 
 Registry& GetRegistry() {
@@ -28,13 +29,13 @@ Registry& GetRegistry() {
 }  // namespace
 
 bool RegisterBackend(const Backend& backend) {
-  const std::lock_guard lock(GetRegistry().mutex);
+  const internal::MutexLock lock(GetRegistry().mutex);
   GetRegistry().backends.push_back(backend);
   return true;
 }
 
 std::vector<Backend> RegisteredBackends() {
-  const std::lock_guard lock(GetRegistry().mutex);
+  const internal::MutexLock lock(GetRegistry().mutex);
   return GetRegistry().backends;
 }
 

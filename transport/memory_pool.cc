@@ -4,15 +4,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <optional>
 #include <string>
 #include <utility>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/internal/async/op_state.h"
+#include "weft/transport/internal/base/mutex.h"
 #include "weft/transport/internal/base/range_allocator.h"
 #include "weft/transport/memory.h"
 #include "weft/transport/slice.h"
@@ -41,8 +42,8 @@ struct internal::PoolState {
 
   const MemoryHandle memory;
   const uintptr_t start;
-  std::mutex mutex;
-  RangeAllocator ranges;  // Guarded by `mutex`.
+  Mutex mutex;
+  RangeAllocator ranges ABSL_GUARDED_BY(mutex);
 };
 
 PoolBuffer& PoolBuffer::operator=(PoolBuffer&& other) noexcept {
@@ -54,7 +55,7 @@ PoolBuffer& PoolBuffer::operator=(PoolBuffer&& other) noexcept {
 
 PoolBuffer::~PoolBuffer() {
   if (size() == 0) return;
-  const std::lock_guard lock(pool_->mutex);
+  const internal::MutexLock lock(pool_->mutex);
   pool_->ranges.Free(AddressOf(whole_), Footprint(size()));
 }
 
@@ -81,7 +82,7 @@ absl::StatusOr<PoolBuffer> MemoryPool::Allocate(size_t size, size_t alignment) {
   }
   if (size == 0) return PoolBuffer(state_, state_->memory.slice(0, 0));
 
-  const std::lock_guard lock(state_->mutex);
+  const internal::MutexLock lock(state_->mutex);
   internal::RangeAllocator& ranges = state_->ranges;
   const std::optional<uintptr_t> start =
       ranges.Allocate(Footprint(size), alignment);
@@ -101,7 +102,7 @@ size_t MemoryPool::size() const {
 
 size_t MemoryPool::available() const {
   if (state_ == nullptr) return 0;
-  const std::lock_guard lock(state_->mutex);
+  const internal::MutexLock lock(state_->mutex);
   return state_->ranges.available();
 }
 

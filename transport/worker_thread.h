@@ -20,6 +20,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/synchronization/notification.h"
 #include "weft/transport/internal/async/blocking_call.h"
 #include "weft/transport/internal/base/owner.h"
 #include "weft/transport/op.h"
@@ -59,14 +60,14 @@ class WorkerThread {
     }
     const auto call = [&](Worker& worker) { return function(worker); };
     std::optional<Outcome> outcome;
-    internal::CallGate gate;
-    Post([&, token = gate.token()](Worker& worker) mutable {
+    absl::Notification done;
+    Post([&, token = internal::NotifyOnDrop(&done)](Worker& worker) mutable {
       Spawn(worker, internal::CallAndAwait<Returned, Worker>(call, worker))
           .Then([&outcome, token = std::move(token)](Outcome result) {
             outcome.emplace(std::move(result));
           });
     });
-    gate.Wait();
+    internal::WaitForDrop(done);
     if (!outcome) return Outcome(absl::CancelledError("Run: the thread ended"));
     return *std::move(outcome);
   }

@@ -10,15 +10,17 @@
 #include <vector>
 
 #include "absl/base/log_severity.h"
+#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
+#include "weft/transport/internal/base/mutex.h"
 #include "weft/ucx/library.h"
 
 namespace weft::ucx {
 namespace {
 
 struct Routes {
-  std::mutex mutex;
-  std::vector<const LogSink*> sinks;
+  internal::Mutex mutex;
+  std::vector<const LogSink*> sinks ABSL_GUARDED_BY(mutex);
   const bool user_has_log_file = std::getenv("UCX_LOG_FILE") != nullptr;
 };
 
@@ -54,7 +56,7 @@ ucs_log_func_rc_t OnLog(const char* /*file*/, unsigned /*line*/,
   }
 
   Routes& routes = GetRoutes();
-  const std::lock_guard lock(routes.mutex);
+  const internal::MutexLock lock(routes.mutex);
   for (const LogSink* sink : routes.sinks) {
     if (*sink) (*sink)(Severity(level), absl::StrCat("UCX: ", text));
   }
@@ -68,12 +70,12 @@ ucs_log_func_rc_t OnLog(const char* /*file*/, unsigned /*line*/,
 LogRoute::LogRoute(const LogSink& sink) : sink_(sink) {
   static constinit std::once_flag installed;
   std::call_once(installed, lib().ucs_log_push_handler, &OnLog);
-  const std::lock_guard lock(GetRoutes().mutex);
+  const internal::MutexLock lock(GetRoutes().mutex);
   GetRoutes().sinks.push_back(&sink_);
 }
 
 LogRoute::~LogRoute() {
-  const std::lock_guard lock(GetRoutes().mutex);
+  const internal::MutexLock lock(GetRoutes().mutex);
   std::vector<const LogSink*>& sinks = GetRoutes().sinks;
   sinks.erase(std::find(sinks.begin(), sinks.end(), &sink_));
 }

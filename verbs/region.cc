@@ -7,14 +7,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <utility>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/internal/base/list.h"
+#include "weft/transport/internal/base/mutex.h"
 #include "weft/transport/internal/base/random.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
@@ -38,8 +39,8 @@ uint64_t RandomShift(const std::byte* data) {
 }  // namespace
 
 struct WindowList {
-  std::mutex mutex;
-  internal::List<Window> windows;
+  internal::Mutex mutex;
+  internal::List<Window> windows ABSL_GUARDED_BY(mutex);
 };
 
 Window::Window(MwHandle window, Key key, std::shared_ptr<WindowList> list,
@@ -49,14 +50,14 @@ Window::Window(MwHandle window, Key key, std::shared_ptr<WindowList> list,
       list_(std::move(list)),
       live_(live) {
   ++live_;
-  const std::lock_guard lock(list_->mutex);
+  const internal::MutexLock lock(list_->mutex);
   list_->windows.PushBack(this);
 }
 
 // An invalidation would wait its turn in the send queue. This does not.
 Window::~Window() {
   --live_;
-  const std::lock_guard lock(list_->mutex);
+  const internal::MutexLock lock(list_->mutex);
   Unlink();
   window_.reset();
 }
@@ -89,7 +90,7 @@ Region::Region(std::span<std::byte> memory, bool disguised, bool writable,
 
 // A device refuses to deregister memory that still has a window.
 Region::~Region() {
-  const std::lock_guard lock(windows_->mutex);
+  const internal::MutexLock lock(windows_->mutex);
   while (Window* window = windows_->windows.PopFront()) window->window_.reset();
 }
 

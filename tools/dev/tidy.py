@@ -81,8 +81,8 @@ class Linter:
         arguments = [word for word in self.commands[source]["arguments"][1:] if source not in word]
         headers = "tests" if "-O0" in arguments else "product"
         kept = [word for word in arguments if not word.startswith("-frandom-seed")]
-        # Compiler warnings are GCC's business; Clang's would be a second dialect to obey.
-        return (*kept, "-w", "-include-pch", f"{self.scratch}/{headers}")
+        # Compiler warnings are GCC's business, but for the analysis of locks that it lacks.
+        return (*kept, "-Wno-everything", "-Wthread-safety", "-include-pch", f"{self.scratch}/{headers}")
 
     def complaints(self, path: str, flags: Sequence[str]) -> str:
         command = [self.program, "--quiet", "--config-file=.clang-tidy", path, "--", *flags]

@@ -36,6 +36,9 @@ class Tidy(unittest.TestCase):
         for index, source in enumerate(SOURCES):
             null = "0" if source == faulty else "nullptr"
             (self.root / source).write_text(f"int* Null{index}() {{ return {null}; }}\n")
+        return self.run_tidy()
+
+    def run_tidy(self):
         self.assertEqual(len(batches.divide(str(self.root / source) for source in SOURCES)), 1)
         command = [sys.executable, "-B", HERE / "tidy.py", *TOOLS, "cache", *SOURCES]
         return subprocess.run(command, cwd=self.root, capture_output=True, text=True, timeout=120, check=False)
@@ -47,6 +50,16 @@ class Tidy(unittest.TestCase):
                 self.assertEqual(result.returncode, 1 if faulty else 0, result.stdout + result.stderr)
                 if faulty:
                     self.assertRegex(result.stdout, rf"{faulty}:1:\d+: error: .*modernize-use-nullptr")
+
+    def test_access_without_its_lock_is_found(self):
+        (self.root / SOURCES[0]).write_text(
+            'struct [[clang::capability("mutex")]] Mutex {} mutex;\n'
+            "int count __attribute__((guarded_by(mutex)));\n"
+            "void Bump() { ++count; }\n"
+        )
+        result = self.run_tidy()
+        self.assertEqual(result.returncode, 1, result.stdout + result.stderr)
+        self.assertRegex(result.stdout, rf"{SOURCES[0]}:3:\d+: error: .*requires holding mutex")
 
 
 if __name__ == "__main__":

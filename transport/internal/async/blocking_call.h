@@ -3,14 +3,18 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_ASYNC_BLOCKING_CALL_H_
 #define WEFT_TRANSPORT_INTERNAL_ASYNC_BLOCKING_CALL_H_
 
-#include <condition_variable>
 #include <memory>
-#include <mutex>
 #include <type_traits>
 
+#include "absl/base/config.h"
 #include "absl/functional/function_ref.h"
+#include "absl/synchronization/notification.h"
 #include "weft/transport/internal/async/task_promise.h"
 #include "weft/transport/op.h"
+
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+#include <sanitizer/tsan_interface.h>
+#endif
 
 namespace weft::internal {
 
@@ -42,32 +46,27 @@ Task<Awaited<Returned>> CallAndAwait(
   }
 }
 
-// Blocks a thread until a token is destroyed, so that a function which holds
-// the token releases the thread whether it runs or is discarded.
-class CallGate {
-  struct Opener {
-    // Notifies under the lock: the gate dies as soon as Wait returns.
-    void operator()(CallGate* gate) const {
-      const std::lock_guard lock(gate->mutex_);
-      gate->open_ = true;
-      gate->opened_.notify_one();
-    }
-  };
-
- public:
-  using Token = std::unique_ptr<CallGate, Opener>;
-
-  Token token() { return Token(this); }
-  void Wait() {
-    std::unique_lock lock(mutex_);
-    opened_.wait(lock, [this] { return open_; });
+// Notifies when it is destroyed, so that a function which holds it releases
+// the caller whether it runs or is discarded.
+//
+// A system's Abseil is built without ThreadSanitizer, which has to be told that
+// a notification orders the two threads.
+struct Notifier {
+  void operator()(absl::Notification* done) const {
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+    __tsan_release(done);
+#endif
+    done->Notify();
   }
-
- private:
-  std::mutex mutex_;
-  std::condition_variable opened_;
-  bool open_ = false;
 };
+using NotifyOnDrop = std::unique_ptr<absl::Notification, Notifier>;
+
+inline void WaitForDrop(absl::Notification& done) {
+  done.WaitForNotification();
+#ifdef ABSL_HAVE_THREAD_SANITIZER
+  __tsan_acquire(&done);
+#endif
+}
 
 }  // namespace weft::internal
 

@@ -3,14 +3,15 @@
 #include <sys/eventfd.h>
 
 #include <atomic>
-#include <mutex>
 #include <utility>
 #include <vector>
+
+#include "weft/transport/internal/base/mutex.h"
 
 namespace weft::internal {
 
 bool PostQueue::Post(Function function) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (!event_) return false;
   functions_.push_back(std::move(function));
   Signal();
@@ -18,12 +19,12 @@ bool PostQueue::Post(Function function) {
 }
 
 void PostQueue::Wake() {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   if (event_) Signal();
 }
 
 void PostQueue::Take(std::vector<Function>& functions) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   functions.swap(functions_);
   eventfd_t ignored;
   eventfd_read(event_.get(), &ignored);
@@ -32,7 +33,7 @@ void PostQueue::Take(std::vector<Function>& functions) {
 
 void PostQueue::Close() {
   std::vector<Function> unrun;  // Destroyed after the lock: they may post.
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   unrun.swap(functions_);
   event_ = Descriptor();
 }

@@ -4,12 +4,13 @@
 #define WEFT_TRANSPORT_INTERNAL_LOOP_POST_QUEUE_H_
 
 #include <atomic>
-#include <mutex>
 #include <utility>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/functional/any_invocable.h"
 #include "weft/transport/internal/base/descriptor.h"
+#include "weft/transport/internal/base/mutex.h"
 
 namespace weft::internal {
 
@@ -32,12 +33,12 @@ class PostQueue {
   void Close();
 
  private:
-  void Signal();
+  void Signal() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   std::atomic<bool> signalled_ = false;
-  std::mutex mutex_;
-  Descriptor event_;  // Empty once closed.
-  std::vector<Function> functions_;
+  Mutex mutex_;
+  Descriptor event_ ABSL_GUARDED_BY(mutex_);  // Empty once closed.
+  std::vector<Function> functions_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace weft::internal

@@ -3,17 +3,17 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <thread>
 #include <utility>
 #include <vector>
 
 #include "absl/container/flat_hash_map.h"
+#include "weft/transport/internal/base/mutex.h"
 
 namespace weft::internal {
 
 void RegionTable::Add(std::shared_ptr<RegionState> region) {
-  const std::lock_guard lock(mutex_);
+  const MutexLock lock(mutex_);
   const uint64_t secret = region->secret;
   regions_.emplace(secret, std::move(region));
 }
@@ -22,7 +22,7 @@ void RegionTable::Remove(RegionState& region) {
   region.alive.store(false, std::memory_order_seq_cst);
   std::vector<std::shared_ptr<Slot>> slots;
   {
-    const std::lock_guard lock(mutex_);
+    const MutexLock lock(mutex_);
     regions_.erase(region.secret);
     slots = slots_;
   }
@@ -35,12 +35,12 @@ void RegionTable::Remove(RegionState& region) {
 
 RegionReader::RegionReader(std::shared_ptr<RegionTable> table)
     : table_(std::move(table)), slot_(std::make_shared<RegionTable::Slot>()) {
-  const std::lock_guard lock(table_->mutex_);
+  const MutexLock lock(table_->mutex_);
   table_->slots_.push_back(slot_);
 }
 
 RegionReader::~RegionReader() {
-  const std::lock_guard lock(table_->mutex_);
+  const MutexLock lock(table_->mutex_);
   std::erase(table_->slots_, slot_);
 }
 
@@ -54,7 +54,7 @@ const RegionState* RegionReader::Find(uint64_t secret) {
                    [](const auto& entry) { return !entry.second->alive; });
     purge_at_ = 2 * cache_.size() + 16;
   }
-  const std::lock_guard lock(table_->mutex_);
+  const MutexLock lock(table_->mutex_);
   const auto it = table_->regions_.find(secret);
   if (it == table_->regions_.end()) return nullptr;
   cache_.emplace(secret, it->second);

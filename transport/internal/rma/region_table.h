@@ -12,11 +12,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include "absl/base/thread_annotations.h"
 #include "absl/container/flat_hash_map.h"
+#include "weft/transport/internal/base/mutex.h"
 #include "weft/transport/internal/host/pages.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/link.h"
@@ -58,9 +59,10 @@ class RegionTable {
     std::atomic<const RegionState*> region = nullptr;
   };
 
-  std::mutex mutex_;
-  absl::flat_hash_map<uint64_t, std::shared_ptr<RegionState>> regions_;
-  std::vector<std::shared_ptr<Slot>> slots_;
+  Mutex mutex_;
+  absl::flat_hash_map<uint64_t, std::shared_ptr<RegionState>> regions_
+      ABSL_GUARDED_BY(mutex_);
+  std::vector<std::shared_ptr<Slot>> slots_ ABSL_GUARDED_BY(mutex_);
 };
 
 // One worker's view of the table.
