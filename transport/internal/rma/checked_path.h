@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "weft/transport/internal/base/fifo.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
+#include "weft/transport/internal/rma/piece_cursor.h"
 #include "weft/transport/internal/session/loans.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/session/session_op.h"

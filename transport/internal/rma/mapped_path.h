@@ -12,7 +12,7 @@
 
 #include "weft/transport/internal/host/shared_copy.h"
 #include "weft/transport/internal/rma/key_state.h"
-#include "weft/transport/internal/rma/one_sided_op.h"
+#include "weft/transport/internal/rma/piece_cursor.h"
 
 namespace weft::internal {
 

@@ -13,6 +13,7 @@
 #include "weft/transport/internal/base/fifo.h"
 #include "weft/transport/internal/rma/bounce_ring.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
+#include "weft/transport/internal/rma/piece_cursor.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/session/session_op.h"
 #include "weft/transport/link.h"

@@ -16,6 +16,7 @@
 #include "weft/transport/internal/rma/mapped_path.h"
 #include "weft/transport/internal/rma/native_path.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
+#include "weft/transport/internal/rma/piece_cursor.h"
 #include "weft/transport/internal/session/loans.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/session/session_op.h"
