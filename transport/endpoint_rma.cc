@@ -1,5 +1,8 @@
 // The methods under "Get and put" in Endpoint's header. Each checks its call,
 // and hands it to OneSided.
+//
+// Put, Get and PostPut are flattened: a transfer that goes directly is then one
+// function, and all that it does not need is kept out of line.
 
 #include <cstddef>
 #include <cstdint>
@@ -41,22 +44,27 @@ constexpr Access Need(Kind kind) {
   return kind == Kind::kPut ? Access::kWrite : Access::kRead;
 }
 
-[[gnu::always_inline]] inline bool Accepts(Connection& connection,
-                                           const LocalSlice& local,
-                                           const RemoteSlice& remote,
-                                           Kind kind) {
-  return connection.session().status().ok() &&
-         IsValid(connection.session(), local, remote, Need(kind));
+bool Accepts(Connection* connection, const LocalSlice& local,
+             const RemoteSlice& remote, Kind kind) {
+  return connection != nullptr && connection->session().status().ok() &&
+         IsValid(connection->session(), local, remote, Need(kind));
 }
 
 // Why Accepts is false.
-[[gnu::cold]] absl::Status Refusal(Connection& connection, const char* name,
-                                   const Piece& piece, Kind kind) {
-  if (!connection.session().status().ok()) {
-    return connection.session().Error(name, connection.session().status());
-  }
-  return connection.session().Refusal(
-      name, Explain(connection.session(), piece, Need(kind)));
+[[gnu::noinline]] absl::Status Refusal(Connection* connection, const char* name,
+                                       const LocalSlice& local,
+                                       const RemoteSlice& remote, Kind kind) {
+  if (connection == nullptr) return EmptyError();
+  Session& session = connection->session();
+  if (!session.status().ok()) return session.Error(name, session.status());
+  return session.Refusal(name, Explain(session, {local, remote}, Need(kind)));
+}
+
+Op<void> Refuse(Connection* connection, const char* name,
+                const LocalSlice& local, const RemoteSlice& remote, Kind kind) {
+  if (connection == nullptr) return {};
+  return FailedOp<void>(connection->session().loop(),
+                        Refusal(connection, name, local, remote, kind));
 }
 
 void Count(Connection& connection, Kind kind, size_t bytes) {
@@ -70,8 +78,8 @@ OneSided::Paths PathOf(const Piece& piece) {
 }
 
 // Follows a put or get that was accepted.
-Op<void> Conclude(Connection& connection, const char* name, Op<void> op,
-                  std::optional<Tag> notify) {
+[[gnu::noinline]] Op<void> Conclude(Connection& connection, const char* name,
+                                    Op<void> op, std::optional<Tag> notify) {
   if (notify.has_value() && !connection.session().failed()) {
     ++connection.session().counters().messages_sent;
     Op<void> message = connection.lanes()
@@ -94,65 +102,35 @@ Op<void> Start(Connection& connection, OneSidedOp* op,
   return Conclude(connection, op->name(), OpAccess::Wrap<void>(op), notify);
 }
 
-// All of a put or get but its short ways, which stay small without this.
-[[gnu::noinline]] Op<void> TransferInFull(Connection* connection,
-                                          const char* name, Kind kind,
-                                          const LocalSlice& local,
-                                          const RemoteSlice& remote,
-                                          std::optional<Tag> notify,
-                                          bool copied) {
-  if (connection == nullptr) return {};
+[[gnu::noinline]] Op<void> FrameOrQueue(Connection& connection,
+                                        const char* name, Kind kind,
+                                        const LocalSlice& local,
+                                        const RemoteSlice& remote,
+                                        std::optional<Tag> notify,
+                                        bool copied) {
+  OneSided& one_sided = connection.one_sided();
   const Piece piece = {local, remote};
-  if (!Accepts(*connection, local, remote, kind)) {
-    return FailedOp<void>(connection->session().loop(),
-                          Refusal(*connection, name, piece, kind));
-  }
-  Count(*connection, kind, local.size());
-  OneSided& one_sided = connection->one_sided();
-  const Run run(piece);
-  const bool write = kind == Kind::kPut;
-  if (one_sided.TryMapped(run, write)) {
-    return Conclude(*connection, name, connection->session().loop().OkOp(),
-                    notify);
-  }
-  if (run.key->path == Path::kNative &&
-      one_sided.Fits<Path::kNative>(run, write)) {
-    return Conclude(*connection, name,
-                    one_sided.IssueWhole<Path::kNative>(name, run, write),
-                    notify);
-  }
-  if (run.key->path == Path::kChecked &&
-      one_sided.Fits<Path::kChecked>(run, write)) {
-    return Conclude(*connection, name,
-                    one_sided.IssueWhole<Path::kChecked>(name, run, write),
-                    notify);
+  if (Op<void> op = one_sided.TryFramed(name, Run(piece), kind == Kind::kPut)) {
+    return Conclude(connection, name, std::move(op), notify);
   }
   OneSidedOp* op = one_sided.New(name, kind);
   op->copied = copied;
-  return Start(*connection, op, {&piece, 1}, PathOf(piece), notify);
+  return Start(connection, op, {&piece, 1}, PathOf(piece), notify);
 }
 
-template <Kind kKind>
-[[gnu::always_inline]] inline Op<void> Transfer(
-    Connection* connection, const char* name, const LocalSlice& local,
-    const RemoteSlice& remote, std::optional<Tag> notify = {}) {
-  if (connection != nullptr && !notify.has_value() &&
-      Accepts(*connection, local, remote, kKind)) [[likely]] {
-    constexpr bool kWrite = kKind == Kind::kPut;
-    OneSided& one_sided = connection->one_sided();
-    const Run run(local, remote);
-    if (run.key->path == Path::kNative) {
-      if (one_sided.Fits<Path::kNative>(run, kWrite)) [[likely]] {
-        Count(*connection, kKind, run.length);
-        return one_sided.IssueWhole<Path::kNative>(name, run, kWrite);
-      }
-    } else if (one_sided.TryMapped(run, kWrite)) {
-      Count(*connection, kKind, run.length);
-      return connection->session().loop().OkOp();
-    }
+Op<void> Transfer(Connection* connection, const char* name, Kind kind,
+                  const LocalSlice& local, const RemoteSlice& remote,
+                  std::optional<Tag> notify = {}, bool copied = false) {
+  if (!Accepts(connection, local, remote, kind)) [[unlikely]] {
+    return Refuse(connection, name, local, remote, kind);
   }
-  return TransferInFull(connection, name, kKind, local, remote, notify,
-                        /*copied=*/false);
+  Count(*connection, kind, local.size());
+  Op<void> op = connection->one_sided().TryDirect(name, Run(local, remote),
+                                                  kind == Kind::kPut);
+  if (!op)
+    return FrameOrQueue(*connection, name, kind, local, remote, notify, copied);
+  if (!notify.has_value()) return op;
+  return Conclude(*connection, name, std::move(op), notify);
 }
 
 template <Kind kKind>
@@ -183,57 +161,35 @@ Op<void> Batch(Connection* connection, const char* name,
                {pieces.data(), pieces.size()}, paths, notify);
 }
 
-// Likewise for a posted put, which `accepted` says has been checked.
-[[gnu::noinline]] absl::Status PostInFull(Connection* connection,
-                                          const LocalSlice& local,
-                                          const RemoteSlice& remote,
-                                          bool copied, bool accepted) {
-  if (connection == nullptr) return EmptyError();
-  const Piece piece = {local, remote};
-  if (!accepted) return Refusal(*connection, "PostPut", piece, Kind::kPut);
-  OneSided& one_sided = connection->one_sided();
-  if (const Run run(piece);
-      run.key->path == Path::kChecked &&
-      one_sided.Fits<Path::kChecked>(run, /*write=*/true)) {
-    Count(*connection, Kind::kPut, run.length);
-    one_sided.Post<Path::kChecked>(run);
-    connection->AfterCall();
-    return absl::OkStatus();
-  }
+[[gnu::noinline]] absl::Status FrameOrQueuePosted(Connection& connection,
+                                                  const LocalSlice& local,
+                                                  const RemoteSlice& remote,
+                                                  bool copied) {
+  Session& session = connection.session();
+  OneSided& one_sided = connection.one_sided();
   if (!one_sided.can_post()) [[unlikely]] {
-    return connection->session().Refusal(
+    return session.Refusal(
         "PostPut", absl::ResourceExhaustedError(absl::StrFormat(
                        "%d posted puts wait to leave; wait for Writable",
                        OneSided::kMaxPosted)));
   }
-  Count(*connection, Kind::kPut, local.size());
-  one_sided.QueuePosted(piece, copied);
-  connection->AfterCall();
-  return connection->session().failed()
-             ? connection->session().Error("PostPut",
-                                           connection->session().status())
-             : absl::OkStatus();
+  Count(connection, Kind::kPut, local.size());
+  const bool framed = one_sided.TryPostFramed(Run(local, remote));
+  if (!framed) one_sided.QueuePosted({local, remote}, copied);
+  connection.AfterCall();
+  if (framed || !session.failed()) return absl::OkStatus();
+  return session.Error("PostPut", session.status());
 }
 
-[[gnu::always_inline]] inline absl::Status PostPut(Connection* connection,
-                                                   const LocalSlice& local,
-                                                   const RemoteSlice& remote,
-                                                   bool copied) {
-  if (connection == nullptr || !Accepts(*connection, local, remote, Kind::kPut))
-      [[unlikely]] {
-    return PostInFull(connection, local, remote, copied, /*accepted=*/false);
+absl::Status PostPut(Connection* connection, const LocalSlice& local,
+                     const RemoteSlice& remote, bool copied) {
+  if (!Accepts(connection, local, remote, Kind::kPut)) [[unlikely]] {
+    return Refusal(connection, "PostPut", local, remote, Kind::kPut);
   }
-  OneSided& one_sided = connection->one_sided();
-  const Run run(local, remote);
-  if (run.key->path == Path::kNative &&
-      one_sided.Fits<Path::kNative>(run, /*write=*/true)) {
-    Count(*connection, Kind::kPut, run.length);
-    one_sided.Post<Path::kNative>(run);
-  } else if (one_sided.TryMapped(run, /*write=*/true)) {
-    Count(*connection, Kind::kPut, run.length);
-  } else {
-    return PostInFull(connection, local, remote, copied, /*accepted=*/true);
+  if (!connection->one_sided().TryPostDirect(Run(local, remote))) {
+    return FrameOrQueuePosted(*connection, local, remote, copied);
   }
+  Count(*connection, Kind::kPut, local.size());
   return absl::OkStatus();
 }
 
@@ -273,13 +229,13 @@ absl::StatusOr<RemoteKey> Endpoint::UnpackKey(std::string_view packed) {
   return internal::OwnerAccess::Make<RemoteKey>(key.release());
 }
 
-Op<void> Endpoint::Put(LocalSlice from, RemoteSlice to,
-                       std::optional<Tag> notify) {
-  return internal::Transfer<Kind::kPut>(state_.get(), "Put", from, to, notify);
+[[gnu::flatten]] Op<void> Endpoint::Put(LocalSlice from, RemoteSlice to,
+                                        std::optional<Tag> notify) {
+  return internal::Transfer(state_.get(), "Put", Kind::kPut, from, to, notify);
 }
 
-Op<void> Endpoint::Get(LocalSlice into, RemoteSlice from) {
-  return internal::Transfer<Kind::kGet>(state_.get(), "Get", into, from);
+[[gnu::flatten]] Op<void> Endpoint::Get(LocalSlice into, RemoteSlice from) {
+  return internal::Transfer(state_.get(), "Get", Kind::kGet, into, from);
 }
 
 Op<void> Endpoint::Put(Bytes from, RemoteSlice to, std::optional<Tag> notify) {
@@ -291,9 +247,9 @@ Op<void> Endpoint::Get(MutableBytes into, RemoteSlice from) {
 }
 
 Op<void> Endpoint::PutCopy(Bytes from, RemoteSlice to) {
-  return internal::TransferInFull(state_.get(), "PutObject", Kind::kPut,
-                                  SliceAccess::Unregistered(from), to, {},
-                                  /*copied=*/true);
+  return internal::Transfer(state_.get(), "PutObject", Kind::kPut,
+                            SliceAccess::Unregistered(from), to, {},
+                            /*copied=*/true);
 }
 
 internal::OpState* Endpoint::GetCopy(size_t size, RemoteSlice from) {
@@ -302,12 +258,13 @@ internal::OpState* Endpoint::GetCopy(size_t size, RemoteSlice from) {
   std::byte* object = op->storage.Allocate(op->executor().pool(), size);
   op->set_value(object);
   const Piece piece = {SliceAccess::Unregistered({object, size}), from};
-  if (internal::Accepts(*state_, piece.local, from, Kind::kGet)) {
+  if (internal::Accepts(state_.get(), piece.local, from, Kind::kGet)) {
     internal::Count(*state_, Kind::kGet, size);
     state_->one_sided().Start(*op, {&piece, 1}, internal::PathOf(piece));
     state_->AfterCall();
   } else {
-    op->Finish(internal::Refusal(*state_, op->name(), piece, Kind::kGet));
+    op->Finish(internal::Refusal(state_.get(), op->name(), piece.local, from,
+                                 Kind::kGet));
     op->EndPart();
   }
   return op;
@@ -322,7 +279,8 @@ Op<void> Endpoint::GetBatch(absl::Span<const Piece> pieces) {
   return internal::Batch<Kind::kGet>(state_.get(), "GetBatch", pieces);
 }
 
-absl::Status Endpoint::PostPut(LocalSlice from, RemoteSlice to) {
+[[gnu::flatten]] absl::Status Endpoint::PostPut(LocalSlice from,
+                                                RemoteSlice to) {
   return internal::PostPut(state_.get(), from, to, /*copied=*/false);
 }
 

@@ -136,11 +136,11 @@ void Link::Serve() {
   events_->OnFailure(std::move(failure_));
 }
 
-[[gnu::cold, gnu::noinline]] void Link::OnPostFailed(int error) {
+void Link::OnPostFailed(int error) {
   Break(Cannot("post work to " + queue_pair_->port().name(), error));
 }
 
-[[gnu::cold, gnu::noinline]] void Link::OnError(ibv_wc_status status) {
+void Link::OnError(ibv_wc_status status) {
   if (connecting() && Recover(status)) return;
   // The peer hangs up on an access that it refuses, and that can arrive first.
   if (state_ == State::kBroken && status == IBV_WC_REM_ACCESS_ERR) {
@@ -160,7 +160,7 @@ void Link::OnCompletion(const ibv_wc& completion) {
   if (open() || state_ == State::kBroken) events_->OnProgress();
 }
 
-[[gnu::noinline]] void Link::OnChannelCompletion(const ibv_wc& completion) {
+void Link::OnChannelCompletion(const ibv_wc& completion) {
   if (!open()) [[unlikely]] {
     if (state_ == State::kDead || state_ == State::kNeverOpened) return;
     Connected();
@@ -237,9 +237,8 @@ inline uint64_t Link::NextTransferId(size_t count) {
 
 // This is the cost of every put and get.
 template <ibv_wr_opcode kOpcode>
-[[gnu::always_inline]] inline void Link::Build(ibv_qp_ex* qp,
-                                               const Transfer& transfer,
-                                               unsigned flags) const {
+inline void Link::Build(ibv_qp_ex* qp, const Transfer& transfer,
+                        unsigned flags) const {
   const bool copied =
       kOpcode == IBV_WR_RDMA_WRITE && transfer.length <= inline_size_;
   qp->wr_flags = copied ? flags | IBV_SEND_INLINE : flags;
@@ -271,8 +270,7 @@ template <ibv_wr_opcode kOpcode, size_t kExtent>
 }
 
 template <ibv_wr_opcode kOpcode>
-[[gnu::always_inline]] inline void Link::PostTransfers(
-    std::span<const Transfer> chain, bool signal) {
+inline void Link::PostTransfers(std::span<const Transfer> chain, bool signal) {
   if (!open()) return;
   if (extended_ == nullptr) return PostList<kOpcode>(chain, signal);
   // A lone transfer gets code of its own, with no loop.
@@ -280,10 +278,10 @@ template <ibv_wr_opcode kOpcode>
                     : PostDirect<kOpcode>(chain, signal);
 }
 
-// With ibv_post_send, which takes a sixth more instructions on rxe.
+// With ibv_post_send, which every provider has. On rxe it takes 60 more
+// instructions for a lone transfer, and 30 for each of a chain.
 template <ibv_wr_opcode kOpcode>
-[[gnu::noinline]] void Link::PostList(std::span<const Transfer> chain,
-                                      bool signal) {
+void Link::PostList(std::span<const Transfer> chain, bool signal) {
   const uint64_t id = NextTransferId(chain.size());
   const std::span requests =
       std::span(reactor_.chain().requests).last(chain.size());

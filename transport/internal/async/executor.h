@@ -57,7 +57,7 @@ class Executor {
     Unref();
   }
   template <class T, class... Args>
-  [[gnu::always_inline]] T* New(Args&&... args) {
+  T* New(Args&&... args) {
     static_assert(alignof(T) <= BlockPool::kAlignment);
     return new (Allocate(sizeof(T))) T(std::forward<Args>(args)...);
   }
@@ -68,7 +68,7 @@ class Executor {
   }
   // T's first base is OpState. It frees itself with its last reference.
   template <class T, class... Args>
-  [[gnu::always_inline]] T* NewOp(Args&&... args) {
+  T* NewOp(Args&&... args) {
     T* op = New<T>(std::forward<Args>(args)...);
     op->set_block_size(sizeof(T));
     return op;

@@ -209,7 +209,7 @@ void Connection::Pump() {
   PumpInFull();
 }
 
-[[gnu::noinline]] void Connection::PumpInFull() {
+void Connection::PumpInFull() {
   const Ref<Connection> keep(this);
   if (phase_ == Phase::kGreeting && !session_.failed()) Greet();
   if (phase_ == Phase::kOpen) {

@@ -100,7 +100,7 @@ int EventLoop::Progress() {
 }
 
 // Ends a progress. The user's code may destroy the Worker.
-[[gnu::noinline]] int EventLoop::RunUserCode() {
+int EventLoop::RunUserCode() {
   const Ref<Executor> keep(this);
   int events = 0;
   if (timers_may_be_due()) {
@@ -119,7 +119,7 @@ void EventLoop::SendAllPacked() {
   while (LoopMember* member = packed_.PopFront()) member->SendPacked();
 }
 
-[[gnu::noinline]] int EventLoop::PumpActive(LoopMember& first) {
+int EventLoop::PumpActive(LoopMember& first) {
   List<LoopMember, Active> due;
   due.TakeAll(active_);
   first.Pump();

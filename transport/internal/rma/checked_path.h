@@ -31,8 +31,8 @@ class CheckedPath {
   // Whether `run` is small, and can be framed now. If so, the frame must
   // follow.
   bool Fits(const Run& run, bool write) {
-    return run.length < FrameWriter::kMinLoan && has_room() &&
-           writer_.Ready() &&
+    return run.length != 0 && run.length < FrameWriter::kMinLoan &&
+           has_room() && writer_.Ready() &&
            writer_.room() >= 2 * Frame::kSize + (write ? run.length : 0);
   }
 

@@ -22,8 +22,7 @@ inline bool MappingIsLive(const KeyState& key) {
 }
 
 // Moves the first `size` bytes of `run`. False if its key is stale.
-[[gnu::always_inline]] inline bool MappedCopy(const Run& run, size_t size,
-                                              bool write) {
+inline bool MappedCopy(const Run& run, size_t size, bool write) {
   if (!MappingIsLive(*run.key)) return false;
   std::byte* remote = run.key->mapped + run.offset;
   write ? CopyToShared(remote, run.local, size)

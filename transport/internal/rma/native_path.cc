@@ -51,10 +51,9 @@ struct Taken {
   size_t longest;
 };
 
-// This is the cost of a batch. Inlined, it would run out of registers.
-[[gnu::noinline]] Taken TakeSmall(PieceCursor& cursor,
-                                  std::span<backend::Transfer> into,
-                                  size_t longest) {
+// This is the cost of a batch.
+Taken TakeSmall(PieceCursor& cursor, std::span<backend::Transfer> into,
+                size_t longest) {
   const backend::Region* region = cursor.run.native();
   const backend::RemoteRegion* remote = cursor.run.key->remote;
   backend::Transfer* end = into.data();

@@ -29,20 +29,19 @@ class NativePath {
   bool has_room() const { return posted_ < done_ + depth_; }
 
   // Whether `run` can go now, as one transfer, with no bounce.
-  [[gnu::always_inline]] bool Fits(const Run& run, bool write) const {
+  bool Fits(const Run& run, bool write) const {
     return run.key->remote != nullptr && has_room() &&
            (Inline(run, write) ||
             (run.length - 1 < max_untracked_ && run.native() != nullptr));
   }
 
   // Each posts a run that fits: a put that nobody waits for, or an operation.
-  [[gnu::always_inline]] void Post(const Run& run) {
+  void Post(const Run& run) {
     const bool signal = ++posted_ - signalled_ >= signal_every_;
     if (signal) signalled_ = posted_;
     Transmit(run, /*write=*/true, signal);
   }
-  [[gnu::always_inline]] MultipartOp* IssueWhole(const char* name,
-                                                 const Run& run, bool write) {
+  MultipartOp* IssueWhole(const char* name, const Run& run, bool write) {
     const bool lent = !Inline(run, write);
     Transmit(run, write, /*signal=*/true);
     // After the doorbell, while the fabric works.
@@ -95,8 +94,7 @@ class NativePath {
     session_.counters().transfers += transfers;
     ++session_.counters().doorbells;
   }
-  [[gnu::always_inline]] void Transmit(const Run& run, bool write,
-                                       bool signal) {
+  void Transmit(const Run& run, bool write, bool signal) {
     const backend::Transfer transfer = {
         run.local, run.native(), run.key->remote, run.offset, run.length};
     Count(1);

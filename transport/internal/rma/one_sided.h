@@ -40,37 +40,31 @@ class OneSided {
       : session_(session), native_(session), checked_(session, loans) {}
   void Open();
 
-  // Does a small get or put on the mapped path now, if nothing is in its way.
-  [[gnu::always_inline]] bool TryMapped(const Run& run, bool write) {
-    if (run.key->path != Path::kMapped || !queue_.empty() || fenced_ != 0 ||
-        run.length > kChunk || !MappedCopy(run, run.length, write)) {
-      return false;
+  // For a run that its path can take whole, now, with no place on the queue.
+  // If it cannot, each does nothing, and gives an empty Op or false.
+  //
+  // On the native and mapped paths, which leave nothing to send:
+  Op<void> TryDirect(const char* name, const Run& run, bool write) {
+    if (Admits(native_, Path::kNative, run, write)) {
+      return OpAccess::Wrap<void>(native_.IssueWhole(name, run, write));
     }
-    ++session_.counters().transfers;
+    return TryMapped(run, write) ? session_.loop().OkOp() : Op<void>();
+  }
+  bool TryPostDirect(const Run& run) {
+    if (!Admits(native_, Path::kNative, run, /*write=*/true))
+      return TryMapped(run, /*write=*/true);
+    native_.Post(run);
     return true;
   }
-
-  // Whether `run` can go now on its key's path, kPath, with no place on the
-  // queue. If so, Post or IssueWhole must follow.
-  template <Path kPath>
-  [[gnu::always_inline]] bool Fits(const Run& run, bool write) {
-    return queue_.empty() && PassesFence(Bit(kPath)) &&
-           (kPath == Path::kNative
-                ? native_.Fits(run, write)
-                : run.length != 0 && checked_.Fits(run, write));
+  // On the checked path:
+  Op<void> TryFramed(const char* name, const Run& run, bool write) {
+    if (!Admits(checked_, Path::kChecked, run, write)) return {};
+    return OpAccess::Wrap<void>(checked_.IssueWhole(name, run, write));
   }
-  template <Path kPath>
-  [[gnu::always_inline]] void Post(const Run& run) {
-    NoteIssue(Bit(kPath), /*writes=*/true, /*reads=*/false);
-    kPath == Path::kNative ? native_.Post(run) : checked_.Post(run);
-  }
-  template <Path kPath>
-  [[gnu::always_inline]] Op<void> IssueWhole(const char* name, const Run& run,
-                                             bool write) {
-    NoteIssue(Bit(kPath), write, !write);
-    return OpAccess::Wrap<void>(kPath == Path::kNative
-                                    ? native_.IssueWhole(name, run, write)
-                                    : checked_.IssueWhole(name, run, write));
+  bool TryPostFramed(const Run& run) {
+    if (!Admits(checked_, Path::kChecked, run, /*write=*/true)) return false;
+    checked_.Post(run);
+    return true;
   }
 
   // Queues a posted put, while can_post(). Small ones that follow each other
@@ -127,15 +121,33 @@ class OneSided {
 
   // Work passes a fence with no wait where only writes stand before it, on the
   // one path that it takes itself, and that path keeps them in order.
-  [[gnu::always_inline]] bool PassesFence(Paths paths) const {
+  bool PassesFence(Paths paths) const {
     return fenced_ == 0 || (fenced_ == paths && (paths & (paths - 1)) == 0 &&
                             (paths & ordered_) != 0);
   }
-  [[gnu::always_inline]] void NoteIssue(Paths paths, bool writes, bool reads) {
+  void NoteIssue(Paths paths, bool writes, bool reads) {
     // Work on the mapped path is complete once it is issued.
     paths &= ~Bit(Path::kMapped);
     busy_ |= (writes ? paths : 0) | (reads ? paths << kReadShift : 0);
     ungated_ |= writes && (paths & ~ordered_) != 0;
+  }
+
+  // Whether `run` is on `path`, which `issuer` serves, and can go now. If so,
+  // it must.
+  bool Admits(auto& issuer, Path path, const Run& run, bool write) {
+    if (run.key->path != path || !queue_.empty() || !PassesFence(Bit(path)) ||
+        !issuer.Fits(run, write))
+      return false;
+    NoteIssue(Bit(path), write, !write);
+    return true;
+  }
+  bool TryMapped(const Run& run, bool write) {
+    if (run.key->path != Path::kMapped || !queue_.empty() || fenced_ != 0 ||
+        run.length > kChunk || !MappedCopy(run, run.length, write)) {
+      return false;
+    }
+    ++session_.counters().transfers;
+    return true;
   }
 
   void Submit(OneSidedOp& op, Paths paths);

@@ -50,7 +50,7 @@ class PieceCursor {
   bool done() const { return run.length == 0; }
   bool on(Path path) const { return !done() && run.key->path == path; }
 
-  [[gnu::always_inline]] void Advance(size_t count) {
+  void Advance(size_t count) {
     run.local += count;
     run.offset += count;
     run.length -= count;
@@ -80,8 +80,7 @@ class PieceCursor {
   // The same for a path that knows beforehand what it will take: the present
   // run, and then whole ones of up to `longest` bytes, up to `count` in all.
   template <class Take>
-  [[gnu::always_inline]] void TakeUpTo(size_t count, size_t longest,
-                                       Take take) {
+  void TakeUpTo(size_t count, size_t longest, Take take) {
     const PieceCursor at = *this;
     take(at.run.local, at.run.offset, at.run.length);
     const Piece* piece = at.next_;
@@ -114,12 +113,12 @@ class PieceCursor {
   Run run;
 
  private:
-  [[gnu::always_inline]] void Load() {
+  void Load() {
     while (next_ != end_ && run.length == 0) run = Run(*next_++);
     Merge();
   }
 
-  [[gnu::always_inline]] void Merge() {
+  void Merge() {
     for (; next_ != end_ && Continues(*next_); ++next_) {
       run.length += next_->local.size();
     }

@@ -20,10 +20,8 @@ inline bool IsValid(const Session& session, const LocalSlice& slice,
 }
 
 // `need` is kWrite for a put, kRead for a get and kReadWrite for an atomic.
-[[gnu::always_inline]] inline bool IsValid(const Session& session,
-                                           const LocalSlice& local,
-                                           const RemoteSlice& remote,
-                                           Access need) {
+inline bool IsValid(const Session& session, const LocalSlice& local,
+                    const RemoteSlice& remote, Access need) {
   const KeyState* key = SliceAccess::key(remote);
   return key != nullptr && key->session == &session &&
          Allows(key->access, need) && SliceAccess::inside(remote) &&
