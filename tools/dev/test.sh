@@ -18,11 +18,13 @@ names_a_target() {
 }
 
 need_bazel
-need_guest_packages
 [[ $(pwd -P)/ == "$root"/* ]] || cd "$root"
+quick=
 for argument; do
   shift
-  if [[ $argument == --ucx=* ]]; then
+  if [[ $argument == --quick ]]; then
+    quick=yes
+  elif [[ $argument == --ucx=* ]]; then
     use_ucx "${argument#*=}"
     set -- "$@" "--test_env=WEFT_UCX_LIBRARY=$WEFT_UCX_LIBRARY" "--test_env=WEFT_TEST_UCX=${argument#*=}"
   else
@@ -30,7 +32,11 @@ for argument; do
   fi
 done
 names_a_target "$@" || set -- "$@" //...
-if [[ ${WEFT_RDMA_ADDRESS-} ]]; then
+[[ $quick ]] || need_guest_packages
+if [[ $quick ]]; then
+  # These tests spend much of their time waiting, so they can share the cores.
+  set -- --test_tag_filters=-guest,-program --build_tests_only '--jobs=HOST_CPUS*2' '--local_test_jobs=HOST_CPUS*2' "$@"
+elif [[ ${WEFT_RDMA_ADDRESS-} ]]; then
   say "leaving out the tests between two guests, as WEFT_RDMA_ADDRESS is set"
   set -- --test_tag_filters=-two_guests "$@"
 fi
