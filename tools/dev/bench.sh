@@ -13,10 +13,5 @@ for flag; do
   previous=$flag
 done
 
-need_bazel
-programs=$(
-  cd "$root"
-  "${bazel[@]}" build --show_result=0 --ui_event_filters=-info //tools/bench:peers >&2 &&
-    "${bazel[@]}" info bazel-bin
-)/tools/bench
-exec python3 -B "$root/tools/bench/bench.py" "--programs=$programs" "$@"
+peers=$(build_program tools/bench/peers)
+exec python3 -B "$root/tools/bench/bench.py" "--programs=${peers%/*}" "$@"

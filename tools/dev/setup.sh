@@ -105,12 +105,33 @@ need_bazel() {
   bazel+=("--output_user_root=$cache/output" "--bazelrc=$rc")
 }
 
-# build_program PACKAGE/NAME: builds it quietly, and prints its path.
+# show_progress NAME: turns Bazel's messages into one line, which on a terminal
+# counts the steps and is then erased.
+show_progress() {
+  local line
+  if [[ -t 2 ]]; then printf 'dev: building %s' "$1" >&2; else say "building $1"; fi
+  while IFS= read -r line; do
+    if [[ $line == "Another command"* ]]; then
+      printf '\n%s\n' "$line" >&2
+    elif [[ -t 2 && $line =~ ^\[[0-9,]+\ /\ [0-9,]+\] ]]; then
+      printf '\r\e[Kdev: building %s %s' "$1" "${BASH_REMATCH[0]}" >&2
+    fi
+  done
+  [[ ! -t 2 ]] || printf '\r\e[K' >&2
+}
+
+# build_program PACKAGE/NAME: builds it, and prints its path. Bazel's messages
+# are shown only if it fails.
 build_program() (
   set -e
   cd "$root"
   need_bazel
-  "${bazel[@]}" build --show_result=0 --ui_event_filters=-info "//${1%/*}:${1##*/}" >&2
+  log=$(mktemp --tmpdir weft-build.XXXXXX)
+  trap 'rm -f "$log"' EXIT
+  if ! "${bazel[@]}" build --curses=no --color=no "//${1%/*}:${1##*/}" 2>&1 | tee "$log" | show_progress "$1"; then
+    grep -vE '^(\[[0-9,]+ / |Analyzing:|Loading:|Computing |INFO:)' "$log" >&2 || true
+    die "could not build $1"
+  fi
   echo "$("${bazel[@]}" info bazel-bin)/$1"
 )
 
