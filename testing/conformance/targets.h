@@ -37,7 +37,7 @@ Op<T> Within(absl::Duration timeout, Op<T> op) {
   return op;
 }
 
-// A limit of rule 11, for UCX on Soft-RoCE: see docs/contract.md.
+// A limit of rule 11, for UCX on Soft-RoCE: see docs/platforms.md.
 bool WorkerKeepsClosedQueuePairs();
 
 }  // namespace weft::testing

@@ -77,8 +77,8 @@ class DoomedLinks {
     other.Connect();
     other.Share(regions.shared);
     key_ = other.TakeKey();
-    // An earlier test's loss can leave the ARP entry about to lapse. See rule 9
-    // in the limits of docs/contract.md.
+    // An earlier test's loss can leave the ARP entry about to lapse. See
+    // docs/platforms.md.
     Shell(std::string("ip neighbour change dev $WIRE nud reachable to ") +
           (OnServer() ? "192.0.2.2" : "192.0.2.1"));
     other.Sync();
