@@ -44,19 +44,11 @@ Op<void> SendSlice(Connection* connection, Lane lane, LocalSlice slice,
               {{&bytes, 1}, bytes.size(), tag, SliceAccess::native(slice)});
 }
 
-Op<void> SendString(Connection* connection, Lane lane, std::string& text,
-                    Tag tag) {
-  const Bytes bytes = text;
-  return Send(connection, lane,
-              {{&bytes, 1}, bytes.size(), tag, nullptr, &text});
-}
-
 template <class T>
 Op<T> Receive(Connection* connection, Lane lane, ReceiveKind kind,
               MutableBytes into = {}) {
   if (connection == nullptr) return {};
-  return OpAccess::Wrap<T>(
-      connection->lanes().receiver(lane).Receive(kind, into));
+  return connection->Receive<T>(lane, kind, into);
 }
 
 }  // namespace
@@ -75,7 +67,8 @@ Op<void> Endpoint::StreamSend(LocalSlice slice) {
 }
 
 Op<void> Endpoint::StreamSendOwned(std::string text) {
-  return internal::SendString(state_.get(), kStreamLane, text, {});
+  if (state_ == nullptr) return {};
+  return state_->SendString(kStreamLane, text, {});
 }
 
 Op<size_t> Endpoint::StreamRecv(MutableBytes into) {
@@ -119,7 +112,8 @@ Op<void> Endpoint::Send(absl::Span<const Bytes> parts, Tag tag) {
 }
 
 Op<void> Endpoint::SendOwned(std::string text, Tag tag) {
-  return internal::SendString(state_.get(), kMessageLane, text, tag);
+  if (state_ == nullptr) return {};
+  return state_->SendString(kMessageLane, text, tag);
 }
 
 Op<Message> Endpoint::Recv() {

@@ -15,6 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "weft/transport/bytes.h"
 #include "weft/transport/internal/async/timers.h"
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/connection/worker_state.h"
@@ -22,6 +23,7 @@
 #include "weft/transport/internal/rma/one_sided.h"
 #include "weft/transport/internal/rma/responder.h"
 #include "weft/transport/internal/session/close_handshake.h"
+#include "weft/transport/internal/session/lane_receiver.h"
 #include "weft/transport/internal/session/lane_sender.h"
 #include "weft/transport/internal/session/lanes.h"
 #include "weft/transport/internal/session/loans.h"
@@ -31,6 +33,7 @@
 #include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/internal/wire/frame_parser.h"
 #include "weft/transport/link.h"
+#include "weft/transport/message.h"
 #include "weft/transport/op.h"
 
 namespace weft::internal {
@@ -65,6 +68,15 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
 
   // Sends behind the earlier puts.
   Op<void> Send(Lane lane, const Outgoing& outgoing);
+  // The same, and takes `text` if it has to wait.
+  Op<void> SendString(Lane lane, std::string& text, Tag tag) {
+    const Bytes bytes = text;
+    return Send(lane, {{&bytes, 1}, bytes.size(), tag, nullptr, &text});
+  }
+  template <class T>
+  Op<T> Receive(Lane lane, LaneReceiver::Kind kind, MutableBytes into = {}) {
+    return OpAccess::Wrap<T>(lanes_.receiver(lane).Receive(kind, into));
+  }
   Op<void> Close();
   Op<void> WhenClosed();
   void Abort(std::string_view why) override;
