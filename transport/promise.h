@@ -13,8 +13,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
-#include "weft/transport/internal/async/promised_op.h"
-#include "weft/transport/internal/loop/post_queue.h"
+#include "weft/transport/internal/loop/promised_op.h"
 #include "weft/transport/op.h"
 #include "weft/transport/worker.h"
 
@@ -28,8 +27,7 @@ class Promise {
   Promise() = default;
   Promise(Promise&&) noexcept = default;
   Promise& operator=(Promise&& other) noexcept {
-    const Promise dropped(std::exchange(link_, std::move(other.link_)),
-                          std::exchange(queue_, std::move(other.queue_)));
+    const Promise dropped(std::exchange(link_, std::move(other.link_)));
     return *this;
   }
   ~Promise() {
@@ -41,23 +39,19 @@ class Promise {
   // empty. If the Op has ended or the promise is empty, discards `result`.
   void Set(Result<T> result) {
     const Link link = std::move(link_);
-    const Queue queue = std::move(queue_);
     if (link == nullptr) return;
-    queue->Post([link, result = std::move(result)]() mutable {
+    link->queue->Post([link, result = std::move(result)]() mutable {
       if (link->op != nullptr) link->op->Complete(std::move(result));
     });
   }
 
  private:
   using Link = std::shared_ptr<internal::PromiseLink<T>>;
-  using Queue = std::shared_ptr<internal::PostQueue>;
   template <class U>
   friend std::pair<Promise<U>, Op<U>> MakePromise(Worker& worker);
-  Promise(Link link, Queue queue)
-      : link_(std::move(link)), queue_(std::move(queue)) {}
+  explicit Promise(Link link) : link_(std::move(link)) {}
 
   Link link_;
-  Queue queue_;
 };
 
 // Has the worker's thread rule, and so has the Op. Cancelling the Op does not
@@ -66,10 +60,10 @@ template <class T>
 std::pair<Promise<T>, Op<T>> MakePromise(Worker& worker) {
   if (!worker) return {};
   internal::Executor& executor = *internal::ExecutorOf(worker);
-  auto* op = executor.NewOp<internal::PromisedOp<T>>(executor);
+  auto* op = executor.NewOp<internal::PromisedOp<T>>(
+      executor, internal::PostQueueOf(worker));
   executor.Adopt(op);
-  return {Promise<T>(op->link(), internal::PostQueueOf(worker)),
-          internal::OpAccess::Wrap<T>(op)};
+  return {Promise<T>(op->link()), internal::OpAccess::Wrap<T>(op)};
 }
 
 }  // namespace weft
