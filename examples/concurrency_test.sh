@@ -56,3 +56,9 @@ check 4 "removed" env "HOME=$session" "TMPDIR=$session" \
   --mca plm isolated --mca oob_tcp_if_include lo "${root[@]}" \
   ./shared_table "--backend=$backend" "--interfaces=$interface" "--host=$host" \
   "--updates=$updates" </dev/null
+
+# MPICH's launcher, inside what looks like a Slurm step of one task.
+check 3 "removed" env SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=1 SLURM_JOB_ID=1 SLURM_STEP_ID=0 \
+  SLURM_STEP_NODELIST=localhost ${port:+"WEFT_ROOT=$host:$port"} MPIEXEC_TIMEOUT=200 \
+  mpiexec.hydra -launcher fork -rmk user -hosts 127.0.0.1 -iface lo -n 3 \
+  ./shared_table "--backend=$backend" "--interfaces=$interface" "--host=$host" --updates=600 </dev/null

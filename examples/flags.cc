@@ -15,7 +15,7 @@
 
 ABSL_FLAG(std::string, listen, "", "Be the server, at this HOST:PORT.");
 ABSL_FLAG(std::string, connect, "", "Be the client of this address.");
-ABSL_FLAG(std::string, backend, "auto", "ucx, verbs or auto.");
+ABSL_FLAG(std::string, backend, "auto", "ucx, verbs, tcp or auto.");
 ABSL_FLAG(std::vector<std::string>, interfaces, {},
           "The network interfaces that may be used. Default: all.");
 ABSL_FLAG(weft::tools::ByteSize, size, weft::tools::ByteSize{16 << 20},

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdio>
 #include <cstdlib>
+#include <fstream>
 #include <map>
 #include <string>
 #include <string_view>
@@ -18,12 +19,23 @@ std::map<std::string, Configuration (*)()>& Registry() {
   return registry;
 }
 
+bool HasIpv6Loopback() {
+  std::ifstream addresses("/proc/net/if_inet6");
+  for (std::string word; addresses >> word;) {
+    if (word == std::string(31, '0') + "1") return true;
+  }
+  return false;
+}
+
 Configuration Choose() {
   const char* name = std::getenv("WEFT_TEST_CONFIGURATION");
   for (const auto& [candidate, make] : Registry()) {
     if (name == nullptr ? Registry().size() == 1 : candidate == name) {
       Configuration chosen = make();
       chosen.name = candidate;
+      if (!HasIpv6Loopback()) {
+        chosen.lacks[Capability::kIpv6] = "this host has no address ::1";
+      }
       return chosen;
     }
   }
@@ -50,6 +62,8 @@ std::string Name(Capability capability) {
       return "namespaces";
     case Capability::kRdmaDevice:
       return "RDMA device";
+    case Capability::kIpv6:
+      return "IPv6";
   }
   return "unknown";
 }

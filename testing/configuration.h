@@ -35,6 +35,7 @@ enum class Capability {
   kSparseMemory,   // Registration does not make pages resident.
   kNamespaces,     // A peer may enter Linux namespaces of its own.
   kRdmaDevice,     // The link is on a device. Only Weft's own tests ask.
+  kIpv6,           // Its host has IPv6 on loopback.
 };
 
 struct Configuration {

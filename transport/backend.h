@@ -6,11 +6,16 @@
 //
 // The core destroys links, acceptors and invitations before their engine, and
 // engines and regions before their fabric.
+//
+// A backend either listens and dials at the user's addresses, or stands behind
+// Weft's socket. The core then brings each link up from what the two sides say
+// on that socket: by Invite, or else by Listen and Connect at a Site.
 
 #ifndef WEFT_TRANSPORT_BACKEND_H_
 #define WEFT_TRANSPORT_BACKEND_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <span>
 #include <string>
@@ -23,6 +28,10 @@
 #include "weft/transport/options.h"
 #include "weft/transport/slice.h"
 #include "weft/transport/socket_address.h"
+
+namespace weft::internal {
+class Sharing;
+}
 
 namespace weft::backend {
 
@@ -54,6 +63,22 @@ class Invitation {
   virtual absl::StatusOr<std::unique_ptr<Link>> Join(std::string_view ticket,
                                                      bool dialler,
                                                      LinkEvents& events) = 0;
+};
+
+// What the socket has shown of one peer.
+struct Meeting {
+  SocketAddress local;   // This end of the socket.
+  bool rdma = false;     // Whether both sides have RDMA.
+  bool relayed = false;  // Whether a relay or NAT stands between them.
+};
+
+// Where a backend behind the socket meets that peer.
+struct Site {
+  SocketAddress address;  // With port 0.
+  // The side with the lower one dials; between equals, the socket's dialler.
+  uint16_t order = 0;
+  // How a link comes up here, as in "through rdma_cm". Both sides must agree.
+  std::string method = {};
 };
 
 // Used by one thread at a time.
@@ -88,6 +113,13 @@ class Engine {
       const SocketAddress& /*local*/) {
     return nullptr;
   }
+
+  // Behind the socket, where Invite gives null.
+  virtual absl::StatusOr<Site> ChooseSite(const Meeting& meeting) {
+    Site site = {meeting.local};
+    site.address.set_port(0);
+    return site;
+  }
 };
 
 // A region that owns zeroed, page-aligned memory which peers can map.
@@ -118,15 +150,21 @@ class Fabric {
   virtual SharedMemory AllocateShared(size_t /*size*/, Access /*access*/) {
     return {};
   }
+
+  // Only the tcp backend has this. The core lends it to those behind it.
+  virtual internal::Sharing* sharing() { return nullptr; }
 };
 
 struct Backend {
   // A literal, in lower case. Also the scheme of its addresses.
   std::string_view name;
   // The options have passed the core's range checks, and outlive the fabric.
+  // Their `backend` is this one's name, or "auto".
   absl::StatusOr<std::unique_ptr<Fabric>> (*create)(const TransportOptions&);
   // Optional: a port's MTU in bytes, or 0. The kernel's files do not give it.
   int (*query_mtu)(const std::string& device, int port) = nullptr;
+  // Whether its connections start on Weft's socket. It then links @weft//tcp.
+  bool behind_socket = false;
 };
 
 // Makes a backend known to CreateTransport. Call it from the initialiser of a

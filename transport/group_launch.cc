@@ -18,11 +18,14 @@
 #include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/internal/base/deadline.h"
 #include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/group/group_lane.h"
 #include "weft/transport/internal/group/group_wire.h"
 #include "weft/transport/internal/group/launcher.h"
 #include "weft/transport/internal/group/rendezvous.h"
+#include "weft/transport/internal/host/address.h"
 #include "weft/transport/listener.h"
 #include "weft/transport/op.h"
+#include "weft/transport/socket_address.h"
 #include "weft/transport/task.h"
 #include "weft/transport/worker.h"
 
@@ -35,6 +38,32 @@ using internal::Deadline;
 using internal::GroupStep;
 using internal::HostAnswer;
 using internal::Introduction;
+
+Task<absl::StatusOr<HostAnswer>> CallAndJoin(Worker& worker, int host,
+                                             std::string address,
+                                             Introduction self,
+                                             Deadline deadline) {
+  absl::StatusOr<Endpoint> endpoint =
+      co_await internal::CallHost(worker, host, address, deadline);
+  if (!endpoint.ok()) co_return endpoint.status();
+  co_return co_await internal::JoinRendezvous(*std::move(endpoint), host,
+                                              address, self, deadline);
+}
+
+// The local address at which the other members best reach this one, which has
+// reached `root` on `endpoint`. Empty if that tells nothing.
+std::string HostThatReached(const Endpoint& endpoint, std::string_view root) {
+  const backend::SocketAddress local = internal::LocalAddressOf(endpoint);
+  if (local.is_wildcard() || local.host().find('%') != std::string::npos) {
+    return "";
+  }
+  if (!local.is_loopback()) return local.host();
+  // Members on other hosts may know the root by the same name.
+  const auto parsed = internal::ParseAddress(root);
+  if (!parsed.ok()) return "";
+  const auto host = internal::ResolveHost(parsed->host);
+  return host.ok() && !host->own_name ? local.host() : "";
+}
 
 // One member's way into a group: it collects an endpoint to each of the others.
 class Joiner {
@@ -80,11 +109,11 @@ class Joiner {
     if (!listener.ok()) return CannotListen(listener.status());
     if (self_.rank == 0) return HostHigherRanks(*listener);
 
-    absl::StatusOr<HostAnswer> root = CallHost(0, addresses[0]).Wait();
+    absl::StatusOr<HostAnswer> root = Visit(0, addresses[0]).Wait();
     if (!root.ok()) return root.status();
     std::vector<Op<HostAnswer>> calls(self_.rank);
     for (int rank = 1; rank < self_.rank; ++rank) {
-      calls[rank] = CallHost(rank, addresses[rank]);
+      calls[rank] = Visit(rank, addresses[rank]);
     }
     if (absl::Status status = HostHigherRanks(*listener); !status.ok()) {
       return status;
@@ -105,8 +134,20 @@ class Joiner {
       if (!listener.ok()) return CannotListen(listener.status());
       return HostHigherRanks(*listener);
     }
-    if (absl::Status status = InviteFrom(1); !status.ok()) return status;
-    absl::StatusOr<HostAnswer> reply = CallHost(0, root).Wait();
+    absl::StatusOr<Endpoint> endpoint =
+        Spawn(worker_,
+              internal::CallHost(worker_, 0, std::string(root), deadline_))
+            .Wait();
+    if (!endpoint.ok()) return endpoint.status();
+    const absl::Status invited =
+        InviteFrom(1, options_.host.empty() ? HostThatReached(*endpoint, root)
+                                            : options_.host);
+    if (!invited.ok()) return invited;
+    absl::StatusOr<HostAnswer> reply =
+        Spawn(worker_,
+              internal::JoinRendezvous(*std::move(endpoint), 0,
+                                       std::string(root), self_, deadline_))
+            .Wait();
     if (!reply.ok()) return reply.status();
     endpoints_[0] = std::move(reply->host);
     return ConnectInvited(reply->tickets);
@@ -114,7 +155,7 @@ class Joiner {
 
   absl::Status ByAllGather(AllGatherFunction all_gather) {
     // A member that has failed still takes part, or the others would hang.
-    absl::Status invited = InviteFrom(0);
+    absl::Status invited = InviteFrom(0, options_.host);
     absl::StatusOr<std::vector<std::string>> all = all_gather(
         invited.ok()
             ? EncodeGroupMessage(GroupStep::kJoin, 0, EncodeIntroduction(self_))
@@ -179,19 +220,18 @@ class Joiner {
     return absl::OkStatus();
   }
 
-  Op<HostAnswer> CallHost(int rank, std::string_view address) {
+  Op<HostAnswer> Visit(int rank, const std::string& address) {
     return Spawn(worker_,
-                 internal::JoinRendezvous(worker_, rank, std::string(address),
-                                          self_, deadline_));
+                 CallAndJoin(worker_, rank, address, self_, deadline_));
   }
 
   // Makes an invitation for every other member from `first_rank` up.
-  absl::Status InviteFrom(int first_rank) {
+  absl::Status InviteFrom(int first_rank, const std::string& host) {
     invitations_.resize(self_.size);
     self_.tickets.resize(self_.size);
     for (int rank = first_rank; rank < self_.size; ++rank) {
       if (rank == self_.rank) continue;
-      absl::StatusOr<Invitation> invitation = worker_.Invite(options_.host);
+      absl::StatusOr<Invitation> invitation = worker_.Invite(host);
       if (!invitation.ok()) return invitation.status();
       self_.tickets[rank] = invitation->ticket();
       invitations_[rank] = *std::move(invitation);

@@ -35,6 +35,7 @@ struct JoinOptions {
   // A member whose root has stopped answering waits two seconds longer.
   absl::Duration timeout = absl::Seconds(60);
   // The local address at which peers reach this member, as for Worker::Invite.
+  // By default, in JoinAtRoot, the one that reached the root.
   // InvalidArgument in JoinByAddresses, whose list says that.
   std::string host = {};
 };
@@ -62,9 +63,9 @@ absl::StatusOr<Group> JoinByAllGather(Worker& worker, int rank, int size,
                                       const JoinOptions& options = {});
 
 // JoinAtRoot with the rank, size, job id and root that torchrun, Open MPI's
-// mpirun or srun put in the environment. WEFT_ROOT overrides the root, and
-// mpirun on several hosts needs it. FailedPrecondition if there is no launcher;
-// InvalidArgument, naming the variable, for a missing or bad value.
+// or MPICH's mpirun, or srun put in the environment. WEFT_ROOT overrides the
+// root, and mpirun on several hosts needs it. FailedPrecondition if there is no
+// launcher; InvalidArgument, naming the variable, for a missing or bad value.
 absl::StatusOr<Group> JoinFromEnvironment(Worker& worker,
                                           const JoinOptions& options = {});
 

@@ -7,8 +7,8 @@
 namespace weft {
 
 std::string Description::ToString() const {
-  return absl::StrFormat("%s to %s over %s on %s", backend, peer, lanes,
-                         device);
+  return absl::StrFormat("%s to %s over %s on %s%s", backend, peer, lanes,
+                         device, fallback.empty() ? "" : ", as " + fallback);
 }
 
 }  // namespace weft

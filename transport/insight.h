@@ -10,11 +10,13 @@ namespace weft {
 
 // For people and logs. The wording of `device` and `lanes` may change.
 struct Description {
-  std::string backend;  // "ucx"
+  std::string backend;  // "ucx"; "tcp" after a fall-back
   std::string peer;     // "10.0.0.2:4711"
   std::string device;   // "mlx5_0:1", "lo"
   std::string lanes;    // "rc_verbs", "tcp", "shm+tcp"
   bool rdma = false;    // Whether the connection runs on an RDMA device.
+  // Why it does not run on the transport's own backend. Empty if it does.
+  std::string fallback = {};
 
   // All of it on one line.
   std::string ToString() const;
@@ -44,6 +46,8 @@ struct Counters {
   uint64_t credit_stalls = 0;
   // Operations that were refused or failed.
   uint64_t errors = 0;
+  // 1 if the connection fell back to the socket. Description says why.
+  uint64_t fallbacks = 0;
 };
 
 }  // namespace weft

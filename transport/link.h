@@ -10,6 +10,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -18,6 +19,7 @@
 #include "absl/status/statusor.h"
 #include "weft/transport/insight.h"
 #include "weft/transport/slice.h"
+#include "weft/transport/socket_address.h"
 
 namespace weft::backend {
 
@@ -31,6 +33,14 @@ class Region {
   virtual std::string PackKey() const = 0;
   // Whether the NIC serves atomics on this memory. If not, a CPU does.
   virtual bool nic_atomics() const { return false; }
+  // Behind the socket, has that NIC do one on `word` for a peer that is served
+  // on the socket: adds `operand`, or swaps it in for `expected`. Returns the
+  // word's earlier value.
+  virtual absl::StatusOr<uint64_t> ApplyAtomic(
+      std::byte* /*word*/, uint64_t /*operand*/,
+      std::optional<uint64_t> /*expected*/) const {
+    return absl::UnavailableError("this backend cannot ask its own NIC");
+  }
 };
 
 // A peer's region or window. Destroyed when no transfer uses it, which can be
@@ -74,6 +84,14 @@ struct LinkTraits {
   size_t max_inline = 0;
   // Whether a write lands before any later transfer or byte takes effect.
   bool ordered = false;
+  // Whether the link has SendGathered.
+  bool gathers = false;
+};
+
+// The two ends of a link that has addresses.
+struct LinkEnds {
+  SocketAddress local;
+  SocketAddress peer;
 };
 
 // The core's side of a link. No handler calls the backend or runs user code, so
@@ -81,7 +99,7 @@ struct LinkTraits {
 // of the link's destructor.
 class LinkEvents {
  public:
-  // These two come only while the engine is driven: from Progress, Arm or Tick,
+  // These come only while the engine is driven: from Progress, Arm or Tick,
   // or from a destructor that has to progress.
   //
   // The link can send. The dialling side speaks first, so the other side may
@@ -89,6 +107,13 @@ class LinkEvents {
   virtual void OnConnected() = 0;
   // The next bytes, split anywhere. The core takes them all.
   virtual void OnBytes(std::span<const std::byte> bytes) = 0;
+  // For a link that can read straight into the user's memory. Fills `places`
+  // with where the next bytes belong, and returns how many. Unless that is 0,
+  // OnPlaced follows at once with the bytes that were put there, even if none.
+  virtual size_t Places(std::span<std::span<std::byte>> /*places*/) {
+    return 0;
+  }
+  virtual void OnPlaced(size_t /*size*/) {}
 
   // These two may come from inside any call.
   //
@@ -106,16 +131,22 @@ class LinkEvents {
 class Link {
  public:
   static constexpr size_t kMinReserve = 256;
+  static constexpr size_t kMaxGathered = 128;
 
   // Cuts the connection, in bounded time and without the peer's help. After it,
   // the fabric holds no buffer, and the peer has no native access.
   virtual ~Link() = default;
+
+  // For a backend behind the socket, which has shown that the peer is gone.
+  // The link delivers the bytes that have arrived, and fails with `cause`.
+  virtual void Sever(const absl::Status& /*cause*/) {}
 
   // All that follows is called only after OnConnected. After OnFailure, calls
   // do nothing.
   virtual LinkTraits traits() const = 0;
   // All but `backend`, which the core knows.
   virtual Description Describe() const = 0;
+  virtual LinkEnds ends() const { return {}; }
 
   // A buffer of at least kMinReserve bytes for the next Send, or an empty one
   // when the link is full. The core may hold it until its next progress.
@@ -130,6 +161,14 @@ class Link {
   virtual void Send(size_t staged, const Loan& loan) = 0;
   // How many loans the fabric has let go of, counted in order.
   uint64_t loans_returned() const { return loans_returned_; }
+  // Sends `staged` bytes with up to kMaxGathered `pieces` after the first `at`
+  // of them, no more in all than was reserved. The pieces are free on return.
+  // Returns how many of their bytes needed no copy.
+  virtual size_t SendGathered(
+      size_t /*staged*/, size_t /*at*/,
+      std::span<const std::span<const std::byte>> /*pieces*/) {
+    return 0;
+  }
 
   // Takes a checksummed key from the peer's PackKey. Offset 0 of the result is
   // `skip` bytes into the region. Null: use the checked path.

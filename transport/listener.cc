@@ -37,13 +37,13 @@ std::string Invitation::ticket() const {
 
 Op<Endpoint> Invitation::Connect(std::string_view peer_ticket) {
   if (state_ == nullptr) return {};
-  const auto theirs = state_->Check(peer_ticket);
-  if (!theirs.ok()) {
+  auto way = state_->FindWay(peer_ticket);
+  if (!way.ok()) {
     return internal::FailedOp<Endpoint>(
-        state_->worker(), internal::Annotate("Connect", theirs.status()));
+        state_->worker(), internal::Annotate("Connect", way.status()));
   }
   const auto invitation = std::move(state_);
-  return invitation->Connect<Endpoint>(*theirs);
+  return invitation->Connect<Endpoint>(*std::move(way));
 }
 
 }  // namespace weft

@@ -13,6 +13,7 @@
 #include "weft/transport/internal/rma/key_packing.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/rma/region_table.h"
+#include "weft/transport/internal/wire/key_format.h"
 
 namespace weft {
 namespace internal {
@@ -25,6 +26,7 @@ void Release(RegionState* region) {
     WordAt(region->memory.data() - region->preamble).store(0);
   }
   region->native.reset();
+  region->shared.reset();
   region->pages = PrivatePages();
 }
 
@@ -66,7 +68,9 @@ Access RemoteKey::access() const {
 
 std::string Grant::PackKey() const {
   if (state_ == nullptr) return "";
-  return state_->key.Encode(state_->connection->session().context()->backend);
+  internal::PackedKey key = state_->key;
+  key.backend = state_->connection->session().context()->backend;
+  return key.Encode();
 }
 
 Path Grant::path() const {

@@ -18,6 +18,11 @@ SocketAddress::SocketAddress(const sockaddr* address) {
     std::memcpy(&storage_, address, sizeof(sockaddr_in));
   } else if (address->sa_family == AF_INET6) {
     std::memcpy(&storage_, address, sizeof(sockaddr_in6));
+    if (const sockaddr_in6 v6 = storage_.v6;
+        IN6_IS_ADDR_V4MAPPED(&v6.sin6_addr)) {
+      storage_.v6 = {};
+      storage_.v4 = {AF_INET, v6.sin6_port, {v6.sin6_addr.s6_addr32[3]}, {}};
+    }
   }
 }
 

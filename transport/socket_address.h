@@ -14,7 +14,8 @@ namespace weft::backend {
 class SocketAddress {
  public:
   SocketAddress() = default;
-  // Stays unspecified unless `address` is IPv4 or IPv6.
+  // Stays unspecified unless `address` is IPv4 or IPv6. An IPv4 address in
+  // IPv6's form becomes IPv4.
   explicit SocketAddress(const sockaddr* address);
 
   int family() const { return storage_.any.sa_family; }

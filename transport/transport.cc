@@ -21,6 +21,7 @@
 #include "weft/transport/internal/host/shared_copy.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/factory.h"
+#include "weft/transport/internal/loop/options_check.h"
 #include "weft/transport/internal/rma/region_table.h"
 
 namespace weft {
@@ -96,11 +97,16 @@ absl::StatusOr<MemoryHandle> CoreTransport::Allocate(size_t size,
 
   if (access != Access::kLocal) {
     const size_t preamble = PageSize();
-    backend::SharedMemory shared =
-        context_->fabric->AllocateShared(preamble + size, access);
+    backend::SharedMemory shared;
+    if (context_->sharing != nullptr) {
+      shared = context_->tcp->AllocateShared(preamble + size, access);
+    } else if (context_->fabric != nullptr) {
+      shared = context_->fabric->AllocateShared(preamble + size, access);
+    }
     if (shared.region != nullptr) {
       auto region = NewRegion({shared.data + preamble, size}, true, access);
-      region->native = std::move(shared.region);
+      (context_->sharing != nullptr ? region->shared : region->native) =
+          std::move(shared.region);
       region->preamble = static_cast<uint32_t>(preamble);
       WordAt(shared.data).store(region->secret);
       return Publish("Allocate", std::move(region));
@@ -121,7 +127,8 @@ absl::StatusOr<MemoryHandle> CoreTransport::Publish(
     return absl::InvalidArgumentError(absl::StrFormat(
         "%s: the address, size or access is not a valid one", name));
   }
-  if (region->native == nullptr && !region->memory.empty()) {
+  if (context_->fabric != nullptr && region->native == nullptr &&
+      !region->memory.empty()) {
     auto native = context_->fabric->Register(region->memory, region->writable,
                                              region->access);
     if (!native.ok()) return Annotate(name, native.status());
@@ -144,16 +151,15 @@ absl::StatusOr<std::unique_ptr<Transport>> CreateTransport(
   if (!checked.ok()) {
     return internal::Annotate("CreateTransport", checked.status());
   }
-  auto context = std::make_shared<internal::Context>(*std::move(checked));
   absl::StatusOr<internal::Choice> choice =
-      internal::ChooseBackend(context->options, backend::RegisteredBackends());
-  if (!choice.ok())
+      internal::ChooseBackend(*std::move(checked));
+  if (!choice.ok()) {
     return internal::Annotate("CreateTransport", choice.status());
-  context->backend = std::move(choice->backend);
-  context->fabric = std::move(choice->fabric);
-  context->Log(absl::LogSeverity::kInfo,
-               "using " + context->backend + ": " + choice->reason);
-  return std::make_unique<internal::CoreTransport>(std::move(context),
+  }
+  choice->context->Log(
+      absl::LogSeverity::kInfo,
+      "using " + choice->context->backend + ": " + choice->reason);
+  return std::make_unique<internal::CoreTransport>(std::move(choice->context),
                                                    std::move(choice->reason));
 }
 

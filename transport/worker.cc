@@ -7,17 +7,16 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/strings/str_format.h"
 #include "absl/time/time.h"
 #include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/internal/async/timers.h"
 #include "weft/transport/internal/base/owner.h"
 #include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/connection/addresses.h"
 #include "weft/transport/internal/connection/invitation_state.h"
 #include "weft/transport/internal/connection/listener_state.h"
 #include "weft/transport/internal/connection/open_connection.h"
 #include "weft/transport/internal/connection/worker_state.h"
-#include "weft/transport/internal/host/address.h"
 #include "weft/transport/internal/loop/post_queue.h"
 
 namespace weft {
@@ -50,12 +49,12 @@ std::shared_ptr<PostQueue> PostQueueOf(const Worker& worker) {
 
 absl::StatusOr<Listener> Worker::Listen(std::string_view host_port) {
   if (!*this) return internal::EmptyError();
-  const auto address =
-      internal::ResolveAddress(host_port, state_->context()->backend);
-  if (!address.ok()) return internal::Annotate("Listen", address.status());
-  auto listener = internal::ListenerState::Create(*state_, *address);
+  const auto binding = internal::BindingFor(*state_->context(), host_port);
+  if (!binding.ok()) return internal::Annotate("Listen", binding.status());
+  auto listener =
+      internal::ListenerState::Create(*state_, binding->address, binding->name);
   if (!listener.ok()) {
-    return internal::Annotate("Listen on " + address->ToString(),
+    return internal::Annotate("Listen on " + binding->address.ToString(),
                               listener.status());
   }
   return internal::OwnerAccess::Make<Listener>(listener->release());
@@ -63,18 +62,12 @@ absl::StatusOr<Listener> Worker::Listen(std::string_view host_port) {
 
 Op<Endpoint> Worker::Connect(std::string_view address) {
   if (!*this) return {};
-  auto peer = internal::ResolveAddress(address, state_->context()->backend);
-  if (peer.ok() && (peer->port() == 0 || peer->is_wildcard())) {
-    peer = absl::InvalidArgumentError(absl::StrFormat(
-        "the address %s can be listened on but not dialled; name the peer's "
-        "host and port",
-        internal::Quote(address)));
-  }
+  auto peer = internal::DestinationFor(*state_->context(), address);
   if (!peer.ok()) {
     return internal::FailedOp<Endpoint>(
         *state_, internal::Annotate("Connect", peer.status()));
   }
-  return internal::Dial<Endpoint>(*state_, *peer);
+  return internal::Dial<Endpoint>(*state_, *std::move(peer));
 }
 
 Op<Endpoint> ConnectionRequest::Accept(Worker& worker) && {

@@ -7,8 +7,6 @@
 #include <cstdio>
 #include <memory>
 #include <optional>
-#include <string>
-#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
@@ -20,15 +18,6 @@ namespace {
 
 backend::SocketAddress ToAddress(const sockaddr_storage& storage) {
   return backend::SocketAddress(reinterpret_cast<const sockaddr*>(&storage));
-}
-
-// UCX 1.13 leaves a request that it cannot read unanswered, as when the caller
-// is on the verbs backend. 1.22 forgets it, so that its caller times out.
-bool LeftUnanswered(const absl::Status& status) {
-  return std::string_view(lib().ucp_get_version_string())
-             .starts_with("1.13.") &&
-         status.message().find("unsupported sa_data version") !=
-             std::string::npos;
 }
 
 // Runs `action` while UCX's own thread is kept out of `worker`. No call offers
@@ -53,13 +42,13 @@ void WithWorkerLocked(ucp_worker_h worker, absl::FunctionRef<void()> action) {
 
 }  // namespace
 
-Port::Port(SharedWorker worker, backend::CallHandler on_call)
-    : worker_(std::move(worker)), on_call_(std::move(on_call)) {}
+Port::Port(SharedWorker worker, const LogSink& log,
+           backend::CallHandler on_call)
+    : worker_(std::move(worker)), log_(log), on_call_(std::move(on_call)) {}
 
 Port::~Port() { Close(); }
 
-absl::Status Port::Listen(const backend::SocketAddress& address,
-                          const TcpProbes& probes) {
+absl::Status Port::Listen(const backend::SocketAddress& address) {
   ucp_listener_params_t params = {};
   params.field_mask = UCP_LISTENER_PARAM_FIELD_SOCK_ADDR |
                       UCP_LISTENER_PARAM_FIELD_CONN_HANDLER;
@@ -68,7 +57,7 @@ absl::Status Port::Listen(const backend::SocketAddress& address,
   params.conn_handler.cb = [](ucp_conn_request_h request, void* port) {
     static_cast<Port*>(port)->OnRequest(request);
   };
-  const Complaint complaint;
+  const Complaint complaint(log_);
   ucp_listener_h listener = nullptr;
   ucs_status_t status =
       lib().ucp_listener_create(worker_.get(), &params, &listener);
@@ -85,7 +74,7 @@ absl::Status Port::Listen(const backend::SocketAddress& address,
   if (status != UCS_OK)
     return absl::UnavailableError(complaint.Explain(status));
   address_ = ToAddress(attributes.sockaddr);
-  doorway_.emplace(address_, probes);
+  doorway_.emplace(address_);
   return absl::OkStatus();
 }
 
@@ -107,7 +96,8 @@ bool Port::Finish() {
     // UCX rejects the callers that it has not yet reported, and then unbinds.
     // If its thread takes another from rdma_cm in between, that waits for ever
     // (1.13 to 1.22).
-    const ShimScope scope(ShimScope::kRejecting);
+    const CallScope scope(log_);
+    const Rejecting rejecting;
     if (doorway_) doorway_->Shut();
     WithWorkerLocked(worker_.get(), [this] { listener_.reset(); });
     doorway_.reset();
@@ -116,6 +106,7 @@ bool Port::Finish() {
 }
 
 void Port::Settle(absl::FunctionRef<void(ucp_listener_h)> settle) {
+  const CallScope scope(log_);
   settle(listener_.get());
   if (--calls_ == 0 && closed_) lib().ucp_worker_signal(worker_.get());
 }
@@ -137,7 +128,7 @@ Call::Call(std::shared_ptr<Port> port, ucp_conn_request_h request)
 Call::~Call() {
   if (request_ == nullptr) return;
   port_->Settle([&](ucp_listener_h listener) {
-    const ShimScope scope(ShimScope::kRejecting);
+    const Rejecting rejecting;
     lib().ucp_listener_reject(listener, request_);
   });
 }
@@ -145,13 +136,8 @@ Call::~Call() {
 absl::Status Call::Answer(
     absl::FunctionRef<absl::Status(ucp_conn_request_h)> answer) {
   absl::Status status;
-  port_->Settle([&](ucp_listener_h listener) {
-    ucp_conn_request* const request = std::exchange(request_, nullptr);
-    status = answer(request);
-    if (LeftUnanswered(status)) {
-      const ShimScope scope(ShimScope::kRejecting);
-      lib().ucp_listener_reject(listener, request);
-    }
+  port_->Settle([&](ucp_listener_h) {
+    status = answer(std::exchange(request_, nullptr));
   });
   return status;
 }

@@ -11,13 +11,12 @@
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/time/time.h"
 #include "weft/transport/backend.h"
+#include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/doorway.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/poller.h"
-#include "weft/ucx/probes.h"
 
 namespace weft::ucx {
 
@@ -28,17 +27,12 @@ namespace weft::ucx {
 // engine therefore holds a share too, which it drops once the port is finished.
 class Port : public std::enable_shared_from_this<Port> {
  public:
-  Port(SharedWorker worker, backend::CallHandler on_call);
+  Port(SharedWorker worker, const LogSink& log, backend::CallHandler on_call);
   ~Port();
 
   // These are for the engine's thread.
-  absl::Status Listen(const backend::SocketAddress& address,
-                      const TcpProbes& probes);
+  absl::Status Listen(const backend::SocketAddress& address);
   const backend::SocketAddress& address() const { return address_; }
-  // As Doorway::Expire.
-  void Expire(absl::Duration patience) {
-    if (doorway_) doorway_->Expire(patience);
-  }
   // Rejects all later callers, and unbinds if none is waiting.
   void Close();
   // Unbinds a closed port whose last call has gone. True if it is unbound.
@@ -52,6 +46,7 @@ class Port : public std::enable_shared_from_this<Port> {
   void OnRequest(ucp_conn_request_h request);
 
   const SharedWorker worker_;
+  const LogSink& log_;
   backend::CallHandler on_call_;
   backend::SocketAddress address_;
 

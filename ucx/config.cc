@@ -10,7 +10,6 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
-#include "weft/ucx/probes.h"
 
 namespace weft::ucx {
 namespace {
@@ -64,18 +63,10 @@ class Chooser {
 };
 
 void ChooseProbes(absl::Duration timeout, bool has_rdma, Chooser& chooser) {
-  // The kernel probes TCP, and Link::Tick probes RDMA.
+  // Weft's socket watches the peer, and Link::Tick probes RDMA.
   chooser.Prefer("", "KEEPALIVE_INTERVAL", "inf");
-  const TcpProbes probes = TcpProbes::Within(timeout);
-  if (!probes.enabled()) {
-    chooser.Prefer("TCP_", "KEEPIDLE", "inf");
-    return;
-  }
-  chooser.Prefer("TCP_", "KEEPIDLE", absl::StrCat(probes.idle, "s"));
-  chooser.Prefer("TCP_", "KEEPINTVL", absl::StrCat(probes.interval, "s"));
-  chooser.Prefer("TCP_", "KEEPCNT", probes.count);
-
-  if (has_rdma) {
+  chooser.Prefer("TCP_", "KEEPIDLE", "inf");
+  if (has_rdma && timeout != absl::InfiniteDuration()) {
     // Eight tries then take half of the timeout.
     chooser.Prefer("RC_", "TIMEOUT",
                    Microseconds(std::min(timeout / 16, absl::Seconds(1))));
@@ -120,8 +111,13 @@ void ChooseQueuePairs(const RdmaOptions& rdma, Chooser& chooser) {
 
 }  // namespace
 
+bool AllowsTcp(const TransportOptions& options, const Host& host) {
+  return !options.require_rdma && (options.backend == "ucx" || !host.has_rdma);
+}
+
 Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   Chooser chooser(host);
+  const bool tcp = AllowsTcp(options, host);
   // In peer-failure mode UCX sends nothing through shared memory, but every
   // worker would still fill megabytes of /dev/shm for it.
   // On UD the peer's software must acknowledge what is sent, which holds up
@@ -129,7 +125,7 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   // DC would cost a link its native path: see Lanes::severable.
   chooser.Prefer("", "TLS",
                  absl::StrCat("^sm,self", host.has_rdma ? ",ud,dc" : "",
-                              options.require_rdma ? ",tcp" : ""));
+                              tcp ? "" : ",tcp"));
   // A second rail could be TCP, and would cost a link its native path.
   chooser.Prefer("", "MAX_RNDV_RAILS", 1);
   chooser.Prefer("", "CM_REUSEADDR", "y");
@@ -139,12 +135,21 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   chooser.Prefer("", "ADAPTIVE_PROGRESS", "n");
   chooser.Prefer("TCP_", "MAX_POLL", 1024);
   ChooseProbes(options.peer_timeout, host.has_rdma, chooser);
-  if (host.has_soft_roce) {
+  if (host.has_soft_roce || host.short_of_locked_memory) {
     ChooseSmallPools(chooser);
-    // It takes UCX's default of 7 to mean "for ever".
-    chooser.Prefer("RC_", "RETRY_COUNT", 6);
   }
+  // It takes UCX's default of 7 to mean "for ever".
+  if (host.has_soft_roce) chooser.Prefer("RC_", "RETRY_COUNT", 6);
 
+  // With none of these present, UCX 1.13 aborts as it listens.
+  chooser.Demand("SOCKADDR_TLS_PRIORITY", !host.has_rdma_cm ? "tcp"
+                                          : tcp             ? "rdmacm,tcp"
+                                                            : "rdmacm");
+  // A link stays on the device that was dialled. Otherwise UCX may move it to
+  // any, even a bridge that leads nowhere. But without rdma_cm, that move is
+  // the only way on to RDMA.
+  chooser.Demand("CM_USE_ALL_DEVICES",
+                 host.has_rdma && !host.has_rdma_cm ? "y" : "n");
   // Peers must agree on these: UCX 1.13 does not negotiate them, and overruns
   // its buffer when a segment is larger than it expects.
   chooser.Demand("TCP_TX_SEG_SIZE", kTcpSegmentSize);

@@ -18,6 +18,9 @@ namespace weft::ucx {
 // transfers six times slower.
 inline constexpr size_t kTcpSegmentSize = size_t{256} << 10;
 
+// What a worker locks on each RDMA port, with the small pools of buffers.
+inline constexpr size_t kLockedPerPort = size_t{3} << 20;
+
 // Names without "UCX_", and values. A later setting overrides an earlier one.
 using Settings = std::vector<std::pair<std::string, std::string>>;
 
@@ -26,10 +29,17 @@ struct Host {
   std::vector<std::string> net_devices = {};
   // Whether there is an RDMA port to use.
   bool has_rdma = false;
+  // Whether links on those ports can come up through rdma_cm.
+  bool has_rdma_cm = false;
   bool has_soft_roce = false;
+  bool short_of_locked_memory = false;
   // The names of the UCX_ variables in the environment, without that prefix.
   std::vector<std::string> variables = {};
 };
+
+// Whether links may run over UCX's own TCP. Under "auto" a peer without RDMA is
+// served on Weft's socket.
+bool AllowsTcp(const TransportOptions& options, const Host& host);
 
 // Weft's own settings: tuning, which gives way to the environment, then what
 // safety and `options` demand, which does not. `options.ucx.config` is not in

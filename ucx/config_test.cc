@@ -37,22 +37,22 @@ TEST(ConfigTest, TheEnvironmentWinsOverTuningOnly) {
   EXPECT_EQ(settings["TCP_RX_SEG_SIZE"], "262144");
 }
 
-TEST(ConfigTest, TcpProbesEndWithinThePeerTimeout) {
-  for (const int seconds : {2, 3, 5, 10, 60, 3600, 1'000'000}) {
-    auto settings = Choose({.peer_timeout = absl::Seconds(seconds)});
-    const int idle = std::stoi(settings["TCP_KEEPIDLE"]);
-    const int interval = std::stoi(settings["TCP_KEEPINTVL"]);
-    const int count = std::stoi(settings["TCP_KEEPCNT"]);
-    EXPECT_LE(idle + count * interval, seconds);
-    EXPECT_GE(count, 1);
-    EXPECT_LE(idle, 32767);
-  }
+TEST(ConfigTest, OnlyUcxByNameUsesItsOwnTcpBesideRdma) {
+  const Host host = {.has_rdma = true,
+                     .has_rdma_cm = true,
+                     .variables = {"SOCKADDR_TLS_PRIORITY"}};
+  EXPECT_EQ(Choose({}, host)["SOCKADDR_TLS_PRIORITY"], "rdmacm");
+  EXPECT_EQ(Choose({.backend = "ucx"}, host)["SOCKADDR_TLS_PRIORITY"],
+            "rdmacm,tcp");
+  EXPECT_EQ(Choose({.backend = "ucx"})["SOCKADDR_TLS_PRIORITY"], "tcp");
 }
 
-TEST(ConfigTest, AnInfiniteTimeoutTurnsProbesOff) {
-  auto settings =
-      Choose({.peer_timeout = absl::InfiniteDuration()}, {.has_rdma = true});
-  EXPECT_EQ(settings["TCP_KEEPIDLE"], "inf");
+TEST(ConfigTest, ALinkStaysOnTheDeviceThatWasDialledIfThatCanBeRdma) {
+  EXPECT_EQ(Choose({})["CM_USE_ALL_DEVICES"], "n");
+  EXPECT_EQ(
+      Choose({}, {.has_rdma = true, .has_rdma_cm = true})["CM_USE_ALL_DEVICES"],
+      "n");
+  EXPECT_EQ(Choose({}, {.has_rdma = true})["CM_USE_ALL_DEVICES"], "y");
 }
 
 TEST(ConfigTest, CachesSharedQueuesAndUcxsOwnProbesAreOff) {
@@ -79,7 +79,9 @@ TEST(ConfigTest, RdmaOptionsBecomeSettings) {
 }
 
 TEST(ConfigTest, DatagramsAndDcAreLeftOut) {
-  EXPECT_EQ(Choose({}, {.has_rdma = true})["TLS"], "^sm,self,ud,dc");
+  EXPECT_EQ(Choose({.backend = "ucx"}, {.has_rdma = true})["TLS"],
+            "^sm,self,ud,dc");
+  EXPECT_EQ(Choose({}, {.has_rdma = true})["TLS"], "^sm,self,ud,dc,tcp");
   EXPECT_EQ(Choose({.require_rdma = true}, {.has_rdma = true})["TLS"],
             "^sm,self,ud,dc,tcp");
 }
@@ -106,9 +108,12 @@ TEST(ConfigTest, RelaxedOrderingIsOffWhateverTheEnvironmentSays) {
               ElementsAre("IB_PCI_RELAXED_ORDERING", "PCI_RELAXED_ORDERING"));
 }
 
-TEST(ConfigTest, OnlySoftRoceGetsSmallPoolsAndOptionsStillWin) {
+TEST(ConfigTest, SmallPoolsAreForSoftRoceOrLittleLockedMemory) {
   const Host soft = {.has_rdma = true, .has_soft_roce = true};
   EXPECT_FALSE(Choose({}, {.has_rdma = true}).contains("RC_RX_QUEUE_LEN"));
+  EXPECT_EQ(Choose({}, {.has_rdma = true,
+                        .short_of_locked_memory = true})["RC_RX_QUEUE_LEN"],
+            "256");
   EXPECT_EQ(Choose({}, soft)["RC_RX_QUEUE_LEN"], "256");
   EXPECT_EQ(Choose({.rdma = {.receive_depth = 64}}, soft)["RC_RX_QUEUE_LEN"],
             "64");

@@ -13,7 +13,6 @@
 #include "absl/strings/str_cat.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
-#include "weft/ucx/shims.h"
 
 namespace weft::ucx {
 namespace {
@@ -88,8 +87,7 @@ absl::Status Connection::Open(ucp_ep_params_t params) {
   params.err_handler.cb = [](void* observer, ucp_ep_h, ucs_status_t status) {
     static_cast<Observer*>(observer)->OnError(status);
   };
-  const Complaint complaint;
-  const ShimScope scope(ShimScope::kSending, &poller_.probes());
+  const Complaint complaint(poller_.log());
   ucp_ep_h endpoint = nullptr;
   const ucs_status_t status =
       lib().ucp_ep_create(poller_.worker().get(), &params, &endpoint);
@@ -98,7 +96,6 @@ absl::Status Connection::Open(ucp_ep_params_t params) {
         absl::StrCat("UCX cannot connect: ", complaint.Explain(status)));
   }
   endpoint_ = endpoint;
-  poller_.NoteWorkerUse();
   StartReceiving();
   return absl::OkStatus();
 }
@@ -119,6 +116,7 @@ void Connection::StartReceiving() {
 
 void Connection::Close() {
   if (endpoint_ == nullptr) return;
+  const CallScope scope(poller_.log());
   Request& request = receives_.Add();
   ucp_request_param_t param = RequestQueue::Parameters(request);
   param.op_attr_mask |= UCP_OP_ATTR_FIELD_FLAGS;
@@ -170,7 +168,7 @@ void Connection::Send(size_t staged, std::span<const std::byte> loan) {
     buffer = request.pieces;
     count = loan.empty() ? 1 : 2;
   }
-  const ShimScope scope(ShimScope::kSending);
+  const CallScope scope(poller_.log());
   sends_.Started(request,
                  lib().ucp_stream_send_nbx(endpoint_, buffer, count, &param));
 }
@@ -178,6 +176,7 @@ void Connection::Send(size_t staged, std::span<const std::byte> loan) {
 // The end of a put frees only its source. It has landed, and is counted, once a
 // later flush has ended.
 void Connection::Write(std::span<const backend::Transfer> chain, bool signal) {
+  const CallScope scope(poller_.log());
   for (const backend::Transfer& transfer : chain) {
     const auto& remote = *static_cast<const NativeRegion*>(transfer.remote);
     Request& request = transfers_.Add();
@@ -197,6 +196,7 @@ void Connection::Write(std::span<const backend::Transfer> chain, bool signal) {
 }
 
 void Connection::Read(std::span<const backend::Transfer> chain) {
+  const CallScope scope(poller_.log());
   // Counting a get counts the puts before it, which it may have overtaken.
   if (unflushed_) Flush();
   for (const backend::Transfer& transfer : chain) {
@@ -213,11 +213,13 @@ void Connection::Read(std::span<const backend::Transfer> chain) {
 }
 
 void Connection::Signal() {
+  const CallScope scope(poller_.log());
   ++transfers_posted_;
   Flush();
 }
 
 void Connection::Probe(const NativeRegion& beacon) {
+  const CallScope scope(poller_.log());
   if (probes_.size() > 0) return;
   Request& request = probes_.Add();
   const ucp_request_param_t param = RequestQueue::Parameters(request);

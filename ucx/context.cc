@@ -3,9 +3,11 @@
 #include <sys/socket.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 #include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <memory>
 #include <string>
@@ -15,17 +17,24 @@
 #include "absl/status/status.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
+#include "absl/strings/str_split.h"
 #include "weft/transport/device.h"
+#include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/host/interfaces.h"
-#include "weft/transport/internal/host/sysfs.h"
+#include "weft/transport/internal/host/limits.h"
+#include "weft/transport/internal/host/rdma_address.h"
 #include "weft/ucx/config.h"
-#include "weft/ucx/segment.h"
+#include "weft/ucx/log.h"
 #include "weft/ucx/shims.h"
 
 namespace weft::ucx {
 namespace {
 
 constexpr unsigned kOldestMinor = 13;
+// Room for UCX's own pools of buffers, on many ports and workers.
+constexpr uint64_t kPlentyOfLockedMemory = uint64_t{1} << 30;
+// For its thread, and while it looks at each device.
+constexpr int kDescriptorsToStart = 16;
 
 std::vector<std::string> ActiveInterfaces() {
   std::vector<std::string> names;
@@ -43,10 +52,6 @@ bool IsSoftRoce(const Device& port) {
   const std::string path =
       absl::StrCat("/sys/class/infiniband/", port.name, "/parent");
   return access(path.c_str(), F_OK) == 0;
-}
-
-std::string NameOf(const Device& port) {
-  return absl::StrCat(port.name, ":", port.port);
 }
 
 absl::StatusOr<Host> SurveyHost(
@@ -67,8 +72,14 @@ absl::StatusOr<Host> SurveyHost(
   const bool restricted = filtered || !host.net_devices.empty();
   for (const Device& port : ports.value_or(std::vector<Device>())) {
     host.has_soft_roce |= IsSoftRoce(port);
-    if (restricted) host.net_devices.push_back(NameOf(port));
+    if (restricted)
+      host.net_devices.push_back(absl::StrCat(port.name, ":", port.port));
   }
+  host.has_rdma_cm =
+      ports.ok() && access("/dev/infiniband/rdma_cm", R_OK | W_OK) == 0 &&
+      internal::ChooseRdmaAddress(*ports, options.interfaces).ok();
+  host.short_of_locked_memory =
+      internal::LockedMemoryLimit() < kPlentyOfLockedMemory;
 
   constexpr std::string_view kPrefix = "UCX_";
   for (char** entry = environ; entry != nullptr && *entry != nullptr; ++entry) {
@@ -80,11 +91,11 @@ absl::StatusOr<Host> SurveyHost(
   return host;
 }
 
-absl::Status Apply(ucp_config_t* config, unsigned minor,
+absl::Status Apply(ucp_config_t* config, unsigned minor, const LogSink& log,
                    const std::string& name, const std::string& value) {
   const absl::StatusOr<std::vector<std::string>> names = Spellings(name, minor);
   if (!names.ok()) return names.status();
-  const Complaint complaint;
+  const Complaint complaint(log);
   for (const std::string& spelling : *names) {
     const ucs_status_t status =
         lib().ucp_config_modify(config, spelling.c_str(), value.c_str());
@@ -99,6 +110,14 @@ absl::Status Apply(ucp_config_t* config, unsigned minor,
 absl::Status BadSetting(const std::string& name, absl::string_view why) {
   return absl::InvalidArgumentError(
       absl::StrCat("ucx.config \"", absl::CEscape(name), "\": ", why));
+}
+
+bool NamesAManager(const std::string& list, std::string_view report) {
+  const std::vector<std::string> names = absl::StrSplit(list, ',');
+  return std::ranges::any_of(names, [&](const std::string& name) {
+    return name == "*" || name == "tcp" ||
+           (name == "rdmacm" && HasComponent(report, name));
+  });
 }
 
 // UCX 1.13 accepts any name. Its list of settings is complete only once a
@@ -128,61 +147,103 @@ absl::Status CheckNames(const Settings& settings) {
 
 absl::StatusOr<std::unique_ptr<Context>> Context::Create(
     const TransportOptions& options) {
-  absl::Status status = LoadLibrary(options.ucx.library);
+  absl::Status status =
+      internal::CheckFreeDescriptors("UCX", kDescriptorsToStart);
+  if (status.ok()) status = LoadLibrary(options.ucx.library);
   if (!status.ok()) return status;
-  InstallShims();
+  InstallLogHandler();
   auto context = std::make_unique<Context>(options);
   status = context->Start();
   if (!status.ok()) return status;
   return context;
 }
 
-Context::Context(const TransportOptions& options)
-    : options_(options),
-      domain_(options.ucx.shared_memory && !options.ucx.force_native
-                  ? SharedMemoryDomain()
-                  : 0),
-      log_(options.log) {}
+Context::~Context() {
+  const CallScope scope(log());
+  context_.reset();
+}
 
-uint16_t Context::RoceMtu(const Lanes& lanes) const {
-  const std::string device = lanes.devices.substr(0, lanes.devices.find(','));
-  for (const Device& port : ports_) {
-    if (NameOf(port) == device) {
-      return static_cast<uint16_t>(internal::RoceMtu("/sys", port));
+void Context::PrepareForTcp() const {
+  if (options_.backend == "ucx" && !options_.require_rdma) InstallShims();
+}
+
+// Another program's settings are the likeliest cause.
+absl::Status Context::CannotStart(const std::string& why) const {
+  return absl::UnavailableError(absl::StrCat(
+      "UCX ", lib().ucp_get_version_string(), " ", why, Restrictions()));
+}
+
+std::string Context::Restrictions() {
+  std::string text;
+  for (const char* name : {"UCX_TLS", "UCX_NET_DEVICES", "UCX_MODULES"}) {
+    if (const char* const value = std::getenv(name)) {
+      absl::StrAppend(&text, "; the environment has ", name, "=",
+                      internal::Quote(value));
     }
   }
-  return 0;
+  return text;
 }
 
 absl::Status Context::Start() {
-  const std::string name = absl::StrCat("UCX ", lib().ucp_get_version_string());
+  const CallScope scope(log());
   unsigned major = 0;
   unsigned minor = 0;
   unsigned release = 0;
   lib().ucp_get_version(&major, &minor, &release);
   if (major != 1 || minor < kOldestMinor) {
-    return absl::UnavailableError(name + " is not 1.13 or a later 1.x");
+    return CannotStart("is not 1.13 or a later 1.x");
   }
   const absl::StatusOr<std::vector<Device>> ports =
       FindDevices(options_.devices, options_.interfaces);
   const absl::StatusOr<Host> host = SurveyHost(options_, ports);
   if (!host.ok()) return host.status();
+  host_ = *host;
   if (ports.ok()) ports_ = *ports;
+  if (!host_.has_rdma) PrepareForTcp();
 
-  const Complaint complaint;
+  absl::StatusOr<std::string> report = Initialise(minor);
+  if (report.ok() && host_.has_rdma_cm && !HasComponent(*report, "rdmacm")) {
+    host_.has_rdma_cm = false;
+    report = Initialise(minor);
+  }
+  if (!report.ok()) return report.status();
+  lanes_ = ParseContextLanes(*report);
+  if (lanes_.transports.empty()) {
+    return CannotStart("has no network transport");
+  }
+  if (options_.require_rdma && !lanes_.any_rdma) {
+    return CannotStart(absl::StrCat("has only ", lanes_.transports,
+                                    ", and require_rdma is set"));
+  }
+  if (lanes_.any_rdma && !host_.has_rdma_cm && !AllowsTcp(options_, host_)) {
+    return CannotStart(
+        "cannot use rdma_cm, which needs its module, /dev/infiniband/rdma_cm "
+        "and an IP address on an RDMA port; the verbs backend needs no "
+        "address");
+  }
+  for (const auto& [key, value] : options_.ucx.config) {
+    if (key == "SOCKADDR_TLS_PRIORITY" && !NamesAManager(value, *report)) {
+      return BadSetting(key, "this UCX has none of those, on this host");
+    }
+  }
+  return CheckNames(options_.ucx.config);
+}
+
+absl::StatusOr<std::string> Context::Initialise(unsigned minor) {
+  context_.reset();
+  const Complaint complaint(log());
   ucp_config_t* config = nullptr;
   ucs_status_t status = lib().ucp_config_read(nullptr, nullptr, &config);
   if (status != UCS_OK) {
-    return absl::UnavailableError(absl::StrCat(
-        name, " refuses its environment: ", complaint.Explain(status)));
+    return CannotStart("refuses its environment: " + complaint.Explain(status));
   }
   const Owned<ucp_config_t, &Library::ucp_config_release> owner(config);
-  for (const auto& [key, value] : ChooseSettings(options_, *host)) {
+  for (const auto& [key, value] : ChooseSettings(options_, host_)) {
     // A version or a build that lacks a setting lacks what it controls.
-    Apply(config, minor, key, value).IgnoreError();
+    Apply(config, minor, log(), key, value).IgnoreError();
   }
   for (const auto& [key, value] : options_.ucx.config) {
-    const absl::Status applied = Apply(config, minor, key, value);
+    const absl::Status applied = Apply(config, minor, log(), key, value);
     if (!applied.ok()) return BadSetting(key, applied.message());
   }
 
@@ -202,10 +263,9 @@ absl::Status Context::Start() {
     };
   }
   ucp_context_h context = nullptr;
-  status = lib().ucp_init_version(major, minor, &params, config, &context);
+  status = lib().ucp_init_version(1, minor, &params, config, &context);
   if (status != UCS_OK) {
-    return absl::UnavailableError(
-        absl::StrCat(name, " cannot start: ", complaint.Explain(status)));
+    return CannotStart("cannot start: " + complaint.Explain(status));
   }
   context_.reset(context);
 
@@ -214,18 +274,8 @@ absl::Status Context::Start() {
   lib().ucp_context_query(context, &attributes);
   private_size = request_size_ = attributes.request_size;
 
-  lanes_ = ParseContextLanes(Printed(
-      [&](FILE* stream) { lib().ucp_context_print_info(context, stream); }));
-  if (lanes_.transports.empty()) {
-    return absl::UnavailableError(absl::StrCat(
-        name,
-        " has no network transport: ", complaint.Explain(UCS_ERR_NO_DEVICE)));
-  }
-  if (options_.require_rdma && !lanes_.any_rdma) {
-    return absl::UnavailableError(absl::StrCat(
-        name, " has only ", lanes_.transports, ", and require_rdma is set"));
-  }
-  return CheckNames(options_.ucx.config);
+  return Printed(
+      [&](FILE* stream) { lib().ucp_context_print_info(context, stream); });
 }
 
 }  // namespace weft::ucx

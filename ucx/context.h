@@ -7,7 +7,6 @@
 #include <ucp/api/ucp.h>
 
 #include <cstddef>
-#include <cstdint>
 #include <memory>
 #include <string>
 #include <utility>
@@ -17,9 +16,9 @@
 #include "absl/status/statusor.h"
 #include "weft/transport/device.h"
 #include "weft/transport/options.h"
+#include "weft/ucx/config.h"
 #include "weft/ucx/lanes.h"
 #include "weft/ucx/library.h"
-#include "weft/ucx/log.h"
 #include "weft/ucx/spare.h"
 
 namespace weft::ucx {
@@ -30,7 +29,8 @@ class Context {
   static absl::StatusOr<std::unique_ptr<Context>> Create(
       const TransportOptions& options);
   // For Create.
-  explicit Context(const TransportOptions& options);
+  explicit Context(const TransportOptions& options) : options_(options) {}
+  ~Context();
 
   ucp_context_h get() const { return context_.get(); }
   const TransportOptions& options() const { return options_; }
@@ -39,23 +39,35 @@ class Context {
   size_t request_size() const { return request_size_; }
   // Whether any link can have a native path.
   bool native() const { return lanes_.any_rdma || options_.ucx.force_native; }
-  // The SharedMemoryDomain, or 0 if the options rule shared memory out.
-  uint64_t domain() const { return domain_; }
+  const LogSink& log() const { return options_.log; }
+  // The RDMA ports that the options allow.
+  const std::vector<Device>& ports() const { return ports_; }
+  const Host& host() const { return host_; }
+  // 0 where locked memory is no concern.
+  size_t locked_per_worker() const {
+    return lanes_.any_rdma && host_.short_of_locked_memory
+               ? kLockedPerPort * ports_.size()
+               : 0;
+  }
+  // Names the variables that narrow UCX's choice, each after "; ".
+  static std::string Restrictions();
+  // Call it before UCX's TCP carries a link. See shims.h.
+  void PrepareForTcp() const;
   // As Greeting::beacon. The fabric sets it before there is an engine.
   const std::string& beacon() const { return beacon_; }
   void set_beacon(std::string key) { beacon_ = std::move(key); }
-  // The present MTU of the RoCE port under `lanes`, or 0 if there is none.
-  uint16_t RoceMtu(const Lanes& lanes) const;
 
  private:
   absl::Status Start();
+  // Gives UCX's report on the new context.
+  absl::StatusOr<std::string> Initialise(unsigned minor);
+  absl::Status CannotStart(const std::string& why) const;
 
   const TransportOptions& options_;
-  const uint64_t domain_;
-  LogRoute log_;
   SpareDescriptor spare_;
   Owned<ucp_context, &Library::ucp_cleanup> context_;
   std::vector<Device> ports_;
+  Host host_;
   Lanes lanes_;
   std::string beacon_;
   size_t request_size_ = 0;

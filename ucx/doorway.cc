@@ -5,14 +5,11 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <iterator>
 #include <map>
 #include <mutex>
 #include <string>
-#include <utility>
 #include <vector>
 
-#include "absl/time/time.h"
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/spare.h"
@@ -46,9 +43,8 @@ std::string PortOf(const std::string& address) {
 
 }  // namespace
 
-Doorway::Doorway(const backend::SocketAddress& listener,
-                 const TcpProbes& probes)
-    : address_(listener.ToString()), probes_(probes) {
+Doorway::Doorway(const backend::SocketAddress& listener)
+    : address_(listener.ToString()) {
   const std::lock_guard lock(GetRegistry().mutex);
   // The newest goes first, in case one that has just unbound is still here.
   GetRegistry().doorways.insert(GetRegistry().doorways.begin(), this);
@@ -72,8 +68,7 @@ int Doorway::Accept(int listener, sockaddr* address, socklen_t* size) {
       errno = EAGAIN;
       return -1;
     }
-    doorway->callers_[socket] = {caller};
-    doorway->probes_.ApplyTo(socket);
+    doorway->callers_[socket] = caller;
     break;
   }
   return socket;
@@ -82,22 +77,7 @@ int Doorway::Accept(int listener, sockaddr* address, socklen_t* size) {
 void Doorway::Pass(const backend::SocketAddress& caller) {
   const std::string name = caller.ToString();
   const std::lock_guard lock(GetRegistry().mutex);
-  std::erase_if(callers_,
-                [&](const auto& one) { return one.second.address == name; });
-}
-
-void Doorway::Expire(absl::Duration patience) {
-  const Clock::time_point now = Clock::now();
-  const std::lock_guard lock(GetRegistry().mutex);
-  for (auto entry = callers_.begin(); entry != callers_.end();) {
-    auto& [number, caller] = *entry;
-    if (!caller.seen) caller.seen = now;
-    if (absl::FromChrono(now - *caller.seen) < patience) {
-      ++entry;
-    } else {
-      entry = HangUp(number, caller) ? callers_.erase(entry) : std::next(entry);
-    }
-  }
+  std::erase_if(callers_, [&](const auto& one) { return one.second == name; });
 }
 
 void Doorway::Shut() {
@@ -108,26 +88,19 @@ void Doorway::Shut() {
 }
 
 // After this, a read finds only the end.
-bool Doorway::HangUp(int number, Caller& caller) const {
-  bool done = false;
+void Doorway::HangUp(int number, const std::string& caller) const {
   // UCX may close the socket at any moment, and its number may be reused. A
   // copy stays what it is, and both of its ends show whether it is the one.
   BorrowSpareDescriptor([&] {
     const internal::Descriptor copy(fcntl(number, F_DUPFD_CLOEXEC, 0));
-    // Without one, that risk is taken only against UCX's dangling pointer, or
-    // when waiting has freed no descriptor.
-    done =
-        copy || errno == EBADF || shut_ || std::exchange(caller.put_off, true);
-    if (!done) return;
     const int socket = copy ? copy.get() : number;
-    if (AddressOf(socket, getpeername) == caller.address &&
+    if (AddressOf(socket, getpeername) == caller &&
         PortOf(AddressOf(socket, getsockname)) == PortOf(address_)) {
       shutdown(socket, SHUT_RDWR);
       char unread[4096];
       while (recv(socket, unread, sizeof(unread), MSG_DONTWAIT) > 0) continue;
     }
   });
-  return done;
 }
 
 }  // namespace weft::ucx

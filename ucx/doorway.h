@@ -9,22 +9,17 @@
 
 #include <sys/socket.h>
 
-#include <chrono>
 #include <map>
-#include <optional>
 #include <string>
 
-#include "absl/time/time.h"
 #include "weft/transport/socket_address.h"
-#include "weft/ucx/probes.h"
 
 namespace weft::ucx {
 
 // One for each listener, which it must outlive. Thread-safe.
 class Doorway {
  public:
-  // `probes` are for each caller's socket.
-  Doorway(const backend::SocketAddress& listener, const TcpProbes& probes);
+  explicit Doorway(const backend::SocketAddress& listener);
   Doorway(const Doorway&) = delete;
   Doorway& operator=(const Doorway&) = delete;
   ~Doorway();
@@ -34,29 +29,17 @@ class Doorway {
 
   // UCX has reported this caller's request.
   void Pass(const backend::SocketAddress& caller);
-  // Hangs up on those who were here at a call `patience` ago, and have not
-  // passed. UCX would keep a silent caller for ever.
-  void Expire(absl::Duration patience);
   // Hangs up on those who have not passed, and lets nobody else in. UCX then
   // reads no further request, so the listener can be destroyed.
   void Shut();
 
  private:
-  using Clock = std::chrono::steady_clock;
-  struct Caller {
-    std::string address;
-    std::optional<Clock::time_point> seen = {};  // By the first Expire.
-    bool put_off = false;
-  };
-
-  // False if it has to be tried again, for lack of a descriptor.
-  bool HangUp(int number, Caller& caller) const;
+  void HangUp(int number, const std::string& caller) const;
 
   const std::string address_;
-  const TcpProbes probes_;
   bool shut_ = false;
   // By descriptor. UCX may have closed any of them.
-  std::map<int, Caller> callers_;
+  std::map<int, std::string> callers_;
 };
 
 }  // namespace weft::ucx

@@ -1,25 +1,28 @@
 #include "weft/ucx/engine.h"
 
-#include <sys/socket.h>
-
-#include <map>
+#include <array>
+#include <cstddef>
 #include <memory>
+#include <mutex>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
 #include "absl/base/log_severity.h"
 #include "absl/status/status.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
-#include "weft/transport/internal/host/interfaces.h"
+#include "weft/transport/internal/host/limits.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/acceptor.h"
+#include "weft/ucx/config.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/link.h"
 #include "weft/ucx/log.h"
 #include "weft/ucx/poller.h"
-#include "weft/ucx/probes.h"
 #include "weft/ucx/request.h"
+#include "weft/ucx/site.h"
 
 namespace weft::ucx {
 namespace {
@@ -27,34 +30,29 @@ namespace {
 using backend::LinkEvents;
 using backend::SocketAddress;
 
-// A caller over IPv6 aborts a listener on UCX 1.13, and corrupts its heap on
-// 1.20 and 1.22.
-absl::Status CheckFamily(const SocketAddress& address) {
-  if (address.family() == AF_INET) return absl::OkStatus();
-  return absl::UnavailableError(
-      "the UCX backend does not support IPv6; use an IPv4 address, or the "
-      "verbs backend");
-}
+// UCX 1.13 has room for 1024 descriptors in a worker, and crashes once that has
+// run out. A link over TCP takes one.
+constexpr size_t kMaxLinks = 16000;
 
-// UCX's TCP transport listens on an interface's first address alone, but is
-// dialled at the address of the listener, so half of all calls would fail.
-absl::Status CheckPrimary(const SocketAddress& address) {
-  const auto all = internal::ListInterfaceAddresses();
-  if (!all.ok()) return absl::OkStatus();
-  std::map<std::string, std::string> primaries;
-  for (const internal::InterfaceAddress& own : *all) {
-    if (own.address.family() != AF_INET) continue;
-    const std::string host = own.address.host();
-    if (host.starts_with("169.254.")) continue;  // UCX 1.22 passes these over.
-    const auto& [interface, primary] =
-        *primaries.emplace(own.interface, host).first;
-    if (host == address.host() && host != primary) {
-      return absl::UnavailableError(
-          absl::StrCat("UCX over TCP serves only the first address of ",
-                       interface, "; listen on ", primary));
+// UCX aborts or spins in several places where it cannot open a descriptor.
+constexpr int kDescriptorsPerWorker = 32;
+constexpr int kDescriptorsPerLink = 8;
+
+// The setting is the whole process's, and later versions have no such limit.
+void MakeRoomForLinks() {
+  constexpr char kName[] = "ASYNC_MAX_EVENTS";
+  constexpr size_t kEvents = 2 * kMaxLinks + 768;
+  static constinit std::once_flag once;
+  std::call_once(once, [&] {
+    std::array<char, 32> text = {};
+    size_t events = 0;
+    if (std::string_view(lib().ucp_get_version_string()).starts_with("1.13.") &&
+        lib().ucs_global_opts_get_value(kName, text.data(), text.size()) ==
+            UCS_OK &&
+        absl::SimpleAtoi(text.data(), &events) && events < kEvents) {
+      lib().ucs_global_opts_set_value(kName, std::to_string(kEvents).c_str());
     }
-  }
-  return absl::OkStatus();
+  });
 }
 
 // A build without the worker's lock grants a lesser mode, and says nothing.
@@ -74,13 +72,12 @@ class Engine final : public backend::Engine {
   Engine(const Context& context, SharedWorker worker, int fd)
       : context_(context),
         pool_(context.request_size()),
-        poller_(std::move(worker),
-                TcpProbes::Within(context.options().peer_timeout)),
+        poller_(std::move(worker), context.log()),
         fd_(fd) {}
 
-  int Progress(bool clock_moved) override {
+  int Progress(bool /*clock_moved*/) override {
     if (!ports_.empty()) DropFinishedPorts();
-    return poller_.Progress(clock_moved);
+    return poller_.Progress();
   }
 
   int fd() const override { return fd_; }
@@ -94,21 +91,36 @@ class Engine final : public backend::Engine {
   void Tick() override {
     poller_.Tick();
     pool_.Trim();
-    for (const auto& port : ports_)
-      port->Expire(context_.options().connect_timeout);
+  }
+
+  absl::StatusOr<backend::Site> ChooseSite(
+      const backend::Meeting& meeting) override {
+    const absl::Status room =
+        internal::CheckFreeDescriptors("a link on UCX", kDescriptorsPerLink);
+    if (!room.ok()) return room;
+    const Host& host = context_.host();
+    if (meeting.rdma && host.has_rdma_cm) {
+      return SiteOnRdma(meeting, context_.ports(),
+                        context_.options().interfaces);
+    }
+    if (!AllowsTcp(context_.options(), host)) {
+      return absl::UnavailableError(
+          "only one side has RDMA, and it does not use UCX's own TCP");
+    }
+    if (poller_.clients() >= kMaxLinks) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "a worker holds at most ", kMaxLinks, " links over UCX's TCP"));
+    }
+    context_.PrepareForTcp();
+    return SiteOnTcp(meeting, host);
   }
 
   absl::StatusOr<std::unique_ptr<backend::Acceptor>> Listen(
       const SocketAddress& address, backend::CallHandler on_call) override {
-    if (absl::Status status = CheckFamily(address); !status.ok()) return status;
-    if (!context_.lanes().any_rdma) {
-      if (absl::Status status = CheckPrimary(address); !status.ok())
-        return status;
-    }
     DropFinishedPorts();
-    auto port = std::make_shared<Port>(poller_.worker(), std::move(on_call));
-    if (absl::Status status = port->Listen(address, poller_.probes());
-        !status.ok()) {
+    auto port = std::make_shared<Port>(poller_.worker(), context_.log(),
+                                       std::move(on_call));
+    if (absl::Status status = port->Listen(address); !status.ok()) {
       return status;
     }
     return std::make_unique<Acceptor>(*ports_.emplace_back(std::move(port)),
@@ -117,7 +129,6 @@ class Engine final : public backend::Engine {
 
   absl::StatusOr<std::unique_ptr<backend::Link>> Connect(
       const SocketAddress& address, LinkEvents& events) override {
-    if (absl::Status status = CheckFamily(address); !status.ok()) return status;
     auto link =
         std::make_unique<Link>(context_, poller_, pool_, address, events);
     if (absl::Status status = link->Dial(); !status.ok()) return status;
@@ -150,18 +161,25 @@ class Engine final : public backend::Engine {
 
 absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
     const Context& context) {
+  const absl::Status room =
+      internal::CheckFreeDescriptors("a UCX worker", kDescriptorsPerWorker);
+  if (!room.ok()) return room;
+  if (AllowsTcp(context.options(), context.host())) MakeRoomForLinks();
   ucp_worker_params_t params = {};
   params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
   // One thread uses it at a time. But in this mode, UCX's own thread cannot
   // slip a disconnect in between a poll that found no data and the handling of
   // failures, which would discard the peer's last bytes (1.13 to 1.22).
   params.thread_mode = UCS_THREAD_MODE_MULTI;
-  const Complaint complaint;
+  const Complaint complaint(context.log());
   ucp_worker_h created = nullptr;
   ucs_status_t status =
       lib().ucp_worker_create(context.get(), &params, &created);
   if (status == UCS_OK) {
-    SharedWorker worker(created, Releaser<&Library::ucp_worker_destroy>());
+    SharedWorker worker(created, [&context](ucp_worker_h own) {
+      const CallScope scope(context.log());
+      lib().ucp_worker_destroy(own);
+    });
     WarnIfUnlocked(created, context.options().log);
     int fd = -1;
     status = lib().ucp_worker_get_efd(created, &fd);

@@ -2,19 +2,20 @@
 
 #include <cstddef>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/host/limits.h"
 #include "weft/transport/internal/host/pages.h"
+#include "weft/ucx/config.h"
 #include "weft/ucx/context.h"
 #include "weft/ucx/engine.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/region.h"
-#include "weft/ucx/segment.h"
 
 namespace weft::ucx {
 namespace {
@@ -36,14 +37,28 @@ class Fabric final : public backend::Fabric {
     return status;
   }
 
+  // UCX locks a worker's buffers as it first needs them. If it then cannot, it
+  // aborts, spins or stays silent (1.13 to 1.22), so this tries first.
+  absl::Status CheckRoomForWorker() const {
+    const size_t size = context_->locked_per_worker();
+    if (size == 0) return absl::OkStatus();
+    absl::Status status = internal::CheckLockedMemoryLimit("a worker", size);
+    if (!status.ok()) return status;
+    const auto trial = internal::PrivatePages::Map(kLockedPerPort);
+    if (!trial.ok()) return trial.status();
+    status = Region(*context_, Access::kLocal).Register(trial->bytes());
+    return status.ok() ? status : internal::Annotate("a worker", status);
+  }
+
   bool has_rdma() const override { return context_->lanes().any_rdma; }
 
   std::string Describe() const override {
     return absl::StrCat("UCX ", lib().ucp_get_version_string(), " with ",
-                        context_->lanes().transports);
+                        context_->lanes().transports, Context::Restrictions());
   }
 
   absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine() override {
+    if (absl::Status room = CheckRoomForWorker(); !room.ok()) return room;
     return ucx::CreateEngine(*context_);
   }
 
@@ -58,26 +73,14 @@ class Fabric final : public backend::Fabric {
     return region;
   }
 
-  backend::SharedMemory AllocateShared(size_t size, Access access) override {
-    if (context_->domain() == 0 || access == Access::kLocal) return {};
-    std::optional<Segment> segment = Segment::Create(size);
-    if (!segment) return {};
-    std::byte* const data = segment->data();
-    auto region =
-        std::make_unique<Region>(*context_, access, std::move(segment));
-    // The core then registers memory of its own, and reports why that fails.
-    if (context_->native() && !region->Register({data, size}).ok()) return {};
-    return {.region = std::move(region), .data = data};
-  }
-
  private:
   const std::unique_ptr<Context> context_;
   internal::PrivatePages beacon_page_;
   Region beacon_{*context_, Access::kRead};
 };
 
-[[maybe_unused]] const bool registered =
-    backend::RegisterBackend({.name = "ucx", .create = &CreateFabric});
+[[maybe_unused]] const bool registered = backend::RegisterBackend(
+    {.name = "ucx", .create = &CreateFabric, .behind_socket = true});
 
 }  // namespace
 
@@ -87,8 +90,9 @@ absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
   if (!context.ok()) return context.status();
   auto fabric = std::make_unique<Fabric>(*std::move(context));
   if (fabric->has_rdma()) {
-    if (absl::Status status = fabric->OfferBeacon(); !status.ok())
-      return status;
+    absl::Status status = fabric->OfferBeacon();
+    if (status.ok()) status = fabric->CheckRoomForWorker();
+    if (!status.ok()) return status;
   }
   return fabric;
 }

@@ -1,8 +1,10 @@
 #include "weft/ucx/lanes.h"
 
 #include <algorithm>
+#include <array>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/strings/str_join.h"
@@ -29,6 +31,13 @@ bool IsRc(const std::string& transport) { return transport.starts_with("rc_"); }
 
 bool IsRdma(const std::string& transport) {
   return IsRc(transport) || transport.starts_with("dc_");
+}
+
+// A CUDA build adds a cuda_ipc lane between the processes of one host.
+bool ServesOnlyGpus(const std::string& transport) {
+  return std::ranges::any_of(
+      std::array{"cuda_", "gdr_", "rocm_", "ze_", "gaudi_", "rc_gda"},
+      [&](const char* prefix) { return transport.starts_with(prefix); });
 }
 
 // Each resource is "transport/device".
@@ -83,6 +92,13 @@ Lanes ParseContextLanes(std::string_view report) {
   return Summarise(resources);
 }
 
+// "#  component 4 :  rdmacm"
+bool HasComponent(std::string_view report, std::string_view name) {
+  return std::ranges::any_of(LinesOfWords(report), [&](const Words& line) {
+    return line.size() > 2 && line[1] == "component" && line.back() == name;
+  });
+}
+
 // "#  lane[1]:  2:tcp/lo.0 md[1]  -> md[1]/tcp/sysdev[255] am am_bw#0"
 Lanes ParseEndpointLanes(std::string_view report) {
   Words resources;
@@ -93,13 +109,11 @@ Lanes ParseEndpointLanes(std::string_view report) {
     }
     const size_t colon = line[2].find(':');
     const size_t dot = line[2].rfind('.');
-    if (colon < dot && dot != std::string::npos) {
-      resources.push_back(line[2].substr(colon + 1, dot - colon - 1));
-    }
+    if (colon >= dot || dot == std::string::npos) continue;
+    std::string resource = line[2].substr(colon + 1, dot - colon - 1);
+    if (!ServesOnlyGpus(resource)) resources.push_back(std::move(resource));
   }
-  Lanes lanes = Summarise(resources);
-  lanes.met_by_tcp = report.find("]: cm tcp") != report.npos;
-  return lanes;
+  return Summarise(resources);
 }
 
 }  // namespace weft::ucx

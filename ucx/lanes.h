@@ -18,14 +18,15 @@ struct Lanes {
   // All are RDMA, and closing the endpoint cuts the peer off. On DC it does
   // not: one target serves all of a worker's peers.
   bool severable = false;
-  // Whether the endpoint was set up over TCP, and not by rdma_cm.
-  bool met_by_tcp = false;
 };
 
 // The network transports in the text of ucp_context_print_info.
 Lanes ParseContextLanes(std::string_view report);
 
-// The lanes that carry data, in the text of ucp_ep_print_info.
+// Whether that text lists the component `name`, such as "rdmacm".
+bool HasComponent(std::string_view report, std::string_view name);
+
+// The lanes that carry host memory's data, in the text of ucp_ep_print_info.
 Lanes ParseEndpointLanes(std::string_view report);
 
 }  // namespace weft::ucx

@@ -58,6 +58,23 @@ TEST(LanesTest, OneDataLaneOnTcpSpoilsRdma) {
   EXPECT_FALSE(lanes.all_rdma);
 }
 
+TEST(LanesTest, ALaneForGpuMemoryDoesNotSpoilRdma) {
+  const Lanes lanes = ParseEndpointLanes(R"(
+#   lane[1]:  2:rc_mlx5/mlx5_0:1.0 md[2] -> md[2]/ib/sysdev[3] am wireup
+#   lane[2]:  7:cuda_ipc/cuda.0 md[5] -> md[5]/cuda_ipc/sysdev[255] rma_bw#1
+)");
+  EXPECT_EQ(lanes.transports, "rc_mlx5");
+  EXPECT_TRUE(lanes.all_rdma);
+  EXPECT_TRUE(lanes.severable);
+}
+
+TEST(LanesTest, AContextListsItsComponents) {
+  constexpr char kReport[] =
+      "#     component 1  :  tcp\n#     md 1  :  component 5  rdmacm\n";
+  EXPECT_TRUE(HasComponent(kReport, "tcp"));
+  EXPECT_FALSE(HasComponent(kReport, "rdmacm"));
+}
+
 TEST(LanesTest, AnUnreadableReportIsNotRdma) {
   EXPECT_FALSE(ParseEndpointLanes("").all_rdma);
   EXPECT_FALSE(ParseEndpointLanes("").severable);

@@ -7,6 +7,7 @@
 #define WEFT_UCX_LIBRARY_H_
 
 #include <ucp/api/ucp.h>
+#include <ucs/config/global_opts.h>
 #include <ucs/config/parser.h>
 #include <ucs/debug/log_def.h>
 
@@ -56,6 +57,8 @@ namespace weft::ucx {
   X(ucp_worker_query)                 \
   X(ucp_worker_signal)                \
   X(ucs_config_parser_print_all_opts) \
+  X(ucs_global_opts_get_value)        \
+  X(ucs_global_opts_set_value)        \
   X(ucs_log_push_handler)             \
   X(ucs_status_string)
 

@@ -3,12 +3,13 @@
 #include <dlfcn.h>
 #include <unistd.h>
 
+#include <csignal>
 #include <cstdlib>
 #include <mutex>
 #include <string>
-#include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "weft/ucx/library.h"
 
@@ -21,29 +22,34 @@ namespace {
 constexpr char kSoname[] = "libucp.so.0";
 constexpr int kOpenFlags = RTLD_NOW | RTLD_LOCAL;
 
-// While it is being loaded, UCX takes over signals, patches mmap and opens its
-// log on standard output, unless the environment says otherwise.
-//
-// setenv could free the array under another thread's getenv. This points
-// `environ` at a longer copy instead, and never frees that, so readers are
-// safe. A concurrent setenv is lost, and a concurrent child inherits the copy.
+// As it is loaded, UCX takes over signals, and this thread's signal stack.
 void* OpenQuietly(const char* path) {
-  static auto* const copies = new std::vector<std::vector<const char*>>;
-  // getenv takes the first match: these override the user's, the last does not.
-  std::vector<const char*>& copy = copies->emplace_back(
-      std::vector<const char*>{"UCX_ERROR_SIGNALS=", "UCX_HANDLE_ERRORS=none",
-                               "UCX_DEBUG_SIGNO=0", "UCX_MEM_EVENTS=n"});
-  char** const original = environ;
-  for (char** entry = original; entry != nullptr && *entry != nullptr;
-       ++entry) {
-    copy.push_back(*entry);
-  }
-  copy.insert(copy.end(), {"UCX_LOG_FILE=stderr", nullptr});
-
-  environ = const_cast<char**>(copy.data());
+  stack_t stack;
+  sigaltstack(nullptr, &stack);
   void* const handle = dlopen(path, kOpenFlags);
-  environ = original;
+  if (handle == nullptr) return nullptr;
+  if (void* const give_back = dlsym(handle, "ucs_debug_disable_signals")) {
+    reinterpret_cast<void (*)()>(give_back)();
+  }
+  sigaltstack(&stack, nullptr);
   return handle;
+}
+
+// It also hooks the mmap family, for its other users' registration caches, and
+// dies without a word if ThreadSanitizer has hooked them first.
+absl::Status CheckHooksCanRun() {
+  const auto is = [](const char* name, auto... values) {
+    const char* const value = std::getenv(name);
+    return value != nullptr && (absl::EqualsIgnoreCase(value, values) || ...);
+  };
+  if (dlsym(RTLD_DEFAULT, "__tsan_init") == nullptr ||
+      is("UCX_MEM_EVENTS", "n", "no", "0", "off") ||
+      is("UCX_MEM_MMAP_HOOK_MODE", "none", "reloc")) {
+    return absl::OkStatus();
+  }
+  return absl::UnavailableError(
+      "UCX's memory hooks cannot run under ThreadSanitizer; set "
+      "UCX_MEM_EVENTS=no in the environment");
 }
 
 std::string ChosenPath(const std::string& option) {
@@ -103,6 +109,7 @@ absl::Status LoadLibrary(const std::string& path) {
     return FillTable(present);
   }
 
+  if (absl::Status status = CheckHooksCanRun(); !status.ok()) return status;
   if (chosen.empty()) chosen = DefaultPath();
   // Never closed: UCX leaves a thread and exit handlers behind.
   void* const handle = OpenQuietly(chosen.c_str());

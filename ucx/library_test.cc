@@ -1,8 +1,11 @@
 // UCX as a guest in this process: contract rule 12, and its settings.
 
+#include "weft/ucx/library.h"
+
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <signal.h>
-#include <sys/mman.h>
+#include <ucp/api/ucp.h>
 #include <unistd.h>
 
 #include <cstdlib>
@@ -17,6 +20,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "weft/transport/backend.h"
+#include "weft/transport/internal/host/address.h"
 #include "weft/transport/options.h"
 #include "weft/ucx/fabric.h"
 
@@ -25,7 +29,7 @@ namespace {
 
 using ::testing::AllOf;
 using ::testing::HasSubstr;
-using ::testing::IsEmpty;
+using ::testing::Not;
 
 struct ProcessState {
   ProcessState() {
@@ -34,6 +38,7 @@ struct ProcessState {
       sigaction(signal, nullptr, &action);
       handlers.push_back(reinterpret_cast<void*>(action.sa_handler));
     }
+    sigaltstack(nullptr, &signal_stack);
     for (char** entry = environ; *entry != nullptr; ++entry) {
       environment.emplace_back(*entry);
     }
@@ -45,13 +50,12 @@ struct ProcessState {
   std::vector<void*> handlers;
   std::vector<std::string> environment;
   std::set<int> inheritable;
-  // UCX hooks a function by overwriting its first instructions.
-  std::string munmap_code{reinterpret_cast<const char*>(&munmap), 16};
+  stack_t signal_stack = {};
 };
 
 absl::Status StartWith(UcxOptions ucx) {
-  const TransportOptions options = {.interfaces = {"lo"},
-                                    .ucx = std::move(ucx)};
+  const TransportOptions options = {
+      .backend = "ucx", .interfaces = {"lo"}, .ucx = std::move(ucx)};
   return CreateFabric(options).status();
 }
 
@@ -60,30 +64,83 @@ TEST(LibraryDeathTest, LeavesTheProcessAsItWas) {
   const auto load = [] {
     setenv("UCX_DEBUG_SIGNO", "USR1", 1);
     const ProcessState before;
-    const TransportOptions options = {.interfaces = {"lo"}};
+    const TransportOptions options = {.backend = "ucx", .interfaces = {"lo"}};
     const auto fabric = CreateFabric(options).value();
     const auto engine = fabric->CreateEngine().value();
     const ProcessState after;
     EXPECT_EQ(after.handlers, before.handlers);
     EXPECT_EQ(after.environment, before.environment);
     EXPECT_EQ(after.inheritable, before.inheritable);
-    EXPECT_EQ(after.munmap_code, before.munmap_code);
+    EXPECT_EQ(after.signal_stack.ss_sp, before.signal_stack.ss_sp);
     return ::testing::Test::HasFailure() ? 1 : 0;
   };
   EXPECT_EXIT(std::exit(load()), ::testing::ExitedWithCode(0), "");
 }
 
-TEST(LibraryDeathTest, LogsToTheSinkAndNeverToStandardOutput) {
+void* Symbol(const char* name) {
+  return dlsym(dlopen("libucp.so.0", RTLD_NOW | RTLD_NOLOAD), name);
+}
+
+// Has UCX warn of a transport that it lacks, as its other users' calls might.
+void StartAnotherContext() {
+  ucp_config_t* config = nullptr;
+  ASSERT_EQ(lib().ucp_config_read(nullptr, nullptr, &config), UCS_OK);
+  lib().ucp_config_modify(config, "TLS", "self,sparrow");
+  ucp_params_t params = {};
+  params.field_mask = UCP_PARAM_FIELD_FEATURES;
+  params.features = UCP_FEATURE_TAG;
+  ucp_context_h context = nullptr;
+  ASSERT_EQ(lib().ucp_init_version(1, 13, &params, config, &context), UCS_OK);
+  lib().ucp_cleanup(context);
+  lib().ucp_config_release(config);
+}
+
+TEST(LibraryDeathTest, TakesItsOwnLogAndLeavesAnotherUsers) {
   const auto load = [] {
-    setenv("UCX_LOG_LEVEL", "debug", 1);
     ::testing::internal::CaptureStdout();
     std::string log;
     const TransportOptions options = {
+        .backend = "ucx",
         .interfaces = {"lo"},
-        .log = [&](auto, std::string_view line) { log += line; }};
-    CreateFabric(options).value()->CreateEngine().value().reset();
-    EXPECT_THAT(::testing::internal::GetCapturedStdout(), IsEmpty());
-    EXPECT_THAT(log, HasSubstr("UCX: "));
+        .log = [&](auto, std::string_view line) { log += line; },
+        .ucx = {.config = {{"TLS", "tcp,pigeon"}}}};
+    const auto fabric = CreateFabric(options).value();
+    StartAnotherContext();
+    EXPECT_THAT(::testing::internal::GetCapturedStdout(),
+                AllOf(HasSubstr("sparrow"), Not(HasSubstr("pigeon"))));
+    EXPECT_THAT(log, AllOf(HasSubstr("pigeon"), Not(HasSubstr("sparrow"))));
+    return ::testing::Test::HasFailure() ? 1 : 0;
+  };
+  EXPECT_EXIT(std::exit(load()), ::testing::ExitedWithCode(0), "");
+}
+
+TEST(LibraryDeathTest, LeavesAnotherUserItsRegistrationCache) {
+  const auto load = [] {
+    unsetenv("UCX_MEM_EVENTS");
+    EXPECT_EQ(StartWith({}), absl::OkStatus());
+    // A cache can be made only where UCX sees memory being unmapped.
+    constexpr int kUnmapped = 1 << 17;  // UCM_EVENT_VM_UNMAPPED
+    const auto test_events =
+        reinterpret_cast<ucs_status_t (*)(int)>(Symbol("ucm_test_events"));
+    EXPECT_EQ(test_events(kUnmapped), UCS_OK);
+    return ::testing::Test::HasFailure() ? 1 : 0;
+  };
+  EXPECT_EXIT(std::exit(load()), ::testing::ExitedWithCode(0), "");
+}
+
+TEST(LibraryDeathTest, NamesAnotherProgramsSettingOrOverridesIt) {
+  const auto load = [] {
+    setenv("UCX_SOCKADDR_TLS_PRIORITY", "rdmacm", 1);
+    const TransportOptions options = {.backend = "ucx", .interfaces = {"lo"}};
+    const auto fabric = CreateFabric(options).value();
+    const auto engine = fabric->CreateEngine().value();
+    EXPECT_EQ(engine
+                  ->Listen(internal::NumericAddress("127.0.0.1:0").value(),
+                           [](auto) {})
+                  .status(),
+              absl::OkStatus());
+    setenv("UCX_TLS", "sm,self", 1);
+    EXPECT_THAT(StartWith({}).ToString(), HasSubstr(R"(UCX_TLS="sm,self")"));
     return ::testing::Test::HasFailure() ? 1 : 0;
   };
   EXPECT_EXIT(std::exit(load()), ::testing::ExitedWithCode(0), "");

@@ -1,5 +1,5 @@
 // A link on UCX. It greets the peer (see wire.h), and then carries the core's
-// bytes on the connection's stream or, within one host, on a ring.
+// bytes on the connection's stream.
 
 #ifndef WEFT_UCX_LINK_H_
 #define WEFT_UCX_LINK_H_
@@ -9,7 +9,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -25,7 +24,6 @@
 #include "weft/ucx/poller.h"
 #include "weft/ucx/region.h"
 #include "weft/ucx/request.h"
-#include "weft/ucx/ring.h"
 #include "weft/ucx/wire.h"
 
 namespace weft::ucx {
@@ -42,6 +40,7 @@ class Link final : public backend::Link,
   absl::Status Dial();
   absl::Status Answer(ucp_conn_request_h request);
 
+  void Sever(const absl::Status& cause) override;
   backend::LinkTraits traits() const override;
   Description Describe() const override;
 
@@ -58,7 +57,6 @@ class Link final : public backend::Link,
  private:
   enum class State {
     kAwaitingGreeting,
-    kAwaitingVerdict,  // On the ring that this side has offered.
     kOpen,
     kEnded,  // The core hears no more.
   };
@@ -68,8 +66,6 @@ class Link final : public backend::Link,
   void OnError(ucs_status_t status) override;
 
   void Attend() override;
-  size_t PollRing() override;
-  bool SleepRing() override;
   void Tick() override;
 
   absl::Status Shake();
@@ -77,8 +73,7 @@ class Link final : public backend::Link,
   // Null if the link cannot use it.
   std::unique_ptr<NativeRegion> Unpack(const Key& key, uint64_t skip);
   void Open();
-  void Say(std::string_view bytes);
-  void UseRing();
+  void Greet();
   void Fail(absl::Status status);
   // Whether UCX may be given more work.
   bool usable() const { return state_ == State::kOpen && failure_.ok(); }
@@ -94,13 +89,12 @@ class Link final : public backend::Link,
 
   State state_ = State::kAwaitingGreeting;
   bool dialler_ = false;
-  bool shares_memory_ = false;
   bool refused_buffer_ = false;
   // The first failure. The core hears of it from Attend, after the last bytes.
   absl::Status failure_;
+  absl::Status severed_;
   std::string early_bytes_;  // What has arrived before the link is open.
   Lanes lanes_;
-  std::optional<Ring> ring_;
   std::unique_ptr<NativeRegion> beacon_;  // The peer's, on RDMA.
   Connection connection_;
 };

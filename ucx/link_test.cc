@@ -75,6 +75,7 @@ struct End final : backend::LinkEvents {
 class LinkTest : public ::testing::Test {
  protected:
   void Start(UcxOptions ucx = {}) {
+    options_.backend = "ucx";
     options_.interfaces = {"lo"};
     options_.ucx = std::move(ucx);
     fabric_ = CreateFabric(options_).value();
@@ -124,29 +125,24 @@ class LinkTest : public ::testing::Test {
   End far_;
 };
 
-// The parameter is UcxOptions::shared_memory.
-class CarrierTest : public LinkTest,
-                    public ::testing::WithParamInterface<bool> {
+class CarrierTest : public LinkTest {
  protected:
   void SetUp() override {
-    Start({.shared_memory = GetParam()});
+    Start();
     Connect(near_, far_);
   }
 };
 
-INSTANTIATE_TEST_SUITE_P(, CarrierTest, ::testing::Bool(),
-                         [](auto test) { return test.param ? "Ring" : "Tcp"; });
-
-TEST_P(CarrierTest, NamesItsLanes) {
+TEST_F(CarrierTest, NamesItsLanes) {
   for (const End* end : {&near_, &far_}) {
-    EXPECT_EQ(end->link->Describe().lanes, GetParam() ? "shm+tcp" : "tcp");
+    EXPECT_EQ(end->link->Describe().lanes, "tcp");
     EXPECT_EQ(end->link->Describe().device, "lo");
     EXPECT_FALSE(end->link->Describe().rdma);
     EXPECT_EQ(end->link->traits().max_transfers, 0U);
   }
 }
 
-TEST_P(CarrierTest, CarriesMoreThanItsBuffersHold) {
+TEST_F(CarrierTest, CarriesMoreThanItsBuffersHold) {
   const std::string bytes = Pattern(20 << 20);
   std::string_view rest = bytes;
   ASSERT_TRUE(RunUntil([&] {
@@ -156,7 +152,7 @@ TEST_P(CarrierTest, CarriesMoreThanItsBuffersHold) {
   EXPECT_TRUE(far_.received == bytes);
 }
 
-TEST_P(CarrierTest, WakesAnArmedEngine) {
+TEST_F(CarrierTest, WakesAnArmedEngine) {
   for (int round = 1; round <= 100; ++round) {
     ASSERT_TRUE(RunUntil([&] { return server_->Arm(); }));
     ASSERT_EQ(near_.Send("x"), 1U);
@@ -166,7 +162,7 @@ TEST_P(CarrierTest, WakesAnArmedEngine) {
   }
 }
 
-TEST_P(CarrierTest, DeliversTheLastBytesBeforeTheFailure) {
+TEST_F(CarrierTest, DeliversTheLastBytesBeforeTheFailure) {
   for (int round = 0; round < 50; ++round) {
     End near;
     End far;
@@ -179,7 +175,7 @@ TEST_P(CarrierTest, DeliversTheLastBytesBeforeTheFailure) {
   }
 }
 
-TEST_P(CarrierTest, SendingToADeadPeerLosesNoneOfItsBytes) {
+TEST_F(CarrierTest, SendingToADeadPeerLosesNoneOfItsBytes) {
   ASSERT_EQ(near_.Send("last words"), 10U);
   near_.link.reset();
   for (int i = 0; i < 3; ++i) far_.Send("anyone there?");
@@ -188,7 +184,7 @@ TEST_P(CarrierTest, SendingToADeadPeerLosesNoneOfItsBytes) {
 }
 
 TEST_F(LinkTest, ReturnsLoansInOrder) {
-  Start({.shared_memory = false});
+  Start();
   Connect(near_, far_);
   const std::string bytes = Pattern(100'000);
   const backend::Loan loan = {.bytes = std::as_bytes(std::span(bytes))};
@@ -212,7 +208,7 @@ TEST_F(LinkTest, ADroppedCallIsRejected) {
     EXPECT_EQ(call_->caller().host(), "127.0.0.1");
     call_.reset();
     ASSERT_TRUE(RunUntil([&] { return !near.failure.ok(); }));
-    ASSERT_EQ(near.failure.code(), absl::StatusCode::kPermissionDenied);
+    ASSERT_EQ(near.failure.code(), absl::StatusCode::kUnavailable);
   }
 }
 
@@ -222,7 +218,7 @@ TEST_F(LinkTest, AClosedPortIsUnavailable) {
   near_.link = client_->Connect(address_, near_).value();
   ASSERT_TRUE(RunUntil([&] { return !near_.failure.ok(); }));
   EXPECT_EQ(near_.failure.code(), absl::StatusCode::kUnavailable);
-  EXPECT_THAT(near_.failure.ToString(), HasSubstr("refused"));
+  EXPECT_THAT(near_.failure.ToString(), HasSubstr("could not reach"));
 }
 
 TEST_F(LinkTest, ACallOutlivesItsEngine) {
@@ -243,53 +239,6 @@ TEST_F(LinkTest, APortIsFreedWithItsLastCall) {
   ASSERT_TRUE(RunUntil([&] { return !near_.failure.ok(); }));
   other.join();
   EXPECT_EQ(server_->Listen(address_, [](auto) {}).status(), absl::OkStatus());
-}
-
-TEST_F(LinkTest, BothSidesProbeForACutLink) {
-  Start();
-  Connect(near_, far_);
-  int probing = 0;
-  for (int fd = 0; fd < 1024; ++fd) {
-    sockaddr_in near = {};
-    sockaddr_in far = {};
-    socklen_t size = sizeof(near);
-    if (getsockname(fd, reinterpret_cast<sockaddr*>(&near), &size) != 0 ||
-        near.sin_family != AF_INET ||
-        getpeername(fd, reinterpret_cast<sockaddr*>(&far), &size) != 0) {
-      continue;
-    }
-    int on = 0;
-    size = sizeof(on);
-    getsockopt(fd, SOL_SOCKET, SO_KEEPALIVE, &on, &size);
-    const auto port = htons(address_.port());
-    if (near.sin_port == port || far.sin_port == port) probing += on;
-  }
-  EXPECT_EQ(probing, 2);
-}
-
-TEST_F(LinkTest, RefusesIpv6) {
-  Start();
-  sockaddr_in6 v6 = {};
-  v6.sin6_family = AF_INET6;
-  v6.sin6_addr = in6addr_loopback;
-  const backend::SocketAddress address(reinterpret_cast<sockaddr*>(&v6));
-  EXPECT_THAT(server_->Listen(address, [](auto) {}).status().ToString(),
-              HasSubstr("IPv6"));
-  EXPECT_THAT(client_->Connect(address, near_).status().ToString(),
-              HasSubstr("IPv6"));
-}
-
-TEST_F(LinkTest, MapsSharedMemoryWhileItExists) {
-  Start();
-  Connect(near_, far_);
-  backend::SharedMemory memory =
-      fabric_->AllocateShared(4096, Access::kReadWrite);
-  const std::string key = memory.region->PackKey();
-  near_.link->Import(key, 64).value()->mapped()[1] = std::byte{7};
-  EXPECT_EQ(memory.data[65], std::byte{7});
-
-  memory.region.reset();
-  EXPECT_EQ(near_.link->Import(key, 64).value(), nullptr);
 }
 
 TEST_F(LinkTest, RegistersNothingWithoutANativePath) {

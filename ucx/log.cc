@@ -7,27 +7,13 @@
 #include <mutex>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/base/log_severity.h"
-#include "absl/base/thread_annotations.h"
 #include "absl/strings/str_cat.h"
-#include "weft/transport/internal/base/mutex.h"
 #include "weft/ucx/library.h"
 
 namespace weft::ucx {
 namespace {
-
-struct Routes {
-  internal::Mutex mutex;
-  std::vector<const LogSink*> sinks ABSL_GUARDED_BY(mutex);
-  const bool user_has_log_file = std::getenv("UCX_LOG_FILE") != nullptr;
-};
-
-Routes& GetRoutes() {
-  static auto* const routes = new Routes;  // UCX logs from exit handlers.
-  return *routes;
-}
 
 constinit thread_local std::string* current_complaint = nullptr;
 
@@ -41,6 +27,8 @@ ucs_log_func_rc_t OnLog(const char* /*file*/, unsigned /*line*/,
                         const char* /*function*/, ucs_log_level_t level,
                         const ucs_log_component_config_t* /*component*/,
                         const char* format, va_list arguments) {
+  const LogSink* const sink = CallScope::sink();
+  if (sink == nullptr) return UCS_LOG_FUNC_RC_CONTINUE;
   char buffer[1024];
   std::vsnprintf(buffer, sizeof(buffer), format, arguments);
   std::string text = buffer;
@@ -55,32 +43,21 @@ ucs_log_func_rc_t OnLog(const char* /*file*/, unsigned /*line*/,
     *current_complaint = text;
   }
 
-  Routes& routes = GetRoutes();
-  const internal::MutexLock lock(routes.mutex);
-  for (const LogSink* sink : routes.sinks) {
-    if (*sink) (*sink)(Severity(level), absl::StrCat("UCX: ", text));
-  }
-  const bool pass_on = routes.sinks.empty() || routes.user_has_log_file ||
-                       level == UCS_LOG_LEVEL_FATAL;
+  if (*sink) (*sink)(Severity(level), absl::StrCat("UCX: ", text));
+  static const bool user_has_log_file = std::getenv("UCX_LOG_FILE") != nullptr;
+  const bool pass_on = user_has_log_file || level == UCS_LOG_LEVEL_FATAL;
   return pass_on ? UCS_LOG_FUNC_RC_CONTINUE : UCS_LOG_FUNC_RC_STOP;
 }
 
 }  // namespace
 
-LogRoute::LogRoute(const LogSink& sink) : sink_(sink) {
+void InstallLogHandler() {
   static constinit std::once_flag installed;
   std::call_once(installed, lib().ucs_log_push_handler, &OnLog);
-  const internal::MutexLock lock(GetRoutes().mutex);
-  GetRoutes().sinks.push_back(&sink_);
 }
 
-LogRoute::~LogRoute() {
-  const internal::MutexLock lock(GetRoutes().mutex);
-  std::vector<const LogSink*>& sinks = GetRoutes().sinks;
-  sinks.erase(std::find(sinks.begin(), sinks.end(), &sink_));
-}
-
-Complaint::Complaint() : outer_(std::exchange(current_complaint, &text_)) {}
+Complaint::Complaint(const LogSink& sink)
+    : scope_(sink), outer_(std::exchange(current_complaint, &text_)) {}
 
 Complaint::~Complaint() { current_complaint = outer_; }
 

@@ -7,31 +7,40 @@
 
 #include <cstdio>
 #include <string>
+#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "weft/transport/options.h"
 
 namespace weft::ucx {
 
-// While any route exists, UCX's log goes to the sinks of all of them, as UCX
-// does not say which context a line is about. Thread-safe.
-class LogRoute {
+// Call it once UCX is loaded. Thread-safe; later calls do nothing.
+void InstallLogHandler();
+
+// Says that this thread is in UCX for Weft. What UCX logs on it meanwhile goes
+// to `sink`, which may be empty. All else may be about another user of UCX in
+// this process, and is left alone.
+class CallScope {
  public:
-  // `sink` may be empty, and outlives the route.
-  explicit LogRoute(const LogSink& sink);
-  LogRoute(const LogRoute&) = delete;
-  LogRoute& operator=(const LogRoute&) = delete;
-  ~LogRoute();
+  explicit CallScope(const LogSink& sink)
+      : outer_(std::exchange(sink_, &sink)) {}
+  CallScope(const CallScope&) = delete;
+  CallScope& operator=(const CallScope&) = delete;
+  ~CallScope() { sink_ = outer_; }
+
+  // Null outside a scope.
+  static const LogSink* sink() { return sink_; }
 
  private:
-  const LogSink& sink_;
+  static constinit inline thread_local const LogSink* sink_ = nullptr;
+  const LogSink* const outer_;
 };
 
-// Keeps the first warning or error that UCX logs on this thread during its
-// life. That says far more than the status of the call which failed.
+// A scope that also keeps UCX's first warning or error. That says far more than
+// the status of the call which failed.
 class Complaint {
  public:
-  Complaint();
+  explicit Complaint(const LogSink& sink);
   Complaint(const Complaint&) = delete;
   Complaint& operator=(const Complaint&) = delete;
   ~Complaint();
@@ -40,6 +49,7 @@ class Complaint {
   std::string Explain(ucs_status_t status) const;
 
  private:
+  const CallScope scope_;
   std::string text_;
   std::string* const outer_;
 };

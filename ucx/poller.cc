@@ -1,67 +1,33 @@
 #include "weft/ucx/poller.h"
 
-#include <cstddef>
+#include <utility>
 
 #include "weft/ucx/library.h"
-#include "weft/ucx/shims.h"
+#include "weft/ucx/log.h"
 
 namespace weft::ucx {
 namespace {
 
-// Some tens of microseconds, which makes the worker's share about 1%.
-constexpr size_t kWorkBetweenWorkerPolls = 2048;
+// Other links may never run dry. This many polls take in more than a window.
+constexpr int kMaxDrainingPolls = 64;
 
 }  // namespace
 
-int Poller::Progress(bool clock_moved) {
-  if (awake_.empty()) return PollWorker();
-
-  // The worker goes first, so that bytes from a ring reach the user at once.
-  int events = WorkerIsDue(clock_moved) ? PollWorker() : 0;
-  for (Client* client = awake_.front(); client != nullptr;
-       client = awake_.next(client)) {
-    const size_t work = client->PollRing();
-    work_since_worker_ += 1 + work;
-    if (work > 0) {
-      NoteRingUse(*client);
-      ++events;
-    }
-  }
-  return events;
-}
-
-// The clock serves a user who calls Progress too rarely for the count to.
-bool Poller::WorkerIsDue(bool clock_moved) {
-  if (clock_moved) {
-    StartPeriod();
-    return true;
-  }
-  return work_since_worker_ >= kWorkBetweenWorkerPolls || !due_.empty() ||
-         Recent(worker_active_in_) || !Recent(rings_active_in_);
-}
-
-void Poller::StartPeriod() {
-  ++period_;
-  // A lone ring slows no other, and answers sooner if it stays awake.
-  if (awake_.next(awake_.front()) == nullptr) return;
-  for (Client* client = awake_.front(); client != nullptr;) {
-    Client* const next = awake_.next(client);
-    if (!Recent(client->active_in_) && client->SleepRing()) {
-      client->internal::ListNode<Awake>::Unlink();
-    }
-    client = next;
-  }
-}
-
 int Poller::RunUcx() {
-  const ShimScope scope(ShimScope::kSending, &probes_);
+  const CallScope scope(log_);
   return static_cast<int>(lib().ucp_worker_progress(worker_.get()));
 }
 
-int Poller::PollWorker() {
+int Poller::Progress() {
   int events = RunUcx();
-  // One event tends to bring another.
-  work_since_worker_ = events > 0 ? kWorkBetweenWorkerPolls : 0;
+  if (due_.empty()) [[likely]] {
+    return events;
+  }
+  if (std::exchange(draining_, false)) {
+    for (int polls = 0; polls < kMaxDrainingPolls && RunUcx() > 0; ++polls) {
+      ++events;
+    }
+  }
   while (Client* const client = due_.PopFront()) {
     client->Attend();
     ++events;
@@ -71,15 +37,12 @@ int Poller::PollWorker() {
 
 bool Poller::Arm() {
   // UCX arms reliably only once it has nothing left to do.
-  if (PollWorker() > 0) return false;
-  while (Client* const client = awake_.front()) {
-    if (!client->SleepRing()) return false;
-    awake_.PopFront();
-  }
+  if (Progress() > 0) return false;
+  const CallScope scope(log_);
   if (lib().ucp_worker_arm(worker_.get()) != UCS_OK) return false;
   // Verbs promises an event only for completions that come after the arming,
   // and UCX does not look for one that came just before.
-  return PollWorker() == 0;
+  return Progress() == 0;
 }
 
 void Poller::Tick() {
@@ -89,9 +52,14 @@ void Poller::Tick() {
   }
 }
 
+void Poller::Add(Client& client) {
+  known_.PushBack(&client);
+  ++clients_;
+}
+
 void Poller::Remove(Client& client) {
+  if (client.internal::ListNode<Known>::linked()) --clients_;
   client.internal::ListNode<Due>::Unlink();
-  client.internal::ListNode<Awake>::Unlink();
   client.internal::ListNode<Known>::Unlink();
 }
 

@@ -3,11 +3,9 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string>
 #include <system_error>
-#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
@@ -31,14 +29,8 @@ absl::Status RegistrationFailure(size_t size, const std::string& reason) {
 
 }  // namespace
 
-Region::Region(const Context& context, Access access,
-               std::optional<Segment> segment)
-    : context_(context), access_(access), segment_(std::move(segment)) {
-  if (segment_) key_.segment = segment_->name();
-  key_.writable = access == Access::kWrite || access == Access::kReadWrite;
-}
-
 Region::~Region() {
+  const CallScope scope(context_.log());
   if (handle_ != nullptr) lib().ucp_mem_unmap(context_.get(), handle_);
 }
 
@@ -50,7 +42,7 @@ absl::Status Region::Register(std::span<std::byte> memory) {
   params.address = memory.data();
   params.length = memory.size();
   params.memory_type = UCS_MEMORY_TYPE_HOST;
-  const Complaint complaint;
+  const Complaint complaint(context_.log());
   ucp_mem_h handle = nullptr;
   ucs_status_t status = lib().ucp_mem_map(context_.get(), &params, &handle);
   if (status != UCS_OK) {

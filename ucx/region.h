@@ -7,27 +7,22 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
-#include <optional>
 #include <span>
 #include <string>
-#include <utility>
 
 #include "absl/status/status.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 #include "weft/ucx/context.h"
 #include "weft/ucx/library.h"
-#include "weft/ucx/segment.h"
 #include "weft/ucx/wire.h"
 
 namespace weft::ucx {
 
 class Region final : public backend::Region {
  public:
-  // Owns `segment`, if there is one, and offers it for the mapped path.
-  Region(const Context& context, Access access,
-         std::optional<Segment> segment = std::nullopt);
+  Region(const Context& context, Access access)
+      : context_(context), access_(access) {}
   ~Region() override;
 
   // Makes `memory` fit for the native path. Call it at most once.
@@ -39,21 +34,8 @@ class Region final : public backend::Region {
  private:
   const Context& context_;
   const Access access_;
-  const std::optional<Segment> segment_;
   ucp_mem_h handle_ = nullptr;
   Key key_;
-};
-
-class MappedRegion final : public backend::RemoteRegion {
- public:
-  MappedRegion(Segment segment, uint64_t skip)
-      : segment_(std::move(segment)), skip_(skip) {}
-
-  std::byte* mapped() const override { return segment_.data() + skip_; }
-
- private:
-  const Segment segment_;
-  const uint64_t skip_;
 };
 
 class NativeRegion final : public backend::RemoteRegion {

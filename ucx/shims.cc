@@ -18,15 +18,13 @@
 
 #include "weft/ucx/doorway.h"
 #include "weft/ucx/imports.h"
+#include "weft/ucx/log.h"
 
 namespace weft::ucx {
 namespace {
 
 int Socket(int domain, int type, int protocol) {
-  const int fd = socket(domain, type | SOCK_CLOEXEC, protocol);
-  const TcpProbes* const probes = ShimScope::probes();
-  if (fd >= 0 && type == SOCK_STREAM && probes != nullptr) probes->ApplyTo(fd);
-  return fd;
+  return socket(domain, type | SOCK_CLOEXEC, protocol);
 }
 int EpollCreate(int /*size*/) { return epoll_create1(EPOLL_CLOEXEC); }
 int Pipe(int* fds) { return pipe2(fds, O_CLOEXEC); }
@@ -48,8 +46,7 @@ ucs_status_t (*real_set_handler)(int, int, uint8_t, Handler, void*, void*);
 
 // The socket seems full, until UCX has read it to the end and finds the reset.
 ucs_status_t HideReset(ucs_status_t status, size_t* sent) {
-  if (status != UCS_ERR_CONNECTION_RESET ||
-      !ShimScope::Is(ShimScope::kSending)) {
+  if (status != UCS_ERR_CONNECTION_RESET || CallScope::sink() == nullptr) {
     return status;
   }
   *sent = 0;
@@ -104,7 +101,7 @@ ucs_status_t SetHandler(int mode, int fd, uint8_t events, Handler handler,
 
 // A rejection is the first few bytes on its socket, so it never has to wait.
 ucs_status_t ModifyHandler(int fd, uint8_t events) {
-  if (ShimScope::Is(ShimScope::kRejecting)) return UCS_OK;
+  if (Rejecting::now) return UCS_OK;
   if ((events & kWritable) != 0) Readers::Get().Set(fd, false);
   return real_modify_handler(fd, events);
 }

@@ -20,10 +20,6 @@
 #ifndef WEFT_UCX_SHIMS_H_
 #define WEFT_UCX_SHIMS_H_
 
-#include <utility>
-
-#include "weft/ucx/probes.h"
-
 namespace weft::ucx {
 
 // Call it once UCX is loaded. Thread-safe; later calls do nothing.
@@ -33,33 +29,11 @@ void InstallShims();
 // it is polled: on a UCX before 1.18 that is linked with -Bsymbolic-functions.
 bool DropsStaleEvents();
 
-// Says what this thread is doing in UCX. Without one, its sends, rejections and
-// probes are left as they are, as the program may have its own use for UCX.
-class ShimScope {
+class Rejecting {
  public:
-  enum Activity { kSending, kRejecting };
-
-  // `probes` are for the sockets that are opened meanwhile.
-  explicit ShimScope(Activity activity, const TcpProbes* probes = nullptr)
-      : activity_(activity),
-        probes_(probes),
-        outer_(std::exchange(current_, this)) {}
-  ShimScope(const ShimScope&) = delete;
-  ShimScope& operator=(const ShimScope&) = delete;
-  ~ShimScope() { current_ = outer_; }
-
-  static bool Is(Activity activity) {
-    return current_ != nullptr && current_->activity_ == activity;
-  }
-  static const TcpProbes* probes() {
-    return current_ == nullptr ? nullptr : current_->probes_;
-  }
-
- private:
-  static constinit inline thread_local const ShimScope* current_ = nullptr;
-  const Activity activity_;
-  const TcpProbes* const probes_;
-  const ShimScope* const outer_;
+  Rejecting() { now = true; }
+  ~Rejecting() { now = false; }
+  static constinit inline thread_local bool now = false;
 };
 
 }  // namespace weft::ucx

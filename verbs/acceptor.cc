@@ -13,15 +13,12 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "absl/strings/strip.h"
 #include "weft/transport/backend.h"
-#include "weft/transport/device.h"
 #include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/handles.h"
 #include "weft/verbs/nic.h"
 #include "weft/verbs/reactor.h"
-#include "weft/verbs/route.h"
 #include "weft/verbs/wire.h"
 
 namespace weft::verbs {
@@ -107,19 +104,6 @@ void Refuse(CmId id, Refusal refusal) {
   rdma_reject(id.get(), bytes.data(), static_cast<uint8_t>(bytes.size()));
 }
 
-absl::Status CheckNotLoopback(const SocketAddress& address, const Nics& nics) {
-  if (!address.is_loopback()) return absl::OkStatus();
-  std::string message =
-      "verbs cannot use a loopback address; use that of an RDMA interface";
-  const absl::StatusOr<GidChoice> choice =
-      ChooseGid(nics.ports(), nics.options().interfaces, {}, "");
-  if (choice.ok() && choice->gid->type == GidType::kRoceV2) {
-    absl::StrAppend(&message, ", such as ",
-                    absl::StripPrefix(choice->gid->address, "::ffff:"));
-  }
-  return absl::UnavailableError(message);
-}
-
 Call::Call(CmId id, const Port& port, const Terms& terms)
     : id(std::move(id)), port(port), terms(terms) {}
 
@@ -134,11 +118,9 @@ SocketAddress Call::caller() const {
 absl::StatusOr<std::unique_ptr<backend::Acceptor>> Listen(
     Reactor& reactor, rdma_event_channel* waiting_calls,
     const SocketAddress& address, backend::CallHandler on_call) {
-  absl::Status status = CheckNotLoopback(address, reactor.nics());
-  if (!status.ok()) return status;
   auto acceptor = std::make_unique<Acceptor>(reactor.nics(), waiting_calls,
                                              std::move(on_call));
-  status = acceptor->Start(reactor, address);
+  const absl::Status status = acceptor->Start(reactor, address);
   if (!status.ok()) return status;
   return acceptor;
 }

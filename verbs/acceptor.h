@@ -1,4 +1,4 @@
-// Listening through the connection manager.
+// Listening through the connection manager, for links on iWARP.
 
 #ifndef WEFT_VERBS_ACCEPTOR_H_
 #define WEFT_VERBS_ACCEPTOR_H_
@@ -20,11 +20,6 @@ namespace weft::verbs {
 
 // Turns a caller away.
 void Refuse(CmId id, Refusal refusal);
-
-// Unavailable, suggesting another, for an address that no RDMA port can have.
-// Given loopback, the connection manager would listen on every device.
-absl::Status CheckNotLoopback(const backend::SocketAddress& address,
-                              const Nics& nics);
 
 struct Call final : backend::Call {
   Call(CmId id, const Port& port, const Terms& terms);

@@ -245,10 +245,8 @@ rdma_conn_param CmLink::Parameters(const std::string& terms,
 absl::StatusOr<std::unique_ptr<backend::Link>> Dial(
     Reactor& reactor, const SocketAddress& address,
     backend::LinkEvents& events) {
-  absl::Status status = CheckNotLoopback(address, reactor.nics());
-  if (!status.ok()) return status;
   auto link = std::make_unique<CmLink>(reactor, events, address);
-  status = link->Dial(address);
+  const absl::Status status = link->Dial(address);
   if (!status.ok()) return status;
   return link;
 }

@@ -1,5 +1,5 @@
 // Links that come up through the connection manager, which takes the device,
-// the GID and the path from the IP route.
+// the GID and the path from the IP route. iWARP has no other way.
 
 #ifndef WEFT_VERBS_CM_LINK_H_
 #define WEFT_VERBS_CM_LINK_H_

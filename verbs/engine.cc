@@ -8,6 +8,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/backend.h"
+#include "weft/transport/internal/host/rdma_address.h"
 #include "weft/transport/link.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/acceptor.h"
@@ -51,6 +52,15 @@ class Engine final : public backend::Engine {
   absl::StatusOr<std::unique_ptr<backend::Invitation>> Invite(
       const SocketAddress& local) override {
     return verbs::Invite(reactor_, local);
+  }
+  // On iWARP.
+  absl::StatusOr<backend::Site> ChooseSite(
+      const backend::Meeting& meeting) override {
+    const Nics& nics = reactor_.nics();
+    const auto address = internal::ChooseRdmaAddress(
+        nics.ports(), nics.options().interfaces, meeting.local);
+    if (!address.ok()) return address.status();
+    return backend::Site{address->address};
   }
 
  private:

@@ -21,6 +21,7 @@
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/engine.h"
 #include "weft/verbs/handles.h"
+#include "weft/verbs/loopback.h"
 #include "weft/verbs/nic.h"
 #include "weft/verbs/region.h"
 
@@ -56,13 +57,15 @@ class Fabric final : public backend::Fabric {
 
   absl::StatusOr<std::unique_ptr<backend::Region>> Register(
       std::span<std::byte> memory, bool writable, Access access) override {
-    return Region::Register(nics_, memory, writable, access, nic_atomics_);
+    return Region::Register(nics_, memory, writable, access,
+                            nic_atomics_ ? &loopback_ : nullptr);
   }
 
  private:
   const Nics nics_;
   const CmChannel waiting_calls_;
   const bool nic_atomics_;
+  Loopback loopback_{nics_};
 };
 
 absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
@@ -77,7 +80,10 @@ absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
 }
 
 [[maybe_unused]] const bool registered =
-    backend::RegisterBackend({"verbs", CreateFabric, QueryMtu});
+    backend::RegisterBackend({.name = "verbs",
+                              .create = CreateFabric,
+                              .query_mtu = QueryMtu,
+                              .behind_socket = true});
 
 }  // namespace
 }  // namespace weft::verbs

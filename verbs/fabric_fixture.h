@@ -20,6 +20,7 @@
 #include <span>
 #include <thread>
 #include <utility>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -33,6 +34,12 @@
 #include "weft/transport/socket_address.h"
 
 namespace weft::verbs {
+
+inline auto CreateFabric(const TransportOptions& options) {
+  const std::vector<backend::Backend> all = backend::RegisteredBackends();
+  return std::ranges::find(all, "verbs", &backend::Backend::name)
+      ->create(options);
+}
 
 // The core's part: it sends a pattern, and checks the one that arrives.
 struct End final : backend::LinkEvents {
@@ -91,7 +98,7 @@ class FabricTest : public ::testing::Test {
     const char* const host = std::getenv("WEFT_RDMA_ADDRESS");
     ASSERT_NE(host, nullptr) << "run this with `./dev guest`";
     options_.interfaces = {std::getenv("WEFT_RDMA_INTERFACE")};
-    fabric_ = backend::RegisteredBackends().at(0).create(options_).value();
+    fabric_ = CreateFabric(options_).value();
     near_ = fabric_->CreateEngine().value();
     far_ = fabric_->CreateEngine().value();
     sockaddr_in address = {};

@@ -46,6 +46,7 @@ inline absl::Status Cannot(std::string_view action, int error = errno) {
   if (error == ENOMEM) {
     message += " (queues count against RLIMIT_MEMLOCK: see `ulimit -l`)";
   }
+  if (error == EMFILE) message += "; raise `ulimit -n`";
   return error == ENOMEM || error == EMFILE || error == ENFILE
              ? absl::ResourceExhaustedError(message)
              : absl::UnavailableError(message);

@@ -16,6 +16,7 @@
 #include "weft/transport/backend.h"
 #include "weft/transport/device.h"
 #include "weft/transport/internal/base/random.h"
+#include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/link.h"
 #include "weft/transport/options.h"
 #include "weft/transport/slice.h"
@@ -37,7 +38,7 @@ namespace {
 class InvitedLink final : public Link {
  public:
   explicit InvitedLink(Reactor& reactor) : Link(reactor) {}
-  // Only the goodbye tells the peer.
+  // Without a socket beside it, only the goodbye tells the peer.
   ~InvitedLink() override { HangUp(/*always=*/true); }
 
   absl::Status Prepare(const Port& port, const Gid& gid);
@@ -57,12 +58,10 @@ class InvitedLink final : public Link {
 
 absl::Status InvitedLink::Prepare(const Port& port, const Gid& gid) {
   if (absl::Status status = CreateQueuePair(port); !status.ok()) return status;
-  const ibv_port_attr& attributes = queue_pair().port_attributes();
   gid_index_ = static_cast<uint8_t>(gid.index);
   ours_ = {
       .terms = queue_pair().terms(),
-      .address = {gid.type, GidBytes(gid), attributes.lid,
-                  (attributes.flags & IBV_QPF_GRH_REQUIRED) != 0},
+      .address = AddressOf(gid, queue_pair().port_attributes()),
       .queue_pair = queue_pair().number(),
       // So that packets for an earlier queue pair of this number are ignored.
       .first_packet = static_cast<uint32_t>(internal::RandomId() & 0xffffff),
@@ -85,26 +84,11 @@ absl::Status InvitedLink::Start() {
       PathBetween(ours_.address, port, gid_index_, theirs_.address);
   if (!path.ok()) return path.status();
 
-  Transition init = Transition::To(
-      IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
-  init.attributes.port_num = port;
-  init.attributes.qp_access_flags = RemoteFlags(
-      Access::kReadWrite, queue_pair().limits().atomics != IBV_ATOMIC_NONE);
-
-  Transition receive = Transition::To(
-      IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
-                       IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
-                       IBV_QP_MIN_RNR_TIMER);
-  receive.attributes.ah_attr = *path;
-  receive.attributes.path_mtu = IBV_MTU_4096;
-  receive.attributes.dest_qp_num = theirs_.queue_pair;
-  receive.attributes.rq_psn = theirs_.first_packet;
-
-  Transition send = Transition::To(
-      IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
-                       IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
-  send.attributes.sq_psn = ours_.first_packet;
-
+  const auto [init, receive, send] = DirectTransitions(
+      port,
+      RemoteFlags(Access::kReadWrite,
+                  queue_pair().limits().atomics != IBV_ATOMIC_NONE),
+      *path, theirs_.queue_pair, theirs_.first_packet, ours_.first_packet);
   absl::Status status = queue_pair().Modify(init);
   if (status.ok()) status = OpenChannel();
   if (status.ok()) status = queue_pair().Start(receive, send, theirs_.terms);
@@ -151,6 +135,19 @@ class Invitation final : public backend::Invitation {
   std::unique_ptr<InvitedLink> link_;
 };
 
+bool IsCurrent(const Nics& nics, const GidChoice& choice) {
+  const Port port = nics.Find(choice.port->name, choice.port->port);
+  ibv_port_attr attributes;
+  ibv_gid_entry entry;
+  const GidType type = choice.gid->type;
+  return ibv_query_port(port.nic->context(), port.number, &attributes) == 0 &&
+         attributes.state == IBV_PORT_ACTIVE &&
+         ibv_query_gid_ex(port.nic->context(), port.number, choice.gid->index,
+                          &entry, 0) == 0 &&
+         std::ranges::equal(entry.gid.raw, GidBytes(*choice.gid)) &&
+         (entry.gid_type == IBV_GID_TYPE_ROCE_V2) == (type == GidType::kRoceV2);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<backend::Invitation>> Invite(
@@ -159,16 +156,27 @@ absl::StatusOr<std::unique_ptr<backend::Invitation>> Invite(
   const TransportOptions& options = nics.options();
   const auto is_iwarp = [](const auto& nic) { return nic->limits().iwarp; };
   if (std::ranges::all_of(nics.all(), is_iwarp)) return nullptr;
-  // Addresses come and go, so the GID tables are read again.
-  absl::StatusOr<std::vector<Device>> ports =
-      FindDevices(options.devices, options.interfaces);
-  if (!ports.ok()) return ports.status();
-  std::erase_if(*ports, [&](const Device& port) {
-    const Nic* nic = nics.Find(port.name, port.port).nic;
-    return nic == nullptr || is_iwarp(nic);
-  });
-  const absl::StatusOr<GidChoice> choice =
-      ChooseGid(*ports, options.interfaces, local, InterfaceWith(local));
+  const std::string interface = internal::InterfaceWith(local);
+  const auto choose = [&](std::vector<Device>& ports) {
+    std::erase_if(ports, [&](const Device& port) {
+      const Nic* nic = nics.Find(port.name, port.port).nic;
+      return nic == nullptr || is_iwarp(nic);
+    });
+    return ChooseGid(ports, options.interfaces, local, interface);
+  };
+  std::vector<Device> ports = nics.ports();
+  absl::StatusOr<GidChoice> choice = choose(ports);
+  // Addresses come and go, but reading the tables is too slow for every call.
+  const auto carries = [&](const Device& port) {
+    return std::ranges::count(port.interfaces, interface) > 0;
+  };
+  if (choice.ok()
+          ? !IsCurrent(nics, *choice)
+          : local.is_wildcard() || std::ranges::any_of(ports, carries)) {
+    auto now = FindDevices(options.devices, options.interfaces);
+    if (!now.ok()) return now.status();
+    choice = choose(ports = *std::move(now));
+  }
   if (!choice.ok()) return choice.status();
   const Port port = nics.Find(choice->port->name, choice->port->port);
 

@@ -33,6 +33,7 @@ class Link : public backend::Link,
  public:
   ~Link() override;
 
+  void Sever(const absl::Status& cause) final { Break(cause); }
   backend::LinkTraits traits() const final;
   Description Describe() const final;
 

@@ -1,12 +1,7 @@
 #include "weft/verbs/nic.h"
 
 #include <infiniband/verbs.h>
-#include <linux/capability.h>
 #include <rdma/rdma_cma.h>
-#include <sys/resource.h>
-#include <sys/stat.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -23,11 +18,12 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "weft/transport/device.h"
+#include "weft/transport/internal/host/interfaces.h"
+#include "weft/transport/internal/host/limits.h"
 #include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
-#include "weft/verbs/route.h"
 
 namespace weft::verbs {
 
@@ -39,7 +35,7 @@ absl::StatusOr<std::unique_ptr<Nic>> Nic::Open(
   }
   const absl::StatusOr<DeviceLimits> limits = ChooseLimits(
       attributes, context->device->transport_type == IBV_TRANSPORT_IWARP,
-      options, LockedMemoryLimit());
+      options, internal::LockedMemoryLimit());
   if (!limits.ok()) return limits.status();
   PdHandle pd(ibv_alloc_pd(context));
   if (pd == nullptr) return Cannot("allocate a protection domain");
@@ -187,8 +183,8 @@ absl::StatusOr<Port> Nics::PortOf(rdma_cm_id* id) const {
   }
   if (options_->interfaces.empty()) return port;
   const std::string interface =
-      InterfaceWith(backend::SocketAddress(rdma_get_local_addr(id)));
-  if (Allows(options_->interfaces, interface)) return port;
+      internal::InterfaceWith(backend::SocketAddress(rdma_get_local_addr(id)));
+  if (internal::Allows(options_->interfaces, interface)) return port;
   return absl::UnavailableError("the route is over " + interface +
                                 ", which is not among the allowed interfaces");
 }
@@ -210,24 +206,6 @@ int QueryMtu(const std::string& device, int port) {
     }
   }
   return 0;
-}
-
-uint64_t LockedMemoryLimit() {
-  __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-  __user_cap_data_struct capabilities[_LINUX_CAPABILITY_U32S_3] = {};
-  // In a user namespace, the capability is claimed but does not count. The
-  // first namespace has a fixed inode number.
-  constexpr ino_t kFirstUserNamespace = 0xeffffffd;
-  struct stat users;
-  if (syscall(SYS_capget, &header, capabilities) == 0 &&
-      (capabilities[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0 &&
-      stat("/proc/self/ns/user", &users) == 0 &&
-      users.st_ino == kFirstUserNamespace) {
-    return UINT64_MAX;
-  }
-  rlimit limit = {};
-  getrlimit(RLIMIT_MEMLOCK, &limit);
-  return limit.rlim_cur;
 }
 
 }  // namespace weft::verbs

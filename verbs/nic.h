@@ -92,9 +92,6 @@ class Nics {
 // Backend::query_mtu.
 int QueryMtu(const std::string& device, int port);
 
-// The bytes that this process may lock: RLIMIT_MEMLOCK, unless it is exempt.
-uint64_t LockedMemoryLimit();
-
 }  // namespace weft::verbs
 
 #endif  // WEFT_VERBS_NIC_H_

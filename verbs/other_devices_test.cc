@@ -188,8 +188,7 @@ TEST_F(OtherDeviceTest, AChainThatIsOnlyPartlyTakenFailsTheLink) {
 
 TEST_F(OtherDeviceTest, AnInlineSizeThatTheDeviceRefusesIsNamed) {
   options_.rdma.inline_size = 1024;
-  const absl::Status status =
-      backend::RegisteredBackends().at(0).create(options_).status();
+  const absl::Status status = CreateFabric(options_).status();
   EXPECT_TRUE(absl::IsInvalidArgument(status)) << status;
   EXPECT_NE(status.message().find("inline_size is 1024, but the device allows"),
             std::string::npos)

@@ -25,6 +25,31 @@ Transition Transition::To(ibv_qp_state state, int mask) {
   return transition;
 }
 
+Transitions DirectTransitions(uint8_t port, unsigned access,
+                              const ibv_ah_attr& path, uint32_t peer,
+                              uint32_t peers_first_packet,
+                              uint32_t own_first_packet) {
+  Transition init = Transition::To(
+      IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
+  init.attributes.port_num = port;
+  init.attributes.qp_access_flags = access;
+
+  Transition receive = Transition::To(
+      IBV_QPS_RTR, IBV_QP_AV | IBV_QP_PATH_MTU | IBV_QP_DEST_QPN |
+                       IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC |
+                       IBV_QP_MIN_RNR_TIMER);
+  receive.attributes.ah_attr = path;
+  receive.attributes.path_mtu = IBV_MTU_4096;
+  receive.attributes.dest_qp_num = peer;
+  receive.attributes.rq_psn = peers_first_packet;
+
+  Transition send = Transition::To(
+      IBV_QPS_RTS, IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT |
+                       IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC);
+  send.attributes.sq_psn = own_first_packet;
+  return {init, receive, send};
+}
+
 absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::Create(
     Completions& completions, const Port& port, const RdmaOptions& options,
     Owner& owner) {

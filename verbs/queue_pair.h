@@ -27,6 +27,18 @@ struct Transition {
   int mask = 0;
 };
 
+// The three that connect a queue pair with no connection manager. Depths and
+// timers are left to fill in.
+struct Transitions {
+  Transition init;
+  Transition receive;
+  Transition send;
+};
+Transitions DirectTransitions(uint8_t port, unsigned access,
+                              const ibv_ah_attr& path, uint32_t peer,
+                              uint32_t peers_first_packet,
+                              uint32_t own_first_packet);
+
 class QueuePair {
  public:
   class Owner : public CompletionSink {

@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/base/descriptor.h"
+#include "weft/transport/internal/host/limits.h"
 #include "weft/verbs/buffers.h"
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
@@ -26,7 +27,7 @@ absl::Status Reactor::Start() {
   if (cm_channel_ == nullptr || !SetNonBlocking(cm_channel_->fd)) {
     return Cannot("open the RDMA connection manager");
   }
-  const size_t capacity = PoolCapacity(LockedMemoryLimit());
+  const size_t capacity = PoolCapacity(internal::LockedMemoryLimit());
 
   absl::Status status = Watch(cm_channel_->fd, Source::kCm, 0);
   for (const std::unique_ptr<Nic>& nic : nics_.all()) {

@@ -7,6 +7,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -21,6 +22,7 @@
 #include "weft/transport/slice.h"
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
+#include "weft/verbs/loopback.h"
 #include "weft/verbs/nic.h"
 #include "weft/verbs/wire.h"
 
@@ -64,15 +66,15 @@ Window::~Window() {
 
 absl::StatusOr<std::unique_ptr<backend::Region>> Region::Register(
     const Nics& nics, std::span<std::byte> memory, bool writable, Access access,
-    bool nic_atomics) {
+    Loopback* atomics) {
   const bool disguised = std::ranges::all_of(
       nics.all(), [](const auto& nic) { return nic->limits().honours_iova; });
-  auto region = std::make_unique<Region>(memory, disguised, writable, access,
-                                         nic_atomics);
+  auto region =
+      std::make_unique<Region>(memory, disguised, writable, access, atomics);
   for (const std::unique_ptr<Nic>& nic : nics.all()) {
     MrHandle mr(ibv_reg_mr_iova2(
         nic->pd(), memory.data(), memory.size(), region->Address(memory.data()),
-        RegionFlags(nic->limits(), writable, access, nic_atomics)));
+        RegionFlags(nic->limits(), writable, access, atomics != nullptr)));
     if (mr == nullptr) return backend::RegistrationError(memory.size(), errno);
     region->mrs_.push_back(std::move(mr));
   }
@@ -80,12 +82,12 @@ absl::StatusOr<std::unique_ptr<backend::Region>> Region::Register(
 }
 
 Region::Region(std::span<std::byte> memory, bool disguised, bool writable,
-               Access access, bool nic_atomics)
+               Access access, Loopback* atomics)
     : data_(memory.data()),
       shift_(disguised ? RandomShift(data_) : 0),
       writable_(writable),
       access_(access),
-      nic_atomics_(nic_atomics),
+      atomics_(atomics),
       windows_(std::make_shared<WindowList>()) {}
 
 // A device refuses to deregister memory that still has a window.
@@ -101,6 +103,22 @@ std::string Region::PackKey() const {
     key.entries.push_back({static_cast<uint8_t>(nic), mrs_[nic]->rkey});
   }
   return EncodeKey(key);
+}
+
+absl::StatusOr<uint64_t> Region::ApplyAtomic(
+    std::byte* word, uint64_t operand, std::optional<uint64_t> expected) const {
+  const Nic& nic = atomics_->nic();
+  if (access_ == Access::kReadWrite) {
+    return atomics_->Apply(Address(word), mrs_[nic.index()]->rkey, operand,
+                           expected);
+  }
+  // A grant has given more than the region's own key does.
+  const MrHandle own(
+      ibv_reg_mr_iova2(nic.pd(), word, sizeof(uint64_t), Address(word),
+                       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC));
+  if (own == nullptr)
+    return backend::RegistrationError(sizeof(uint64_t), errno);
+  return atomics_->Apply(Address(word), own->rkey, operand, expected);
 }
 
 std::unique_ptr<Window> Region::CreateWindow(const Nic& nic,
@@ -123,7 +141,7 @@ std::unique_ptr<Window> Region::CreateWindow(const Nic& nic,
   request.bind_mw.mw = window.get();
   request.bind_mw.rkey = rkey;
   request.bind_mw.bind_info = {mrs_[nic.index()].get(), address, memory.size(),
-                               RemoteFlags(access, nic_atomics_)};
+                               RemoteFlags(access, nic_atomics())};
   return std::make_unique<Window>(
       std::move(window), Key{address, {{nic.index(), rkey}}}, windows_, live);
 }

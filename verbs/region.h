@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <vector>
@@ -17,6 +18,7 @@
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 #include "weft/verbs/handles.h"
+#include "weft/verbs/loopback.h"
 #include "weft/verbs/nic.h"
 #include "weft/verbs/wire.h"
 
@@ -49,13 +51,16 @@ class Region final : public backend::Region {
  public:
   static absl::StatusOr<std::unique_ptr<backend::Region>> Register(
       const Nics& nics, std::span<std::byte> memory, bool writable,
-      Access access, bool nic_atomics);
+      Access access, Loopback* atomics);
   Region(std::span<std::byte> memory, bool disguised, bool writable,
-         Access access, bool nic_atomics);
+         Access access, Loopback* atomics);
   ~Region() override;
 
   std::string PackKey() const override;
-  bool nic_atomics() const override { return nic_atomics_; }
+  bool nic_atomics() const override { return atomics_ != nullptr; }
+  absl::StatusOr<uint64_t> ApplyAtomic(
+      std::byte* word, uint64_t operand,
+      std::optional<uint64_t> expected) const override;
 
   // The disguise holds for local keys too.
   ibv_sge Piece(size_t nic, const std::byte* data, size_t length) const {
@@ -80,7 +85,7 @@ class Region final : public backend::Region {
   const uint64_t shift_;
   const bool writable_;
   const Access access_;
-  const bool nic_atomics_;
+  Loopback* const atomics_;    // Null unless the NICs serve them.
   std::vector<MrHandle> mrs_;  // By Nic::index.
   const std::shared_ptr<WindowList> windows_;
 };

@@ -63,20 +63,6 @@ std::string AsGid(const SocketAddress& address) {
 
 }  // namespace
 
-std::string InterfaceWith(const SocketAddress& address) {
-  const auto all = internal::ListInterfaceAddresses();
-  if (address.family() == AF_UNSPEC || !all.ok()) return "";
-  for (const internal::InterfaceAddress& own : *all) {
-    if (AsGid(own.address) == AsGid(address)) return own.interface;
-  }
-  return "";
-}
-
-bool Allows(const std::vector<std::string>& interfaces,
-            const std::string& interface) {
-  return interfaces.empty() || std::ranges::count(interfaces, interface) > 0;
-}
-
 absl::StatusOr<GidChoice> ChooseGid(std::span<const Device> ports,
                                     const std::vector<std::string>& interfaces,
                                     const SocketAddress& local,
@@ -87,7 +73,7 @@ absl::StatusOr<GidChoice> ChooseGid(std::span<const Device> ports,
       return !narrowed ||
              std::ranges::count(port.interfaces, local_interface) > 0;
     }
-    return Allows(interfaces, gid.interface) &&
+    return internal::Allows(interfaces, gid.interface) &&
            (!narrowed || gid.address == AsGid(local));
   };
   const auto rank = [](const Device& port, const Gid& gid) {
@@ -112,6 +98,11 @@ std::array<uint8_t, 16> GidBytes(const Gid& gid) {
   std::array<uint8_t, 16> bytes = {};
   inet_pton(AF_INET6, gid.address.c_str(), bytes.data());
   return bytes;
+}
+
+PortAddress AddressOf(const Gid& gid, const ibv_port_attr& port) {
+  return {gid.type, GidBytes(gid), port.lid,
+          (port.flags & IBV_QPF_GRH_REQUIRED) != 0};
 }
 
 std::string AddressName(const PortAddress& address) {
@@ -142,8 +133,8 @@ absl::StatusOr<ibv_ah_attr> PathBetween(const PortAddress& local, uint8_t port,
     if (!std::equal(local.gid.begin(), local.gid.begin() + kPrefix,
                     remote.gid.begin())) {
       return absl::FailedPreconditionError(
-          "the peer is on another InfiniBand subnet, and a ticket does not "
-          "name the router; use Listen and Connect");
+          "the peer is on another InfiniBand subnet, and Weft does not "
+          "look for a router");
     }
     path.dlid = remote.lid;
     if (!local.needs_grh && !remote.needs_grh) return path;

@@ -18,13 +18,6 @@
 
 namespace weft::verbs {
 
-// The interface that has this address. Empty if none does.
-std::string InterfaceWith(const backend::SocketAddress& address);
-
-// Whether TransportOptions::interfaces lets `interface` be used.
-bool Allows(const std::vector<std::string>& interfaces,
-            const std::string& interface);
-
 struct GidChoice {
   const Device* port;
   const Gid* gid;
@@ -40,6 +33,7 @@ absl::StatusOr<GidChoice> ChooseGid(std::span<const Device> ports,
                                     const std::string& local_interface);
 
 std::array<uint8_t, 16> GidBytes(const Gid& gid);
+PortAddress AddressOf(const Gid& gid, const ibv_port_attr& port);
 // "10.0.0.2", "fd00::2" or "LID 7".
 std::string AddressName(const PortAddress& address);
 

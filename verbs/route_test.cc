@@ -137,10 +137,5 @@ TEST(PathTest, RefusesPortsOnDifferentNetworks) {
   }
 }
 
-TEST(InterfaceTest, FindsTheOneWithAnAddress) {
-  EXPECT_EQ(InterfaceWith(Ipv4("127.0.0.1")), "lo");
-  EXPECT_EQ(InterfaceWith(Ipv4("203.0.113.9")), "");
-}
-
 }  // namespace
 }  // namespace weft::verbs

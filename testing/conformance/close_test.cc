@@ -338,6 +338,23 @@ WEFT_TEST(Failure, Rule9_PeerThatDoesNotProgressIsNotDead) {
   ExpectUsable(peer.endpoint());
 }
 
+WEFT_TEST(Failure, Rule9_StoppedPeerWithFullBuffersIsNotDead) {
+  WEFT_REQUIRE(kProcesses);
+  options().peer_timeout = absl::Seconds(1);
+  const size_t size = configuration().emulated ? 2 * kMiB : 32 * kMiB;
+  options().window = size;
+  Peer peer([size](Party& test) {
+    EXPECT_EQ(Must(test->Recv()).bytes.size(), size);
+    ExpectUsable(test.endpoint());
+  });
+  peer.Stop();
+  Op<void> send = peer->Send(std::string(size, 'x'));
+  ASSERT_OK(worker().Sleep(2.5 * options().peer_timeout));
+  peer.Resume();
+  ASSERT_OK(std::move(send));
+  ExpectUsable(peer.endpoint());
+}
+
 WEFT_PATH_TEST(Failure, Rule9_ProbesOfAnIdleLinkHoldUpNoLaterPut) {
   options().peer_timeout = absl::Seconds(2);
   Peer peer(Target(8));

@@ -27,33 +27,34 @@ std::string FromEnvironment(const char* name) {
 bool MayEnterNamespaces() {
   const auto attempt = [] {
     const bool entered =
-        unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID) == 0 &&
+        unshare(CLONE_NEWUSER | CLONE_NEWNS | CLONE_NEWPID | CLONE_NEWNET) ==
+            0 &&
         mount(nullptr, "/", nullptr, MS_REC | MS_PRIVATE, nullptr) == 0;
     _exit(entered ? 0 : 1);
   };
   return StartProcess(attempt)->Join().empty();
 }
 
-Configuration UcxChecked() {
+Configuration Checked(const std::string& backend) {
   Configuration c;
   if (!MayEnterNamespaces()) {
     c.lacks[Capability::kNamespaces] = "this host forbids user namespaces";
   }
-  c.options.backend = c.backend = "ucx";
+  c.options.backend = c.backend = backend;
   c.options.interfaces = {"lo"};
   c.options.ucx.shared_memory = false;
   return c;
 }
 
-Configuration UcxMapped() {
-  Configuration c = UcxChecked();
+Configuration Mapped(const std::string& backend) {
+  Configuration c = Checked(backend);
   c.options.ucx.shared_memory = true;
   c.allocated_path = Path::kMapped;
   return c;
 }
 
 Configuration UcxNative() {
-  Configuration c = UcxChecked();
+  Configuration c = Checked("ucx");
   c.options.ucx.force_native = true;
   c.registered_path = c.allocated_path = Path::kNative;
   c.lacks[Capability::kRevocation] = "UCX's emulated put and get check no key";
@@ -62,8 +63,8 @@ Configuration UcxNative() {
 }
 
 // Between two guests: see //testing/network.
-Configuration UcxTcp() {
-  Configuration c = UcxChecked();
+Configuration OnWire(const std::string& backend) {
+  Configuration c = Checked(backend);
   c.options.interfaces = {FromEnvironment("WEFT_GUEST_INTERFACE")};
   c.host = FromEnvironment("WEFT_GUEST_ADDRESS");
   c.lacks[Capability::kRdmaDevice] = "the link is TCP";
@@ -78,7 +79,6 @@ Configuration OnRdmaDevice(const std::string& backend) {
   c.rdma = true;  // Without require_rdma, as by default, UCX has TCP too.
   c.host = FromEnvironment("WEFT_RDMA_ADDRESS");
   c.registered_path = c.allocated_path = Path::kNative;
-  c.lacks[Capability::kSockets] = "the listener is an RDMA port";
   c.lacks[Capability::kSparseMemory] = "the device pins every page";
   c.emulated = std::getenv("WEFT_GUEST_ADDRESS") != nullptr;
   return c;
@@ -87,6 +87,9 @@ Configuration OnRdmaDevice(const std::string& backend) {
 Configuration Verbs() {
   Configuration c = OnRdmaDevice("verbs");
   c.read_only_path = c.grant_path = Path::kNative;
+  // Between two guests, nothing can be shared.
+  if (std::getenv("WEFT_TEST_ROLE") == nullptr)
+    c.allocated_path = Path::kMapped;
   // Loads the providers once, not in every process.
   if (c.emulated) ListDevices();
   return c;
@@ -102,10 +105,13 @@ Configuration UcxRdma() {
 }
 
 [[maybe_unused]] const bool registered =
-    RegisterConfiguration("ucx_checked", UcxChecked) &&
-    RegisterConfiguration("ucx_mapped", UcxMapped) &&
+    RegisterConfiguration("tcp_checked", [] { return Checked("tcp"); }) &&
+    RegisterConfiguration("tcp_mapped", [] { return Mapped("tcp"); }) &&
+    RegisterConfiguration("tcp", [] { return OnWire("tcp"); }) &&
+    RegisterConfiguration("ucx_checked", [] { return Checked("ucx"); }) &&
+    RegisterConfiguration("ucx_mapped", [] { return Mapped("ucx"); }) &&
     RegisterConfiguration("ucx_native", UcxNative) &&
-    RegisterConfiguration("ucx_tcp", UcxTcp) &&
+    RegisterConfiguration("ucx_tcp", [] { return OnWire("ucx"); }) &&
     RegisterConfiguration("verbs", Verbs) &&
     RegisterConfiguration("ucx_rdma", UcxRdma);
 

@@ -1,11 +1,5 @@
 // Listening, connecting, admission and invitations.
 
-#include <arpa/inet.h>
-#include <netinet/in.h>
-#include <poll.h>
-#include <sys/socket.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
@@ -17,6 +11,7 @@
 #include "absl/time/time.h"
 #include "weft/testing/conformance/targets.h"
 #include "weft/testing/harness.h"
+#include "weft/testing/plain_socket.h"
 #include "weft/testing/usage.h"
 
 namespace weft::testing {
@@ -111,12 +106,25 @@ WEFT_TEST(Connect, Rule9_TimesOutOnAStoppedListener) {
   peer.Sync();
 }
 
-WEFT_TEST(Connect, RefusesAnotherBackendsAddress) {
+WEFT_TEST(Connect, RefusesAnAddressThatItsBackendCannotServe) {
   const Listener listener = Listen();
-  const std::string other = configuration().backend == "ucx" ? "verbs" : "ucx";
+  // Every built-in listener has a socket, which is all that tcp needs.
+  const std::string& own = configuration().backend;
+  const std::string other = own == "tcp"   ? "pigeon"
+                            : own == "ucx" ? "verbs"
+                                           : "ucx";
   const std::string address = other + "://" + WithoutScheme(listener.address());
   EXPECT_ERROR(worker().Connect(address), kFailedPrecondition, other);
   EXPECT_ERROR(worker().Listen(address), kFailedPrecondition, other);
+}
+
+WEFT_TEST(Connect, ListensAndDialsOnAnyLoopbackAddress) {
+  if (!options().interfaces.empty()) options().interfaces.emplace_back("lo");
+  for (const std::string host : {"127.0.1.1", "LocalHost"}) {
+    Listener listener = Must(worker().Listen(host + ":0"));
+    const std::string address = listener.address();
+    ExpectConnects(listener, host + address.substr(address.rfind(':')));
+  }
 }
 
 WEFT_TEST(Connect, RefusesMalformedAddresses) {
@@ -131,12 +139,11 @@ WEFT_TEST(Connect, RefusesMalformedAddresses) {
   }
 }
 
-WEFT_TEST(Connect, Ipv6WorksOrIsRefusedClearly) {
+WEFT_TEST(Connect, Ipv6Works) {
+  WEFT_REQUIRE(kIpv6);
+  if (!options().interfaces.empty()) options().interfaces.emplace_back("lo");
   absl::StatusOr<Listener> listener = worker().Listen("[::1]:0");
-  if (!listener.ok()) {
-    EXPECT_ERROR(listener, kUnavailable, "::1");
-    return;
-  }
+  ASSERT_OK(listener);
   EXPECT_TRUE(Contains(listener->address(), "://[::1]:"));
   ExpectConnects(*listener, listener->address());
 }
@@ -168,6 +175,46 @@ WEFT_TEST(Listener, CallersWaitUntilTheyAreAccepted) {
   for (Op<Endpoint>& call : calls) ASSERT_OK(Must(std::move(call)).status());
 }
 
+WEFT_TEST(Listener, EachAcceptLetsOneCallerIn) {
+  Listener listener = Listen();
+  std::vector<Op<Endpoint>> calls(5);
+  for (Op<Endpoint>& call : calls) call = worker().Connect(listener.address());
+  Settle();
+  const auto connected = [&] {
+    return std::ranges::count_if(calls,
+                                 [](const auto& call) { return call.done(); });
+  };
+  std::vector<Endpoint> accepted;
+  for (int count = 1; count <= 2; ++count) {
+    accepted.push_back(Must(listener.Accept()));
+    ProgressUntil([&] { return connected() >= count; });
+    Settle();
+    EXPECT_EQ(connected(), count);
+  }
+  // Those who have given up are passed over.
+  calls.clear();
+  Settle();
+  ExpectConnects(listener, listener.address());
+}
+
+WEFT_TEST(Listener, Rule9_ShortageOfDescriptorsIsNamedOnBothSides) {
+  WEFT_REQUIRE(kSockets);
+  Peer peer(kUnconnected, [](Party& test) {
+    worker();
+    const std::string address = test.Hear();
+    EXPECT_ERROR(worker().Connect(address), kResourceExhausted, "ulimit -n");
+    test.Sync();
+  });
+  Listener listener = Listen();
+  const Op<Endpoint> accept = listener.Accept();
+  const DescriptorHoard hoard(/*spare=*/0);
+  EXPECT_ERROR(worker().Connect(listener.address()), kResourceExhausted,
+               "ulimit -n");
+  EXPECT_ERROR(transport().CreateWorker(), kResourceExhausted, "ulimit -n");
+  peer.Tell(listener.address());
+  peer.Sync();
+}
+
 WEFT_TEST(Listener, Rule5_CancelledAcceptLeavesItWorking) {
   Listener listener = Listen();
   EXPECT_CODE(listener.Accept().Wait(absl::Milliseconds(1)), kDeadlineExceeded);
@@ -193,46 +240,24 @@ WEFT_TEST(Listener, Rule11_DestructorTurnsWaitingCallersAway) {
       << status;
 }
 
-// A plain TCP client of the test's own listener.
-class Stray {
- public:
-  Stray(const Listener& listener, const std::string& greeting) {
-    const std::string address = listener.address();
-    sockaddr_in to = {};
-    to.sin_family = AF_INET;
-    to.sin_port = htons(std::stoi(address.substr(address.rfind(':') + 1)));
-    Open(to, greeting);
-  }
-  Stray(const Stray&) = delete;
-  ~Stray() { close(socket_); }
-
-  bool Dropped() const {
-    pollfd ended = {socket_, POLLRDHUP, 0};
-    return poll(&ended, 1, /*timeout=*/0) > 0;
-  }
-
- private:
-  void Open(sockaddr_in to, const std::string& greeting) {
-    ASSERT_EQ(inet_pton(AF_INET, configuration().host.c_str(), &to.sin_addr),
-              1);
-    ASSERT_EQ(connect(socket_, reinterpret_cast<sockaddr*>(&to), sizeof(to)),
-              0);
-    ASSERT_EQ(send(socket_, greeting.data(), greeting.size(), MSG_NOSIGNAL),
-              std::ssize(greeting));
-  }
-
-  int socket_ = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
-};
+PlainSocket Stray(const Listener& listener, const std::string& greeting) {
+  PlainSocket stray = PlainSocket::Dial(listener.address());
+  stray.Send(greeting);
+  return stray;
+}
 
 WEFT_TEST(Listener, Rule13_StraysNeverReachAccept) {
   WEFT_REQUIRE(kSockets);
   Listener listener = Listen();
   Op<Endpoint> accept = listener.Accept();
   {
-    const Stray hangs_up(listener, "");
+    const PlainSocket hangs_up = Stray(listener, "");
   }
-  const Stray silent(listener, "");
-  const Stray browser(listener, "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n");
+  const PlainSocket silent = Stray(listener, "");
+  const PlainSocket browser =
+      Stray(listener, "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n");
+  // UCX's own listener aborts on this.
+  const PlainSocket small = Stray(listener, "\1"s + std::string(63, '\0'));
   Settle();
   ASSERT_FALSE(accept.done());
   Endpoint dialled = Must(worker().Connect(listener.address()));
@@ -247,9 +272,10 @@ WEFT_TEST(Listener, Rule13_StraysHoldNothingForLong) {
   Listener listener = Listen();
   const Op<Endpoint> accept = listener.Accept();
   const size_t descriptors = OpenDescriptors().size();
-  const Stray silent(listener, "");
-  const Stray hesitant(listener, "x");
-  const Stray browser(listener, "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n");
+  const PlainSocket silent = Stray(listener, "");
+  const PlainSocket hesitant = Stray(listener, "x");
+  const PlainSocket browser =
+      Stray(listener, "GET / HTTP/1.1\r\nHost: localhost\r\n\r\n");
   Settle();
   {
     // As when there are so many that they have used the descriptors up.
@@ -284,7 +310,7 @@ WEFT_TEST(Listener, Rule11_LeavesNoEventForAnotherWorkersSockets) {
   Worker other = Must(transport().CreateWorker());
   for (size_t round = 0; round < Scaled(20, 2'000); ++round) {
     Listener listener = Listen();
-    const Stray silent(listener, "");
+    const PlainSocket silent = Stray(listener, "");
     ASSERT_OK(worker().Sleep(absl::Milliseconds(1)));
     listener = Listener();
     // These take the descriptors that have just been closed.

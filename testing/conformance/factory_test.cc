@@ -1,6 +1,7 @@
 // How CreateTransport chooses among Weft's own backends, without an RDMA
 // device.
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <sys/prctl.h>
@@ -16,22 +17,88 @@
 #include <string_view>
 
 #include "absl/base/log_severity.h"
+#include "weft/testing/conformance/targets.h"
 #include "weft/testing/harness.h"
+#include "weft/transport/worker_thread.h"
 
 namespace weft::testing {
 namespace {
 
 constexpr char kNowhere[] = "/nonexistent/libucp.so.0";
 
-WEFT_TEST(Factory, AutoTakesUcx) {
-  options().backend = "auto";
-  EXPECT_EQ(transport().backend(), "ucx");
-  EXPECT_TRUE(Contains(transport().reason(), "UCX"));
+std::unique_ptr<Transport> Make(const std::string& backend) {
+  TransportOptions own = options();
+  own.backend = backend;
+  return Must(CreateTransport(own));
+}
+
+WEFT_TEST(Factory, AutoTakesTcpAndLoadsNoUcx) {
+  setenv("UCX_TLS", "sm,self", /*overwrite=*/1);
+  const std::unique_ptr<Transport> own = Make("auto");
+  EXPECT_EQ(own->backend(), "tcp");
+  EXPECT_TRUE(Contains(own->reason(), "RDMA device"));
+  EXPECT_EQ(dlopen("libucp.so.0", RTLD_LAZY | RTLD_NOLOAD), nullptr);
+}
+
+WEFT_TEST(Factory, AutoTakesUcxForAProgramThatConfiguresIt) {
+  options().ucx.config = {{"TCP_NODELAY", "y"}};
+  EXPECT_EQ(Make("auto")->backend(), "ucx");
+  EXPECT_FALSE(UcxIsPatched());
+  Make("ucx");
+  EXPECT_TRUE(UcxIsPatched());
+}
+
+// The caller's end, where the two are transports of this process.
+absl::StatusOr<Description> Call(Transport& caller, Transport& callee,
+                                 const std::string& scheme) {
+  WorkerThread far = Must(WorkerThread::Start(Must(callee.CreateWorker())));
+  Listener listener;
+  Op<Endpoint> accept;
+  std::string address;
+  ASSERT_OK(far.Run([&](Worker& own) {
+    listener = Must(own.Listen("127.0.0.1:0"));
+    accept = listener.Accept();
+    address = listener.address();
+  }));
+  Worker near = Must(caller.CreateWorker());
+  const absl::StatusOr<Endpoint> endpoint =
+      Await(near.Connect(scheme + address.substr(address.find("://") + 3)));
+  ASSERT_OK(far.Run([&](Worker&) {
+    accept = {};
+    listener = {};
+  }));
+  if (!endpoint.ok()) return endpoint.status();
+  return endpoint->description();
+}
+
+WEFT_TEST(Factory, AutoAndTcpTakeEveryBuiltInScheme) {
+  const std::unique_ptr<Transport> callee = Make("auto");
+  for (const char* backend : {"auto", "tcp"}) {
+    for (const char* scheme : {"ucx://", "verbs://", "TCP://"}) {
+      EXPECT_EQ(Must(Call(*Make(backend), *callee, scheme)).backend, "tcp");
+    }
+  }
+}
+
+WEFT_TEST(Factory, NamedBackendRefusesAPeerThatLacksIt) {
+  const std::unique_ptr<Transport> ucx = Make("ucx");
+  const std::unique_ptr<Transport> plain = Make("auto");
+  EXPECT_ERROR(Call(*ucx, *plain, ""), kUnavailable, "names its backend");
+  EXPECT_ERROR(Call(*plain, *ucx, ""), kUnavailable, "names its backend");
+}
+
+WEFT_TEST(Factory, ForceNativeStaysOnUcxUnderAuto) {
+  options().ucx.force_native = true;
+  const std::unique_ptr<Transport> own = Make("auto");
+  EXPECT_EQ(Must(Call(*own, *own, "")).backend, "ucx");
+  const Description served = Must(Call(*own, *Make("tcp"), ""));
+  EXPECT_EQ(served.backend, "tcp");
+  EXPECT_TRUE(Contains(served.fallback, "tcp"));
 }
 
 WEFT_TEST(Factory, UnknownBackendIsRefusedWithTheChoices) {
   options().backend = "pigeon";
-  for (const char* name : {"pigeon", "ucx", "verbs"}) {
+  for (const char* name : {"pigeon", "ucx", "verbs", "tcp"}) {
     EXPECT_ERROR(CreateTransport(options()), kInvalidArgument, name);
   }
 }
@@ -53,13 +120,16 @@ WEFT_TEST(Factory, VerbsWithoutADeviceSaysSo) {
 WEFT_TEST(Factory, WhenNothingWorksOneErrorGivesEachReason) {
   options().backend = "auto";
   options().ucx.library = kNowhere;
-  EXPECT_ERROR(CreateTransport(options()), kUnavailable, kNowhere);
-  EXPECT_ERROR(CreateTransport(options()), kUnavailable, "verbs");
+  EXPECT_TRUE(Contains(Make("auto")->reason(), kNowhere));
+  options().require_rdma = true;
+  for (const char* reason : {kNowhere, "RDMA device", "tcp: require_rdma"}) {
+    EXPECT_ERROR(CreateTransport(options()), kUnavailable, reason);
+  }
 }
 
 WEFT_TEST(Factory, RequireRdmaFailsEarlyOnTcp) {
   options().require_rdma = true;
-  for (const char* backend : {"ucx", "auto"}) {
+  for (const char* backend : {"ucx", "tcp", "auto"}) {
     options().backend = backend;
     EXPECT_ERROR(CreateTransport(options()), kUnavailable, "require_rdma");
   }
@@ -79,6 +149,8 @@ WEFT_TEST(Factory, UnknownInterfaceIsNamed) {
 WEFT_TEST(Factory, BadUcxSettingIsRefusedByName) {
   options().ucx.config = {{"RNDV_THRESH", "plenty"}};
   EXPECT_ERROR(CreateTransport(options()), kInvalidArgument, "RNDV_THRESH");
+  options().ucx.config = {{"SOCKADDR_TLS_PRIORITY", "pigeon"}};
+  EXPECT_ERROR(CreateTransport(options()), kInvalidArgument, "SOCKADDR_TLS");
 }
 
 WEFT_TEST(Factory, LogSinkReceivesUcxsOwnLog) {

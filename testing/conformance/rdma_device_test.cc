@@ -1,4 +1,5 @@
-// What needs both backends and an RDMA device: the fallback, and locked memory.
+// What needs both backends and an RDMA device: the fallback, management
+// addresses, and locked memory.
 
 #include <sys/prctl.h>
 #include <sys/resource.h>
@@ -7,13 +8,19 @@
 #include <csignal>
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
+#include <functional>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/base/log_severity.h"
 #include "weft/testing/conformance/targets.h"
 #include "weft/testing/harness.h"
+#include "weft/testing/members.h"
+#include "weft/testing/usage.h"
 
 namespace weft::testing {
 namespace {
@@ -47,17 +54,182 @@ WEFT_TEST(Fallback, AutoKeepsUcxWhenItHasRdma) {
   EXPECT_EQ(Must(CreateTransport(options()))->backend(), "ucx");
 }
 
-// UCX then has no TCP, which the suite's configuration leaves it.
+// Makes this process's transport, whichever backend that takes.
+Transport& Start(const std::string& backend) {
+  options().backend = backend;
+  Node::Current().transport = Must(CreateTransport(options()));
+  return transport();
+}
+
+// Both ends are on this process's worker.
+Description CallSelf(const std::string& host) {
+  Listener listener = Must(worker().Listen(host + ":0"));
+  Op<Endpoint> accept = listener.Accept();
+  Endpoint dialled = Must(worker().Connect(listener.address()));
+  Endpoint accepted = Must(std::move(accept));
+  Memory memory(64 * kKiB);
+  FillPattern(memory.bytes(), 1);
+  const RemoteKey key = Must(dialled.UnpackKey(memory.handle().PackKey()));
+  EXPECT_EQ(key.path() == Path::kNative, dialled.description().rdma);
+  std::string copy(key.size(), '\0');
+  ASSERT_OK(dialled.Get(copy, key.slice()));
+  EXPECT_TRUE(HasPattern(copy, 1));
+  return dialled.description();
+}
+
+// Each in a process of its own.
+void OnEachBackend(const std::function<void()>& test) {
+  for (const char* backend : {"ucx", "verbs"}) {
+    const Peer peer(kUnconnected, [&](Party&) {
+      SCOPED_TRACE(backend);
+      options().backend = backend;
+      test();
+    });
+  }
+}
+
 WEFT_TEST(Backends, BothWorkWithRequireRdma) {
   options().require_rdma = true;
-  for (const char* backend : {"ucx", "verbs"}) {
-    options().backend = backend;
-    const std::unique_ptr<Transport> own = Must(CreateTransport(options()));
-    Worker alone = Must(own->CreateWorker());
-    Listener listener = Must(alone.Listen(configuration().host + ":0"));
-    const Op<Endpoint> accept = listener.Accept();
-    EXPECT_TRUE(Must(alone.Connect(listener.address())).description().rdma);
+  OnEachBackend([] {
+    const bool ucx = Start(options().backend).backend() == "ucx";
+    EXPECT_TRUE(CallSelf(configuration().host).rdma);
+    EXPECT_FALSE(ucx && UcxIsPatched());
+  });
+}
+
+WEFT_TEST(Backends, AutoPatchesNothingInUcx) {
+  ASSERT_EQ(Start("auto").backend(), "ucx");
+  EXPECT_TRUE(CallSelf(configuration().host).rdma);
+  EXPECT_FALSE(UcxIsPatched());
+}
+
+// Loopback stands for one: no RDMA port has it.
+WEFT_TEST(Backends, ListenerMayBeOnAManagementAddress) {
+  options().interfaces.emplace_back("lo");
+  OnEachBackend([] {
+    Start(options().backend);
+    EXPECT_TRUE(CallSelf("127.0.0.1").rdma);
+  });
+}
+
+WEFT_TEST(Backends, VerbsGroupFormsFromAManagementAddress) {
+  options().interfaces.emplace_back("lo");
+  const ReservedPort port;
+  const std::string root = "127.0.0.1:" + std::to_string(port.port());
+  const auto join = [&](int rank) {
+    Group group = Must(JoinAtRoot(worker(), rank, 3, root));
+    EXPECT_TRUE(group[(rank + 1) % 3].description().rdma);
+    ASSERT_OK(group.Close());
+  };
+  const Members members(3, [&](int rank, Party&) { join(rank); });
+  join(0);
+}
+
+WEFT_TEST(Backends, InvitationOnVerbsOpensNoSocket) {
+  worker();
+  const size_t descriptors = OpenDescriptors().size();
+  Invitation one = Must(worker().Invite());
+  Invitation other = Must(worker().Invite());
+  EXPECT_EQ(OpenDescriptors().size(), descriptors);
+  const std::string ticket = other.ticket();
+  const Op<Endpoint> joining = other.Connect(one.ticket());
+  const Endpoint joined = Must(one.Connect(ticket));
+  EXPECT_EQ(OpenDescriptors().size(), descriptors);
+}
+
+WEFT_TEST(Fallback, AutoSaysWhatTheInterfacesRuleOut) {
+  std::string warnings;
+  options().interfaces = {"lo"};
+  options().log = [&](absl::LogSeverity severity, std::string_view line) {
+    if (severity >= absl::LogSeverity::kWarning) warnings += line;
+  };
+  const std::string port = ListDevices()[0].name;
+  EXPECT_EQ(Start("auto").backend(), "tcp");
+  EXPECT_TRUE(
+      Contains(transport().reason(), "rules out the usable RDMA port " + port));
+  EXPECT_TRUE(Contains(warnings, port));
+}
+
+WEFT_TEST(Fallback, AutoNamesTheVariableThatCostsUcx) {
+  setenv("UCX_TLS", "sm,self", /*overwrite=*/1);
+  ExpectFallsBackToVerbs("UCX_TLS");
+}
+
+// With what makes `auto` choose `backend` on this host.
+void LeadAutoTo(const std::string& backend) {
+  options().interfaces.emplace_back("lo");
+  if (backend == "verbs") options().ucx.library = kNowhere;
+  if (backend == "tcp") options().interfaces = {"lo"};
+  ASSERT_EQ(Start("auto").backend(), backend);
+}
+
+// Each kind of memory, and a grant, serves a get and atomics.
+void ExpectServedWithoutRdma(Party& other) {
+  const Description description = other->description();
+  EXPECT_EQ(description.backend, "tcp");
+  EXPECT_EQ(description.lanes, "shm+tcp");
+  const bool fell_back = transport().backend() != "tcp";
+  EXPECT_EQ(description.fallback.empty(), !fell_back);
+  EXPECT_EQ(other->counters().fallbacks, fell_back ? 1u : 0u);
+
+  Memory registered(16);
+  Memory allocated(16, Access::kReadWrite, MemoryKind::kAllocated);
+  const Memory hidden(16, Access::kLocal);
+  const Grant grant =
+      Must(other->GrantAccess({hidden.slice()}, Access::kReadWrite));
+  other.Share(registered.handle().PackKey(), Path::kChecked);
+  other.Share(allocated.handle().PackKey(), Path::kMapped);
+  other.Share(grant.PackKey(), Path::kChecked);
+  for (int kind = 0; kind < 3; ++kind) {
+    const RemoteKey key = other.TakeKey();
+    const RemoteSlice word = key.slice(8, 8);
+    ASSERT_OK(other->PutObject(uint64_t{5}, word));
+    EXPECT_EQ(Must(other->FetchAdd(word, 2)), 5u);
+    EXPECT_EQ(Must(other->CompareSwap(word, 6, 1)), 7u);
+    EXPECT_EQ(Must(other->CompareSwap(word, 7, 9)), 7u);
+    EXPECT_EQ(Must(other->GetObject<uint64_t>(word)), 9u);
   }
+  other.Sync();
+}
+
+void ExpectTalk(const std::string& listening, const std::string& calling) {
+  const auto talk = [](Party& other) {
+    ExpectServedWithoutRdma(other);
+    Invitation invitation = Must(worker().Invite("127.0.0.1"));
+    other.Tell(invitation.ticket());
+    other.endpoint() = Must(invitation.Connect(other.Hear()));
+    ExpectUsable(other.endpoint());
+    other.Sync();
+  };
+  Peer peer(kUnconnected, [&](Party& test) {
+    LeadAutoTo(calling);
+    test.endpoint() = Must(worker().Connect(test.Hear()));
+    talk(test);
+  });
+  LeadAutoTo(listening);
+  Listener listener = Must(worker().Listen("127.0.0.1:0"));
+  peer.Tell(listener.address());
+  peer.endpoint() = Must(listener.Accept());
+  talk(peer);
+}
+
+WEFT_TEST(Fallback, UcxServesVerbs) { ExpectTalk("ucx", "verbs"); }
+WEFT_TEST(Fallback, VerbsServesTcp) { ExpectTalk("verbs", "tcp"); }
+WEFT_TEST(Fallback, TcpServesUcx) { ExpectTalk("tcp", "ucx"); }
+
+WEFT_TEST(Fallback, RequireRdmaRefusesAPeerWithNothingInCommon) {
+  Peer peer(kUnconnected, [](Party& test) {
+    LeadAutoTo("tcp");
+    EXPECT_ERROR(worker().Connect(test.Hear()), kUnavailable, "require_rdma");
+    test.Sync();
+  });
+  options().require_rdma = true;
+  LeadAutoTo("ucx");
+  Listener listener = Must(worker().Listen("127.0.0.1:0"));
+  const Op<Endpoint> accept = listener.Accept();
+  peer.Tell(listener.address());
+  peer.Sync();
+  EXPECT_FALSE(accept.done());
 }
 
 WEFT_TEST(Fallback, NamedBackendNeverFallsBack) {
@@ -109,8 +281,8 @@ WEFT_TEST(Backends, Rule9_DiallingTheOtherOneWithoutASchemeIsAnError) {
 }
 
 // Root is exempt from the limit.
-void BecomeAnOrdinaryUser() {
-  const rlimit limit = {8 * kMiB, 8 * kMiB};
+void BecomeAnOrdinaryUser(size_t may_lock = 8 * kMiB) {
+  const rlimit limit = {may_lock, may_lock};
   ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
   if (geteuid() != 0) return;
   constexpr uid_t kNobody = 65534;
@@ -148,6 +320,39 @@ void ExpectErrorNamesTheLimitItsValueAndTheSize(const char* backend) {
     EXPECT_ERROR(status, kResourceExhausted, std::to_string(64 * kMiB));
   }
   ASSERT_OK(own->Allocate(64 * kKiB, Access::kReadWrite));
+}
+
+WEFT_TEST(LockedMemory, AutoTakesABackendThatFitsATinyLimit) {
+  BecomeAnOrdinaryUser(64 * kKiB);
+  options().backend = "ucx";
+  EXPECT_ERROR(CreateTransport(options()), kResourceExhausted, "ulimit -l");
+  EXPECT_EQ(Start("auto").backend(), "tcp");
+  EXPECT_TRUE(Contains(transport().reason(), "RLIMIT_MEMLOCK"));
+  CallSelf(configuration().host);
+}
+
+WEFT_TEST(LockedMemory, AutoTakesVerbsWhereOnlyItFits) {
+  BecomeAnOrdinaryUser(2 * kMiB);
+  EXPECT_EQ(Start("auto").backend(), "verbs");
+  EXPECT_TRUE(CallSelf(configuration().host).rdma);
+}
+
+WEFT_TEST(LockedMemory, UcxWorksUntilAWorkerNoLongerFitsAndThenSaysSo) {
+  BecomeAnOrdinaryUser();
+  ASSERT_EQ(Start("auto").backend(), "ucx");
+  std::vector<Worker> workers;
+  for (absl::StatusOr<Worker> next; workers.size() < 8;) {
+    next = transport().CreateWorker();
+    if (!next.ok()) {
+      EXPECT_ERROR(next, kResourceExhausted, "RLIMIT_MEMLOCK");
+      break;
+    }
+    Node::Current().worker = *std::move(next);
+    EXPECT_TRUE(CallSelf(configuration().host).rdma);
+    workers.push_back(std::move(worker()));
+  }
+  EXPECT_GE(workers.size(), 1u);
+  EXPECT_LT(workers.size(), 8u);
 }
 
 WEFT_TEST(LockedMemory, ErrorNamesTheLimitOnVerbs) {

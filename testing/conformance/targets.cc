@@ -1,5 +1,8 @@
 #include "weft/testing/conformance/targets.h"
 
+#include <dlfcn.h>
+#include <fcntl.h>
+
 #include <cstddef>
 #include <cstdint>
 
@@ -49,6 +52,21 @@ void ExpectDenied(const absl::Status& status, Path path, Location at) {
                path == Path::kNative ? configuration().native_denial
                                      : absl::StatusCode::kPermissionDenied,
                "", "The late access", at);
+}
+
+// UCX itself never asks for close-on-exec.
+bool UcxIsPatched() {
+  void* const library = dlopen("libucs.so.0", RTLD_LAZY | RTLD_NOLOAD);
+  if (library == nullptr) Fail("UCX is not loaded");
+  const auto open = reinterpret_cast<int8_t (*)(int*)>(
+      dlsym(library, "ucs_async_pipe_create"));
+  const auto destroy = reinterpret_cast<void (*)(int*)>(
+      dlsym(library, "ucs_async_pipe_destroy"));
+  int pipe[2] = {};
+  if (open == nullptr || open(pipe) != 0) Fail("UCX cannot open a pipe");
+  const bool patched = (fcntl(pipe[0], F_GETFD) & FD_CLOEXEC) != 0;
+  destroy(pipe);
+  return patched;
 }
 
 bool WorkerKeepsClosedQueuePairs() {

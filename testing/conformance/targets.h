@@ -37,6 +37,9 @@ Op<T> Within(absl::Duration timeout, Op<T> op) {
   return op;
 }
 
+// Whether Weft has redirected the imports of the UCX that is loaded.
+bool UcxIsPatched();
+
 // A limit of rule 11, for UCX on Soft-RoCE: see docs/platforms.md.
 bool WorkerKeepsClosedQueuePairs();
 

@@ -3,7 +3,7 @@
 
 VPATH := include/weft
 SOURCES := $(filter-out %_test.cc,$(wildcard $(patsubst %,$(VPATH)/%/*.cc, \
-  transport transport/internal/* testing/memory testing/fuzz))) \
+  transport transport/internal/* tcp testing/memory testing/fuzz))) \
   $(VPATH)/ucx/wire.cc $(VPATH)/verbs/wire.cc
 OBJECTS := $(SOURCES:$(VPATH)/%.cc=objects/%.o)
 ABSEIL := absl_flat_hash_map absl_statusor absl_str_format absl_strings absl_time

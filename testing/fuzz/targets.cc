@@ -12,6 +12,7 @@
 #include <string_view>
 #include <vector>
 
+#include "weft/tcp/wire.h"
 #include "weft/testing/fuzz/victim.h"
 #include "weft/transport/internal/base/codec.h"
 #include "weft/transport/internal/group/group_wire.h"
@@ -29,7 +30,8 @@ using internal::FrameType;
 using internal::PackedKey;
 using internal::Ticket;
 
-constexpr std::string_view kBackend = "memory";
+constexpr char kMemory[] = "memory";
+constexpr char kTcp[] = "tcp";
 
 void Require(bool holds, const char* what) {
   if (holds) return;
@@ -46,17 +48,18 @@ std::string Unseal(const std::string& sealed) {
   return sealed.substr(0, sealed.size() - sizeof(uint32_t));
 }
 
-PackedKey PeerKey() {
+PackedKey PeerKey(const char* backend = kMemory) {
   return {.owner = Victim::kPeerIncarnation,
-          .length = 512,
+          .length = 4096,
           .secret = 1,
           .access = Access::kReadWrite,
           .atomics = internal::Atomics::kCpu,
-          .segments = {{256, "12345678"}, {256, "87654321"}}};
+          .segments = {{2048, "12345678"}, {2048, "87654321"}},
+          .backend = backend};
 }
 
 uint64_t SecretOf(const std::string& packed) {
-  return PackedKey::Decode(packed, kBackend).value().secret;
+  return PackedKey::Decode(packed).value().secret;
 }
 
 // Secrets are random, so a kSelect names one by its index.
@@ -75,11 +78,12 @@ std::string WithSecrets(std::string_view input,
   return bytes;
 }
 
+template <const char* kBackend>
 void Frames(std::string_view input) {
   // Each has an allocation of its own, whose ends a sanitizer guards.
-  std::vector<char> open(1000), read_only(100), revoked(100), granted(192);
-  std::vector<char> stream(300), message(40), fetched(300);
-  Victim victim({.faults = {.seed = input.size(), .split = 0.6}});
+  std::vector<char> open(4000), read_only(100), revoked(100), granted(192);
+  std::vector<char> stream(2000), message(2000), fetched(2000);
+  Victim victim({.faults = {.seed = input.size(), .split = 0.6}}, kBackend);
   victim.Greet();
   Transport& transport = victim.transport();
   Endpoint& endpoint = victim.endpoint();
@@ -96,7 +100,7 @@ void Frames(std::string_view input) {
       SecretOf(grant.PackKey()),
       SecretOf(transport.Register(revoked, Access::kReadWrite)->PackKey())};
 
-  const RemoteKey key = endpoint.UnpackKey(PeerKey().Encode(kBackend)).value();
+  const RemoteKey key = endpoint.UnpackKey(PeerKey(kBackend).Encode()).value();
   endpoint.StreamRecvAll(stream).Detach();
   endpoint.RecvInto(message).Detach();
   endpoint.Recv().Detach();
@@ -105,7 +109,8 @@ void Frames(std::string_view input) {
   endpoint.PutObject(uint64_t{1}, key.slice(8, 8)).Detach();
   endpoint.Send(std::string(2 * Victim::kWindow, 'x')).Detach();
   if (input.size() % 8 == 7) endpoint.Close().Detach();
-  victim.Feed(WithSecrets(input, secrets));
+  // In pieces, so that a socket reads the later ones straight into place.
+  victim.Feed(WithSecrets(input, secrets), 100 + input.size() % 1000);
 
   for (const std::span<char> bytes : {std::span(read_only), std::span(revoked),
                                       std::span(granted).subspan(64, 64)}) {
@@ -118,6 +123,10 @@ std::string SampleFrames() {
   const std::string word(8, '\1');
   return Encode({FrameType::kSelect}) + Encode({FrameType::kPut, 0, 8}, word) +
          Encode({FrameType::kGet, 0, 100, 900}) +
+         Encode({FrameType::kPlace, 0, 1000, 3000}) +
+         Encode({FrameType::kPlace, 0, 1200, 8}) +
+         Encode({FrameType::kFill, 0, 2200}, std::string(2200, 'f')) +
+         Encode({FrameType::kFirstOptional, 0, 8}, word) +
          Encode({FrameType::kSelect, 0, 0, 3}) +
          Encode({FrameType::kPut, 0, 8, 60}, word) +
          Encode({FrameType::kFetchAdd, 0, 8, 8}, word) +
@@ -126,32 +135,25 @@ std::string SampleFrames() {
          Encode({FrameType::kData, internal::kStreamLane, 8}, word) +
          Encode({FrameType::kData, internal::kMessageLane, 24},
                 internal::Encoder().Add<uint64_t>(8).Finish() + word + word) +
-         Encode({FrameType::kReply, 0, 308}, std::string(308, 'r')) +
+         Encode({FrameType::kReply, 0, 2008}, std::string(2008, 'r')) +
          Encode({FrameType::kAck, 0, 0, 1}) +
          Encode({FrameType::kCredit, internal::kMessageLane, 0, 1 << 20}) +
          Encode({FrameType::kEnd}) + Encode({FrameType::kClose});
 }
 
+template <const char* kBackend>
 void Handshake(std::string_view input) {
-  Victim victim({.faults = {.seed = input.size(), .split = 0.6}});
+  Victim victim({.faults = {.seed = input.size(), .split = 0.6}}, kBackend);
   victim.Feed(input);
   victim.endpoint().Send(std::string(100, 'x')).Detach();
   victim.Feed(Encode({FrameType::kSync}));
 }
 
-std::string SampleHandshake() {
-  const std::string hello = internal::Hello{1, 1, 0, 1 << 20, 1000}.Encode();
-  return Encode({FrameType::kHello, 0, static_cast<uint32_t>(hello.size()),
-                 internal::kHelloMagic},
-                hello) +
-         Encode({FrameType::kReady});
-}
-
 void Key(std::string_view input) {
   const std::string packed = Seal(input);
-  const auto fields = PackedKey::Decode(packed, kBackend);
+  const auto fields = PackedKey::Decode(packed);
   if (!fields.ok()) return;
-  Require(fields->Encode(kBackend) == packed, "a key has two encodings");
+  Require(fields->Encode() == packed, "a key has two encodings");
 
   std::vector<char> buffer(std::min<uint64_t>(fields->length, 600));
   Victim victim({.fabric = MemoryFabric::kOrdered});
@@ -169,10 +171,9 @@ void Key(std::string_view input) {
 
 // This and the next only parse, since the text could name any host.
 void TicketText(std::string_view input) {
-  const auto ticket = Ticket::Decode(Seal(input), kBackend);
+  const auto ticket = Ticket::Decode(Seal(input));
   if (!ticket.ok()) return;
-  Require(Ticket::Decode(ticket->Encode(kBackend), kBackend).value().address ==
-              ticket->address,
+  Require(Ticket::Decode(ticket->Encode()).value().Encode() == ticket->Encode(),
           "a ticket changes when it is packed again");
 }
 
@@ -202,6 +203,14 @@ void Parts(std::string_view input) {
     RoundTrip(input.substr(0, ucx::Greeting::Size(input)),
               ucx::Greeting::Decode, &ucx::Greeting::Encode);
   }
+  if (const auto key = tcp::Key::Decode(input)) {
+    Require(tcp::Key::Decode(key->Encode()).value_or(tcp::Key{}).segment ==
+                key->segment,
+            "a segment's name changes when it is encoded again");
+  }
+  RoundTrip(input, internal::Hello::Decode, &internal::Hello::Encode);
+  RoundTrip(input, internal::FabricTicket::Decode,
+            &internal::FabricTicket::Encode);
   RoundTrip(input, ucx::Key::Decode, &ucx::Key::Encode);
   RoundTrip(input, verbs::DecodeTerms, verbs::EncodeTerms);
   RoundTrip(input, verbs::DecodeTicket, verbs::EncodeTicket);
@@ -211,12 +220,16 @@ void Parts(std::string_view input) {
   internal::DecodeJoin(std::string(input)).IgnoreError();
 }
 
-constexpr std::array<Target, 6> kTargets = {{
-    {"frames", Frames, SampleFrames},
-    {"handshake", Handshake, SampleHandshake},
-    {"key", Key, [] { return Unseal(PeerKey().Encode(kBackend)); }},
+constexpr std::array<Target, 8> kTargets = {{
+    {"frames", Frames<kMemory>, SampleFrames},
+    {"tcp_frames", Frames<kTcp>, SampleFrames},
+    {"handshake", Handshake<kMemory>, [] { return Victim::Greeting(kMemory); }},
+    {"tcp_handshake", Handshake<kTcp>, [] { return Victim::Greeting(kTcp); }},
+    {"key", Key, [] { return Unseal(PeerKey().Encode()); }},
     {"ticket", TicketText,
-     [] { return Unseal(Ticket{1, false, "127.0.0.1:1"}.Encode(kBackend)); }},
+     [] {
+       return Unseal(Ticket{1, "own", {"127.0.0.1:1"}, kMemory}.Encode());
+     }},
     {"address", Address, [] { return std::string("ucx://[::1]:4711"); }},
     {"parts", Parts,
      [] { return ucx::Greeting{.beacon = ucx::Key{}.Encode()}.Encode(); }},

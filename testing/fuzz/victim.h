@@ -1,5 +1,5 @@
-// A live endpoint on the in-memory backend, whose peer is a bare link that says
-// whatever it is told to.
+// A live endpoint, on the in-memory backend or on tcp over loopback, whose peer
+// is a bare link that says whatever it is told to.
 
 #ifndef WEFT_TESTING_FUZZ_VICTIM_H_
 #define WEFT_TESTING_FUZZ_VICTIM_H_
@@ -29,12 +29,14 @@ class Victim final : private backend::LinkEvents {
   static constexpr uint64_t kPeerIncarnation = 1;
 
   // The link is up, and the peer has said nothing.
-  explicit Victim(const MemoryOptions& options = {});
+  explicit Victim(const MemoryOptions& options = {},
+                  const char* backend = "memory");
 
-  // Plays a proper handshake.
+  // What the peer says in a proper handshake, and the same played.
+  static std::string Greeting(const std::string& backend);
   void Greet();
   // The peer sends `bytes`, and the victim progresses until it is idle.
-  void Feed(std::string_view bytes);
+  void Feed(std::string_view bytes, size_t piece = SIZE_MAX);
 
   Transport& transport() { return *transport_; }
   // Empty until a handshake has succeeded.
@@ -50,7 +52,7 @@ class Victim final : private backend::LinkEvents {
   void Settle();
 
   const ScopedMemoryOptions scope_;
-  const TransportOptions options_ = {.backend = "memory", .window = kWindow};
+  const TransportOptions options_;
   std::unique_ptr<Transport> transport_;
   Worker worker_;
   Listener listener_;

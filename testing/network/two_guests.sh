@@ -18,11 +18,9 @@ fi
 export WEFT_TEST_ROLE=$1
 export UCX_RDMA_CM_TIMEOUT=2s # See rule 9 in the limits of docs/contract.md.
 [[ $1 == client ]] || unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE
-if [[ $WEFT_TEST_CONFIGURATION == ucx_tcp ]]; then
+if [[ $WEFT_TEST_CONFIGURATION == *tcp ]]; then
   rdma link delete rxe0
   ip link set "$WEFT_GUEST_INTERFACE" gso_max_segs 1 # So that netem sees single packets.
-  # With data in flight, only the kernel gives up on a link; by default after 15 minutes.
-  echo 3 >/proc/sys/net/ipv4/tcp_retries2
 fi
 # The last test powers the server off, so it must not follow a failure.
 exec "$program" --gtest_fail_fast

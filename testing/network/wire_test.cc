@@ -1,6 +1,8 @@
 // Loss, cuts, mismatched settings and dead hosts: contract rule 9 between two
 // kernels. Both guests run each test, in this order.
 
+#include <sched.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <fstream>
@@ -22,6 +24,7 @@ constexpr absl::Duration kSlack = absl::Seconds(1);
 // One side's memory: what it works from, and what the other side works on.
 struct Regions {
   size_t size = 64 * kKiB;
+  Path path = configuration().registered_path;
   Memory local{size};
   Memory shared{size};
   Memory counter{8};
@@ -29,8 +32,8 @@ struct Regions {
 
 // Both sides do every kind of work on each other at once, and check each byte.
 void Exercise(OtherHost& other, Regions& regions, uint64_t seed) {
-  other.Share(regions.shared);
-  other.Share(regions.counter);
+  other.Share(regions.shared.handle().PackKey(), regions.path);
+  other.Share(regions.counter.handle().PackKey(), regions.path);
   const RemoteKey key = other.TakeKey();
   const RemoteKey counter = other.TakeKey();
   const uint64_t ours = 2 * seed + (OnServer() ? 1 : 0);
@@ -93,10 +96,7 @@ class DoomedLinks {
     const absl::Time start = absl::Now();
     Op<void> idle = idle_.WhenClosed().WithTimeout(kPeerTimeout + kSlack);
     EXPECT_CODE(Load(), kUnavailable);
-    // Over TCP the kernel times a busy link out, as two_guests.sh has set it.
-    if (configuration().rdma) {
-      EXPECT_LT(absl::Now() - start, kPeerTimeout + kSlack);
-    }
+    EXPECT_LT(absl::Now() - start, kPeerTimeout + kSlack);
     EXPECT_CODE(std::move(idle), kUnavailable);
   }
 
@@ -201,32 +201,22 @@ WEFT_TEST(Wire, Rule9_CutOfRdmaAloneFailsAnIdleLink) {
   Shell("ip rule delete pref 1");
 }
 
-WEFT_TEST(Wire, Rule9_UnequalMtusWorkOrAreRefusedByName) {
+WEFT_TEST(Wire, Rule9_UnequalMtusWork) {
   if (OnServer()) Shell("ip link set $WIRE mtu 9000");
   OtherHost other;
   Regions regions;
   ASSERT_OK(Call(other, /*dials=*/!OnServer(), configuration().host));
   Exercise(other, regions, /*seed=*/1);
 
-  const absl::Status downhill = Call(other, OnServer(), configuration().host);
-  if (configuration().backend != "ucx" || !configuration().rdma) {
-    ASSERT_OK(downhill);
-    Exercise(other, regions, /*seed=*/2);
-  } else if (OnServer()) {
-    EXPECT_ERROR(downhill, kUnavailable, "MTU 4096 to one with 1024");
-  }
+  ASSERT_OK(Call(other, OnServer(), configuration().host));
+  Exercise(other, regions, /*seed=*/2);
   Shell("ip link set $WIRE mtu 1500");
 }
 
-WEFT_TEST(Wire, Rule9_AddressBehindAHoleInTheTableWorksOrIsRefusedByName) {
+WEFT_TEST(Wire, Rule9_AddressBehindAHoleInTheTableWorks) {
   const std::string net = OnServer() ? "192.0.2.1" : "192.0.2.2";
   Shell("ip address add " + net + "0/24 dev $WIRE && ip address add " + net +
         "1/24 dev $WIRE && ip address delete " + net + "0/24 dev $WIRE");
-  if (!configuration().rdma) {
-    EXPECT_ERROR(worker().Listen(net + "1:0"), kUnavailable,
-                 "listen on " + net);
-    return;
-  }
   OtherHost other;
   Regions regions;
   ASSERT_OK(Call(other, /*dials=*/!OnServer(), net + "1"));
@@ -252,15 +242,71 @@ WEFT_TEST(Wire, Rule9_LateArpReplyDoesNotCostTheWholeTimeout) {
         "ip neighbour flush dev $WIRE");
     other.Sync();
   }
+  // The kernel says that the host is unreachable, or else asks again.
   const absl::Status status = Call(other, !OnServer(), configuration().host);
-  // Only the verbs backend asks again.
-  EXPECT_TRUE(status.ok() ||
-              (configuration().backend == "ucx" && absl::IsUnavailable(status)))
-      << status;
+  EXPECT_TRUE(status.ok() || absl::IsUnavailable(status)) << status;
   Shell(
       "ip ntable change name arp_cache dev $WIRE retrans 1000 && "
       "echo 0 >/proc/sys/net/ipv4/conf/$WIRE/arp_ignore");
   other.Sync();
+}
+
+WEFT_TEST(Wire, Ipv6Works) {
+  WEFT_REQUIRE(kRdmaDevice);  // Over TCP, hosts_test.cc has this.
+  const std::string host = OnServer() ? "fd00::1" : "fd00::2";
+  Shell("ip address add " + host + "/64 dev $WIRE nodad");
+  OtherHost other;
+  Regions regions;
+  ASSERT_OK(Call(other, /*dials=*/!OnServer(), "[" + host + "]"));
+  ExpectConfiguredFabric(other.endpoint());
+  Exercise(other, regions, /*seed=*/1);
+  Shell("ip address delete " + host + "/64 dev $WIRE");
+}
+
+void StartUnderAuto(const std::string& expected) {
+  options().backend = "auto";
+  if (expected == "verbs") options().ucx.library = "/nonexistent/libucp.so.0";
+  Node::Current().transport = Must(CreateTransport(options()));
+  ASSERT_EQ(transport().backend(), expected);
+}
+
+void ExpectServedOnTheSocket(OtherHost& other, const std::string& why) {
+  ASSERT_OK(Call(other, /*dials=*/!OnServer(), configuration().host));
+  EXPECT_EQ(other->description().backend, "tcp");
+  EXPECT_TRUE(transport().backend() == "tcp" ||
+              Contains(other->description().fallback, why));
+  Regions regions = {.path = Path::kChecked};
+  Exercise(other, regions, /*seed=*/1);
+}
+
+WEFT_TEST(Wire, AUcxHostAndAVerbsHostTalk) {
+  WEFT_REQUIRE(kRdmaDevice);
+  StartUnderAuto(OnServer() ? "ucx" : "verbs");
+  OtherHost other;
+  ExpectServedOnTheSocket(other, OnServer() ? "verbs" : "ucx");
+}
+
+WEFT_TEST(Wire, AHostWithNoRdmaTalksToOneThatHasIt) {
+  WEFT_REQUIRE(kRdmaDevice);
+  if (!OnServer()) {
+    ASSERT_EQ(unshare(CLONE_NEWNS), 0);
+    Shell("mount -t tmpfs none /sys/class/infiniband");
+  }
+  StartUnderAuto(OnServer() ? configuration().backend : "tcp");
+  OtherHost other;
+  ExpectServedOnTheSocket(other, "tcp");
+}
+
+WEFT_TEST(Wire, PortsThatDoNotReachEachOtherCostOnlyRdma) {
+  WEFT_REQUIRE(kRdmaDevice);
+  options().connect_timeout = absl::Seconds(4);
+  StartUnderAuto(configuration().backend);
+  worker();
+  OtherHost other;
+  Shell("ip rule add pref 1 iif $WIRE ipproto udp blackhole");
+  other.Sync();
+  ExpectServedOnTheSocket(other, "no " + configuration().backend + " link");
+  Shell("ip rule delete pref 1");
 }
 
 // The removal ends only with the test's process, which holds the device open.

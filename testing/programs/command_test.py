@@ -1,7 +1,7 @@
 #!/usr/bin/env python3
 """Usage: command_test.py WEFT
 
-Drives the `weft` command on UCX over loopback.
+Drives the `weft` command over loopback.
 """
 
 import json
@@ -51,7 +51,7 @@ class CommandLineTest(Case):
             (["info", "--frob"], "unknown flag"),
             (["info", "more"], "no address"),
             (["info", "--once"], "does not take --once"),
-            (["info", "--interfaces=lo", "--backend=tcp"], "unknown backend"),
+            (["info", "--interfaces=lo", "--backend=pigeon"], "unknown backend"),
             (["info", "--interfaces=nowhere0"], "nowhere0"),
             (["serve", "127.0.0.1"], "has no port"),
             (["serve", "http://127.0.0.1:0"], "ucx://"),
@@ -75,15 +75,15 @@ class CommandLineTest(Case):
 
 class InfoTest(Case):
     def test_names_the_choice(self):
-        self.expect(weft("info", "--interfaces=lo"), 0, "ucx: auto prefers UCX")
+        self.expect(weft("info", "--interfaces=lo"), 0, "tcp: auto fell back")
         report = json.loads(weft("info", "--interfaces=lo", "--json").stdout)
-        self.assertEqual(report["choice"], "ucx")
+        self.assertEqual(report["choice"], "tcp")
         self.assertRegex(report["backends"]["ucx"]["detail"], r"^UCX 1\.\d+.*tcp$")
         self.assertFalse(report["backends"]["verbs"]["usable"])
 
     def test_fails_with_a_fix_when_nothing_works(self):
         environment = {**os.environ, "WEFT_UCX_LIBRARY": '/no/"such"\\\n\xe9.so'}
-        result = weft("info", "--interfaces=lo", "--json", env=environment)
+        result = weft("info", "--interfaces=lo", "--json", "--backend=ucx", env=environment)
         self.expect(result, 1)
         report = json.loads(result.stdout)
         self.assertIsNone(report["choice"])
@@ -113,7 +113,7 @@ class PairTest(Case):
         self.expect(result, 0)
         self.assertEqual(result.stderr, "")
         report = json.loads(result.stdout)
-        self.assertEqual((report["backend"], report["path"]), ("ucx", "mapped"))
+        self.assertEqual((report["backend"], report["path"]), ("tcp", "mapped"))
         rows = report["results"]
         self.assertEqual(
             [(row["test"], row["size"]) for row in rows],
@@ -133,8 +133,15 @@ class PairTest(Case):
         self.expect(weft("perf", self.address, *QUICK, "--tests=get", stderr=terminal), 0, "verified")
         self.assertIn(b"] 1/1 get 8 B", os.read(screen, 4096))
 
+    def test_a_scheme_names_the_backend_where_both_sides_have_it(self):
+        for serving, backend in [("ucx://127.0.0.1:0", "ucx"), ("127.0.0.1:0", "tcp")]:
+            self.serve(serving)
+            result = weft("perf", "ucx://" + self.address.partition("://")[2], "--json", *QUICK)
+            self.expect(result, 0)
+            self.assertEqual(json.loads(result.stdout)["backend"], backend)
+
     def test_listens_on_loopback_alone(self):
-        self.serve()
+        self.serve("--backend=ucx")
         self.assertRegex(self.address, r"^ucx://127\.0\.0\.1:\d+$")
         sockets = subprocess.check_output(["ss", "-Hltnp"], text=True).splitlines()
         hosts = {line.split()[3].rpartition(":")[0] for line in sockets if f"pid={self.server.pid}," in line}

@@ -39,8 +39,6 @@ case $1 in
     expect "path: native.*put.*get.*batch.*stream.*message.*verified" \
       tools/weft perf "verbs://$server:4711" --sizes=8,5000 --time=10ms
     expect verified examples/rma --backend=verbs "--connect=$server:4712" --size=256K
-    # UCX, unlike the verbs backend, cannot dial to a smaller MTU.
-    ip link set roce0 mtu 1500
     expect verified examples/rma --backend=ucx --interfaces=roce0 "--connect=$server:4713" --size=256K
     ;;
   *)

@@ -108,7 +108,8 @@ def sides_of(row: Row, flags: argparse.Namespace) -> list[Side]:
 
 def polling(row: Row) -> Row:
     def poll(side: Side) -> Side:
-        return side._replace(variant=side.variant or "poll") if side.program == "weft_peer" else side
+        variant = {"": "poll", "ucx": "ucx-poll"}.get(side.variant, side.variant)
+        return side._replace(variant=variant) if side.program == "weft_peer" else side
 
     return row._replace(weft=poll(row.weft), baselines={poll(side): goal for side, goal in row.baselines.items()})
 

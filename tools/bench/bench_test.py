@@ -31,7 +31,10 @@ class BenchTest(unittest.TestCase):
         self.assertEqual([result["name"] for result in results], [row.name for row in expected])
         for row, result in zip(expected, results):
             with self.subTest(suite=row.suite, row=row.name):
-                self.assertRegex(result["ucx"], r"^1\.\d+\.\d+$")
+                if any(side.program == "ucp_peer" for side in row.baselines):
+                    self.assertRegex(result["ucx"], r"^1\.\d+\.\d+$")
+                else:
+                    self.assertIsNone(result["ucx"])
                 targets = [row.target] if row.target else list(row.baselines.values())
                 self.assertEqual([check["target"] for check in result["checks"]], targets)
                 for check in result["checks"]:

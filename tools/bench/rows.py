@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
-HOST_SUITES = ("tcp", "shm", "scale")
+HOST_SUITES = ("tcp", "shm", "ucx-tcp", "scale")
 RDMA_SUITES = ("verbs", "ucx-rdma", "scale-rdma")
 
 # An object of the output that --json prints: a measured row, or a part of one.
@@ -78,18 +78,31 @@ def _at_its_best(raw: Side, kind: str) -> Side:
 def _tcp() -> _Entries:
     weft, ucp = _sides("tcp")
     socket = ucp._replace(name="socket", program="socket_peer")
-    for kind in ("put", "get"):
-        yield f"8 B {kind}", Work(kind, 8), weft, {ucp: 1.0}
-    yield "8 B stream round trip", Work("stream-echo", 8), weft, {ucp: 0.97, socket: None}
-    yield "8 B message round trip", Work("message-echo", 8), weft, {ucp: 0.97}
-    for count, size, target in ((4096, 64, 100), (2048, 4 * KIB, 6), (1024, 16 * KIB, 2)):
+    yield "8 B put", Work("put", 8), weft, {ucp: 1.0}
+    yield "8 B get", Work("get", 8), weft, {ucp: 1.05}
+    yield "8 B stream round trip", Work("stream-echo", 8), weft, {ucp: 1.05, socket: None}
+    yield "8 B message round trip", Work("message-echo", 8), weft, {ucp: 1.05}
+    for count, size, over_ucp, over_socket in (
+        (4096, 64, 100, 0.85),
+        (2048, 4 * KIB, 6, 0.95),
+        (1024, 16 * KIB, 2, 0.95),
+    ):
         for kind in ("put", "get"):
             name = f"{count} x {size_name(size)} scattered {kind}"
-            yield name, Work(f"{kind}-batch", size, count), weft, {ucp: target, socket: 0.85}
-    for kind in ("put", "get"):
-        yield f"1 MiB {kind}", Work(kind, MIB, 16), weft, {ucp: 0.95}
-    yield "1 MiB stream", Work("stream", MIB, 16), weft, {ucp: 0.95, socket: None}
+            yield name, Work(f"{kind}-batch", size, count), weft, {ucp: over_ucp, socket: over_socket}
+    for kind in ("put", "get", "stream"):
+        yield f"1 MiB {kind}", Work(kind, MIB, 16), weft, {ucp: 0.95, socket: 0.95}
     yield "64 B stream burst", Work("stream", 64, 1024), weft, {ucp: 10}
+
+
+def _ucx_tcp() -> _Entries:
+    """The ucx backend by name, over UCX's own TCP."""
+    weft, ucp = _sides("tcp")
+    weft = weft._replace(variant="ucx")
+    yield "8 B get", Work("get", 8), weft, {ucp: 1.0}
+    yield "8 B stream round trip", Work("stream-echo", 8), weft, {ucp: 0.97}
+    yield "2048 x 4 KiB scattered put", Work("put-batch", 4 * KIB, 2048), weft, {ucp: 6}
+    yield "1 MiB stream", Work("stream", MIB, 16), weft, {ucp: 0.95}
 
 
 def _shm() -> _Entries:
@@ -126,13 +139,11 @@ def _rdma(fabric: str) -> _Entries:
 
 
 def _crowd(fabric: str, endpoints: int) -> _Entries:
-    weft, raw = (side._replace(memory=MIB) for side in _sides(fabric))
+    weft = _sides(fabric)[0]._replace(memory=MIB)
     crowded = weft._replace(endpoints=endpoints)
     name = f"{fabric}: 1 of {endpoints} endpoints busy"
     yield name, Work("message-echo", 8), crowded, {weft._replace(name="weft alone"): 0.9}
-    # Every UCX endpoint of Weft's has a TCP endpoint of UCX's under it.
-    under: Baselines = {} if fabric == "verbs" else {raw._replace(fabric="tcp", endpoints=endpoints): None}
-    yield f"{fabric}: memory per idle endpoint", None, crowded, under, "memory", 32 * KIB
+    yield f"{fabric}: memory per idle endpoint", None, crowded, {}, "memory", 32 * KIB
 
 
 def _scale(endpoints: int, bulk: int) -> _Entries:
@@ -154,6 +165,7 @@ def standard(suite: str, endpoints: int | None, bulk: int) -> list[Row]:
     suites: dict[str, Callable[[], _Entries]] = {
         "tcp": _tcp,
         "shm": _shm,
+        "ucx-tcp": _ucx_tcp,
         "scale": lambda: _scale(endpoints or 1000, bulk),
         "verbs": lambda: _rdma("verbs"),
         "ucx-rdma": lambda: _rdma("ucx-rdma"),
@@ -164,7 +176,7 @@ def standard(suite: str, endpoints: int | None, bulk: int) -> list[Row]:
 
 def sweep(suite: str) -> list[Row]:
     """Put, get and stream at each size, with many transfers in flight."""
-    if suite.startswith("scale"):
+    if suite.startswith("scale") or suite == "ucx-tcp":
         return []
     weft, raw = _sides(suite)
     volume = 16 * MIB if suite in HOST_SUITES else 2 * MIB

@@ -101,6 +101,9 @@ class SocketDriver final : public Driver {
       if (work.scattered()) {
         Send(remote_.data(), remote_.size() * sizeof(Extent));
         work.pulls() ? Scatter(local_) : Gather(local_);
+      } else if (work.pulls()) {
+        Send(&answer_, sizeof(answer_));
+        for (const Extent extent : local_) Receive(At(extent), extent.size);
       } else {
         for (const Extent extent : local_) Send(At(extent), extent.size);
       }
@@ -117,6 +120,9 @@ class SocketDriver final : public Driver {
       if (work.scattered()) {
         ReceiveExtents();
         work.pulls() ? Gather(remote_) : Scatter(remote_);
+      } else if (work.pulls()) {
+        Receive(&answer_, sizeof(answer_));
+        for (const Extent extent : remote_) Send(At(extent), extent.size);
       } else {
         for (size_t done = 0; done < work.total(); done += work.lap()) {
           Receive(pages_.data(), std::min(work.lap(), work.total() - done));

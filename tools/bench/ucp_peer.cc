@@ -85,8 +85,6 @@ class UcpDriver final : public Driver {
 
   std::span<std::byte> memory() override { return {base_, setup_.memory}; }
 
-  void AddIdleEndpoint() override { Greet(ConnectBySocketAddress()); }
-
   void Prepare(const Round& round) override {
     pending_.reserve(round.work.places().size() + 1);
     transfer_ = {};

@@ -44,7 +44,11 @@ T Check(absl::StatusOr<T> result) {
 
 TransportOptions OptionsFor(const Setup& setup) {
   TransportOptions options;
-  options.backend = setup.fabric == Fabric::kVerbs ? "verbs" : "ucx";
+  options.backend =
+      setup.fabric == Fabric::kVerbs ? "verbs"
+      : setup.fabric == Fabric::kUcxRdma || setup.variant.starts_with("ucx")
+          ? "ucx"
+          : "tcp";
   options.interfaces = {setup.interface};
   options.require_rdma = setup.fabric == Fabric::kUcxRdma;
   options.ucx.shared_memory = setup.fabric == Fabric::kSharedMemory;
@@ -337,7 +341,7 @@ class WeftDriver final : public Driver {
  private:
   void AddLane() {
     Lane& lane = lanes_.emplace_back(Check(transport_->CreateWorker()),
-                                     setup_.variant == "poll");
+                                     setup_.variant.ends_with("poll"));
     lane.Attach(Connect(lane.worker()), memory_, PathFor(setup_.fabric));
   }
 

@@ -1,10 +1,6 @@
 #include "weft/tools/cli/host.h"
 
-#include <linux/capability.h>
-#include <sys/resource.h>
 #include <sys/statvfs.h>
-#include <sys/syscall.h>
-#include <unistd.h>
 
 #include <cstdint>
 #include <cstdlib>
@@ -14,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
+#include "weft/transport/internal/host/limits.h"
 #include "weft/weft.h"
 
 namespace weft::cli {
@@ -50,16 +47,8 @@ Attempt TryBackend(TransportOptions options, const std::string& name) {
 }
 
 std::optional<uint64_t> LockedMemoryLimit() {
-  __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
-  __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
-  const bool exempt = syscall(SYS_capget, &header, sets) == 0 &&
-                      (sets[0].effective & CAP_TO_MASK(CAP_IPC_LOCK)) != 0;
-  rlimit limit = {};
-  if (exempt || getrlimit(RLIMIT_MEMLOCK, &limit) != 0 ||
-      limit.rlim_cur == RLIM_INFINITY) {
-    return std::nullopt;
-  }
-  return limit.rlim_cur;
+  const uint64_t limit = internal::LockedMemoryLimit();
+  return limit == UINT64_MAX ? std::nullopt : std::optional(limit);
 }
 
 uint64_t FreeSharedMemory() {
@@ -89,11 +78,14 @@ void DiagnosePort(const Device& port, std::vector<Problem>& problems) {
 Host SurveyHost(const TransportOptions& options) {
   TransportOptions plain = options;
   plain.require_rdma = false;
+  TransportOptions anywhere = plain;
+  anywhere.devices = {};
   TransportOptions strict = options;
   strict.require_rdma = true;
   return {
       .ucx = TryBackend(plain, "ucx"),
       .verbs = TryBackend(plain, "verbs"),
+      .tcp = TryBackend(anywhere, "tcp"),
       .choice = Try(options),
       .ucx_has_rdma = TryBackend(strict, "ucx").ok(),
       .has_usable_port = FindDevices(options.devices, options.interfaces).ok(),

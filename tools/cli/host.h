@@ -25,6 +25,7 @@ struct Attempt {
 struct Host {
   Attempt ucx;
   Attempt verbs;
+  Attempt tcp;
   Attempt choice;  // With the options as they were given.
   bool ucx_has_rdma = false;
   bool has_usable_port = false;  // Active, and on an allowed interface.

@@ -44,8 +44,8 @@ void PrintText(const Host& host) {
   const auto line = [](const Attempt& attempt) {
     return attempt.ok() ? attempt.detail : "unavailable: " + attempt.detail;
   };
-  absl::PrintF("weft %s\n\nBackends\n  ucx    %s\n  verbs  %s\n", kVersion,
-               line(host.ucx), line(host.verbs));
+  absl::PrintF("weft %s\n\nBackends\n  ucx    %s\n  verbs  %s\n  tcp    %s\n",
+               kVersion, line(host.ucx), line(host.verbs), line(host.tcp));
   absl::PrintF("\nChoice\n  %s: %s\n",
                host.choice.ok() ? host.choice.backend : "none",
                host.choice.detail);
@@ -103,7 +103,8 @@ Json AsJson(const Host& host) {
   return Json::Object(
       {{"version", kVersion},
        {"backends", Json::Object({{"ucx", AsJson(host.ucx)},
-                                  {"verbs", AsJson(host.verbs)}})},
+                                  {"verbs", AsJson(host.verbs)},
+                                  {"tcp", AsJson(host.tcp)}})},
        {"choice", host.choice.ok() ? Json(host.choice.backend) : Json()},
        {"reason", host.choice.detail},
        {"ports", Json::Array(ports)},

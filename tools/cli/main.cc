@@ -9,6 +9,7 @@
 
 #include "absl/flags/flag.h"
 #include "absl/flags/reflection.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/strings/ascii.h"
 #include "absl/strings/escaping.h"
@@ -29,9 +30,9 @@
 ABSL_FLAG(bool, version, false, "Print the version.");
 ABSL_FLAG(bool, json, false, "Print JSON.");
 ABSL_FLAG(std::string, backend, "auto",
-          "ucx, verbs or auto, which follows an address's scheme.");
+          "ucx, verbs, tcp or auto, which tries an address's scheme first.");
 ABSL_FLAG(std::vector<std::string>, interfaces, {},
-          "The network interfaces to use, if not the address's own.");
+          "The network interfaces to use. Default: all.");
 ABSL_FLAG(bool, require_rdma, false, "Refuse to run on TCP.");
 ABSL_FLAG(absl::Duration, timeout, absl::Seconds(30),
           "serve, perf: how long to wait for the other side.");
@@ -139,21 +140,26 @@ TransportOptions ReadTransportOptions() {
           .interfaces = absl::GetFlag(FLAGS_interfaces)};
 }
 
+// Runs `command` on a transport with these options.
+ExitStatus RunOn(const TransportOptions& options,
+                 absl::FunctionRef<absl::Status(Transport&)> command) {
+  const auto transport = CreateTransport(options);
+  if (!transport.ok()) return Report(transport.status());
+  return Report(command(**transport), /*started=*/true);
+}
+
+// Completes a command's options and its transport's.
 template <class Options>
-ExitStatus RunAt(const std::string& address, Options options,
-                 absl::Status (*command)(Transport&, const Options&)) {
+absl::Status ReadOptions(const std::string& address, Options& options,
+                         TransportOptions& transport) {
   options.address = address;
   options.json = absl::GetFlag(FLAGS_json);
   options.timeout = absl::GetFlag(FLAGS_timeout);
   if (options.timeout <= absl::ZeroDuration()) {
-    return Report(Mistake("--timeout must be above 0"));
+    return Mistake("--timeout must be above 0");
   }
-  TransportOptions transport_options = ReadTransportOptions();
-  const absl::Status status = FitToAddress(address, transport_options);
-  if (!status.ok()) return Report(status);
-  const auto transport = CreateTransport(transport_options);
-  if (!transport.ok()) return Report(transport.status());
-  return Report(command(**transport, options), /*started=*/true);
+  transport = ReadTransportOptions();
+  return FitToAddress(address, transport);
 }
 
 ExitStatus RunInfo(const std::vector<std::string>& words) {
@@ -169,12 +175,16 @@ ExitStatus RunInfo(const std::vector<std::string>& words) {
 
 ExitStatus RunServe(const std::vector<std::string>& words) {
   if (words.size() > 2) return Report(Mistake("serve takes one address"));
-  const absl::Status status = RefuseFlags("serve", {"tests", "sizes", "time"});
+  absl::Status status = RefuseFlags("serve", {"tests", "sizes", "time"});
   if (!status.ok()) return Report(status);
   ServeOptions options;
   options.max_memory = absl::GetFlag(FLAGS_max_memory).bytes;
   options.once = absl::GetFlag(FLAGS_once);
-  return RunAt(words.size() == 2 ? words[1] : "127.0.0.1:0", options, Serve);
+  TransportOptions transport;
+  status = ReadOptions(words.size() == 2 ? words[1] : "127.0.0.1:0", options,
+                       transport);
+  if (!status.ok()) return Report(status);
+  return RunOn(transport, [&](Transport& own) { return Serve(own, options); });
 }
 
 ExitStatus RunPerf(const std::vector<std::string>& words) {
@@ -184,7 +194,24 @@ ExitStatus RunPerf(const std::vector<std::string>& words) {
   PerfOptions options;
   absl::Status status = RefuseFlags("perf", {"max_memory", "once"});
   if (status.ok()) status = ReadSweep(options);
-  return status.ok() ? RunAt(words[1], options, Perf) : Report(status);
+  TransportOptions fitted;
+  if (status.ok()) status = ReadOptions(words[1], options, fitted);
+  if (!status.ok()) return Report(status);
+
+  // The backend that the scheme names may be missing on either side.
+  bool connected = false;
+  const auto perf = [&](Transport& own) {
+    return Perf(own, options, connected);
+  };
+  const TransportOptions plain = ReadTransportOptions();
+  if (fitted.backend == plain.backend) return RunOn(fitted, perf);
+  if (const auto named = CreateTransport(fitted); named.ok()) {
+    status = perf(**named);
+    if (connected || !absl::IsUnavailable(status)) {
+      return Report(status, /*started=*/true);
+    }
+  }
+  return RunOn(plain, perf);
 }
 
 ExitStatus Run(const std::vector<std::string>& words) {

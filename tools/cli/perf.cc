@@ -75,12 +75,14 @@ Json RowAsJson(std::string_view test, size_t size, const Measurement& m) {
 
 }  // namespace
 
-absl::Status Perf(Transport& transport, const PerfOptions& options) {
+absl::Status Perf(Transport& transport, const PerfOptions& options,
+                  bool& connected) {
   Probe probe(transport, options.timeout);
   absl::Status status = probe.Connect(
       options.address,
       *std::max_element(options.sizes.begin(), options.sizes.end()));
   if (!status.ok()) return status;
+  connected = true;
   const Description description = probe.description();
   if (!options.json) PrintHeading(probe);
 

@@ -23,7 +23,9 @@ struct PerfOptions {
   bool json = false;
 };
 
-absl::Status Perf(Transport& transport, const PerfOptions& options);
+// Sets `connected` once the server has answered.
+absl::Status Perf(Transport& transport, const PerfOptions& options,
+                  bool& connected);
 
 }  // namespace weft::cli
 

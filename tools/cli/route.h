@@ -11,8 +11,8 @@
 namespace weft::cli {
 
 // Fills in what `options` leave open: the backend, from the address's scheme,
-// and the one interface that has or leads to its host. UCX opens a port of its
-// own on every interface that it may use, whatever a listener is told.
+// and for UCX without RDMA the one interface that has or leads to its host. UCX
+// opens a port of its own on every interface that it may use.
 absl::Status FitToAddress(std::string_view address, TransportOptions& options);
 
 }  // namespace weft::cli

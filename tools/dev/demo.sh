@@ -16,6 +16,7 @@ case $name in
 esac
 program=$(build_program "$program")
 demo=("$root/examples/$runner" "$program")
+[[ " $* " == *" --backend"[=\ ]* || ${WEFT_BACKEND:-} ]] || set -- --backend=ucx "$@"
 
 cd "$root"
 if wants_verbs "$@" && [[ -z ${WEFT_RDMA_ADDRESS:-} ]]; then

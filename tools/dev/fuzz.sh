@@ -3,7 +3,7 @@
 set -euo pipefail
 source "$(dirname "$0")/setup.sh"
 
-all=(frames handshake key ticket address parts)
+all=(frames tcp_frames handshake tcp_handshake key ticket address parts)
 targets=()
 seconds=600
 for argument; do

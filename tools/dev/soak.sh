@@ -7,11 +7,11 @@ usage() {
   cat <<'END'
 Usage: ./dev soak [PARTS] [--minutes=N]
 
-  churn   Kill clients of a server under load, on both backends.
+  churn   Kill clients of a server under load, on every backend.
   model   Play random operations against the model, in every configuration.
   counts  Run the suite with its full counts and sizes, on the host.
   guest   The same in the guest, with a tenth of them, and 1,000 aborts in kv_cache.
-  wire    Damage the wire between two guests, on both backends.
+  wire    Damage the wire between two guests, on every backend.
   asan    Run the suite on the host, and on verbs, under AddressSanitizer.
   tsan    Run the cases with threads under ThreadSanitizer.
 
@@ -52,17 +52,17 @@ run() {
 failed=()
 for part in "${parts[@]}"; do
   say "soak: $part"
-  # Churn has six runs, as ucx_mapped has two paths, and the model eight.
+  # Churn has ten runs, as three configurations have two paths, and the model ten.
   case $part in
     churn)
-      run '--test_filter=Churn.*' --test_env=WEFT_CHURN_SECONDS=$((minutes * 6)) "${host[@]}" "${guest[@]}"
+      run '--test_filter=Churn.*' --test_env=WEFT_CHURN_SECONDS=$((minutes * 18 / 5)) "${host[@]}" "${guest[@]}"
       ;;
     model)
-      run '--test_filter=Model.*' --test_env=WEFT_MODEL_SECONDS=$((minutes * 3)) "${host[@]}" "${guest[@]}" "${fake[@]}"
+      run '--test_filter=Model.*' --test_env=WEFT_MODEL_SECONDS=$((minutes * 12 / 5)) "${host[@]}" "${guest[@]}" "${fake[@]}"
       ;;
     counts) run --local_test_jobs=2 "${full[@]}" "${host[@]}" "${fake[@]}" ;;
     guest) run "${full[@]}" "${guest[@]}" //examples:programs_guest_test ;;
-    wire) WEFT_RDMA_ADDRESS="" run //testing/network:{verbs,ucx_rdma,ucx_tcp} ;;
+    wire) WEFT_RDMA_ADDRESS="" run //testing/network:{verbs,ucx_rdma,ucx_tcp,tcp} ;;
     asan) run --config=asan "${host[@]}" "$package:verbs" ;;
     tsan) run --config=tsan "$package:tsan" ;;
   esac || failed+=("$part")

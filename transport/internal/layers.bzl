@@ -18,6 +18,7 @@ _FOR_BACKENDS = ["base", "host"]
 
 _BACKENDS = [
     "//testing/memory:__pkg__",
+    "//tcp:__pkg__",
     "//ucx:__pkg__",
     "//verbs:__pkg__",
 ]

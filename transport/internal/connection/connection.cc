@@ -1,5 +1,6 @@
 #include "weft/transport/internal/connection/connection.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -9,36 +10,21 @@
 #include <utility>
 
 #include "absl/base/log_severity.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
 #include "weft/transport/internal/base/clock.h"
-#include "weft/transport/internal/base/random.h"
 #include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/loop/context.h"
+#include "weft/transport/internal/wire/frame_writer.h"
 
 namespace weft::internal {
 namespace {
 
 // How long to hold a link whose outcome is known here, for the peer's sake.
 constexpr absl::Duration kGrace = absl::Seconds(1);
-
-Hello OwnHello(const Context& context, const Connection::Opening& opening) {
-  return {context.incarnation, opening.dialler ? RandomId() : 0,
-          opening.invitation, context.options.window,
-          context.options.max_message_size};
-}
-
-absl::Status RejectionFrom(const Frame& frame, std::string_view text) {
-  auto code = absl::StatusCode::kUnavailable;
-  for (const auto known : {absl::StatusCode::kPermissionDenied,
-                           absl::StatusCode::kFailedPrecondition}) {
-    if (frame.value == static_cast<uint64_t>(known)) code = known;
-  }
-  return {code, "the peer refused: " + Quote(text)};
-}
 
 void FinishAll(List<SessionOp>& ops, const absl::Status& status) {
   while (SessionOp* op = ops.front()) op->FinishWith(status);
@@ -54,47 +40,32 @@ Connection::Connection(WorkerState& worker, Opening opening)
       one_sided_(session_, loans_),
       lanes_(session_, loans_),
       responder_(session_, worker.regions()),
-      open_(opening.dialler, OwnHello(*worker.context(), opening)) {}
+      links_(worker, session_, *this, opening.dialler, opening.invitation),
+      held_(opening.held) {}
 
-void Connection::Open(SessionOp& op, LinkFactory make_link) {
+void Connection::Open(SessionOp& op, absl::FunctionRef<void(LinkSet&)> start) {
   opening_.PushBack(&op);
   session_.loop().Add(*this);
   StartTimer(session_.context()->options.connect_timeout);
-  if (auto link = make_link(*this); link.ok()) {
-    session_.AttachLink(*std::move(link));
-  } else {
-    session_.Fail(link.status());
-    End(session_.failure());
-  }
+  start(links_);
+  if (session_.failed()) End(session_.failure());
+}
+
+bool Connection::Admit() {
+  if (session_.failed() || over()) return false;
+  links_.Admit();
+  return true;
 }
 
 void Connection::OnConnected() {
-  if (phase_ == Phase::kLinking) phase_ = Phase::kGreeting;
-  Activate();
-}
-
-void Connection::OnGreeting(const Frame& frame, std::string_view payload) {
-  if (const auto failure = open_.OnFrame(frame, payload)) {
-    return failure->tell_peer ? session_.Reject(failure->cause)
-                              : session_.Fail(failure->cause);
-  }
-  OpenIfGreeted();
-}
-
-void Connection::Greet() {
-  while (const auto step = open_.Next()) {
-    if (step->frame.type == FrameType::kHello) session_.QueryLink();
-    session_.writer().AddControl(step->frame, step->payload);
-  }
-  OpenIfGreeted();
-  session_.writer().Flush();
-}
-
-void Connection::OpenIfGreeted() {
-  if (!open_.done()) return;
+  if (session_.failed()) return;
   phase_ = Phase::kOpen;
+  timer_.Stop();
   one_sided_.Open();
-  lanes_.Open(open_.peer());
+  lanes_.Open(handshake().peer());
+  session_.context()->Log(absl::LogSeverity::kInfo,
+                          "connected: " + session_.description().ToString());
+  Activate();
 }
 
 // ---- Input ----
@@ -110,31 +81,61 @@ void Connection::OnBytes(std::span<const std::byte> bytes) {
   Activate();
 }
 
+size_t Connection::Places(std::span<std::span<std::byte>> places) {
+  const size_t size = parser_.unread();
+  if (size < FrameWriter::Gathering::kMinPiece || session_.failed()) return 0;
+  const Frame& frame = parser_.current();
+  if (frame.type == FrameType::kFill) return responder_.Places(size, places);
+  if (frame.type == FrameType::kReply) {
+    return one_sided_.checked().Places(size, places);
+  }
+  if (frame.type != FrameType::kData || frame.detail >= kLaneCount) return 0;
+  const std::span<std::byte> place = lanes_.receiver(frame.detail).Place();
+  places[0] = place.first(std::min(place.size(), size));
+  return place.size() >= FrameWriter::Gathering::kMinPiece ? 1 : 0;
+}
+
+void Connection::OnPlaced(size_t size) {
+  const Frame& frame = parser_.current();
+  if (frame.type == FrameType::kFill) {
+    responder_.OnPlaced(size);
+    responder_.Unpin();
+  } else if (frame.type == FrameType::kReply) {
+    one_sided_.checked().OnPlaced(size);
+  } else {
+    lanes_.receiver(frame.detail).OnPlaced(size);
+  }
+  parser_.Skip(size);
+  if (size > 0) Activate();
+}
+
 inline void Connection::OnFrame(const Frame& frame,
                                 std::span<const std::byte> payload) {
-  if (phase_ == Phase::kOpen) [[likely]] {
-    switch (frame.type) {
-      case FrameType::kData:
-        if (frame.detail >= kLaneCount) break;
-        return lanes_.receiver(frame.detail).OnData(payload);
-      case FrameType::kPut:
-        return responder_.OnPut(frame.value, payload);
-      case FrameType::kGet:
-        return responder_.OnGet(frame.value, frame.length);
-      case FrameType::kReply:
-        return one_sided_.checked().OnReply(payload);
-      case FrameType::kSelect:
-        return responder_.OnSelect(frame.value);
-      case FrameType::kSync:
-        return responder_.OnSync();
-      case FrameType::kAck:
-        return one_sided_.checked().OnAck(frame.value);
-      case FrameType::kFetchAdd:
-      case FrameType::kCompareSwap:
-        return responder_.OnAtomic(frame, payload);
-      default:
-        break;
-    }
+  switch (frame.type) {
+    case FrameType::kData:
+      if (frame.detail >= kLaneCount) break;
+      return lanes_.receiver(frame.detail).OnData(payload);
+    case FrameType::kPut:
+      return responder_.OnPut(frame.value, payload);
+    case FrameType::kPlace:
+      return responder_.OnPlace(frame.value, frame.length);
+    case FrameType::kFill:
+      return responder_.OnFill(payload);
+    case FrameType::kGet:
+      return responder_.OnGet(frame.value, frame.length);
+    case FrameType::kReply:
+      return one_sided_.checked().OnReply(payload);
+    case FrameType::kSelect:
+      return responder_.OnSelect(frame.value);
+    case FrameType::kSync:
+      return responder_.OnSync();
+    case FrameType::kAck:
+      return one_sided_.checked().OnAck(frame.value);
+    case FrameType::kFetchAdd:
+    case FrameType::kCompareSwap:
+      return responder_.OnAtomic(frame, payload);
+    default:
+      break;
   }
   OnControl(frame, payload);
 }
@@ -145,11 +146,7 @@ void Connection::OnControl(const Frame& frame,
                               payload.size());
   const FrameType type = frame.type;
   if (type == FrameType::kReject) {
-    return session_.Fail(RejectionFrom(frame, text));
-  }
-
-  if (phase_ != Phase::kOpen) {
-    OnGreeting(frame, text);
+    session_.Fail(PeersReason(frame, text));
   } else if (type == FrameType::kCredit && frame.detail < kLaneCount) {
     lanes_.sender(frame.detail).OnCredit(frame.value);
   } else if (type == FrameType::kEnd) {
@@ -161,7 +158,7 @@ void Connection::OnControl(const Frame& frame,
       dropped_ = !one_sided_.all_issued() || !Drained();
     }
     close_.OnFrame(frame);
-  } else {
+  } else if (!frame.optional()) {
     session_.Violation(
         absl::StrFormat("a frame of type %d", static_cast<int>(type)));
   }
@@ -211,16 +208,13 @@ void Connection::Pump() {
 
 void Connection::PumpInFull() {
   const Ref<Connection> keep(this);
-  if (phase_ == Phase::kGreeting && !session_.failed()) Greet();
+  if (phase_ == Phase::kOpening && links_.awaits_admission() &&
+      !session_.failed()) {
+    held_ ? FinishAll(opening_, absl::OkStatus()) : links_.Admit();
+  }
   if (phase_ == Phase::kOpen) {
-    if (!opening_.empty()) {
-      opened_ = true;
-      timer_.Stop();
-      session_.context()->Log(
-          absl::LogSeverity::kInfo,
-          "connected: " + session_.description().ToString());
-      opening_.front()->Finish();
-    }
+    opened_ = true;
+    FinishAll(opening_, absl::OkStatus());
     loans_.Collect();
     one_sided_.Collect();
     lanes_.PumpReceivers(!link_failed_);
@@ -351,9 +345,9 @@ void Connection::OnTimeout() {
           ? absl::StrFormat("the peer did not confirm the close within "
                             "close_timeout (%s); is its worker progressing?",
                             absl::FormatDuration(options.close_timeout))
-          : absl::StrFormat("no answer within connect_timeout (%s); is the "
-                            "peer accepting, and its worker progressing?",
-                            absl::FormatDuration(options.connect_timeout))));
+          : absl::StrFormat("no answer within connect_timeout (%s); %s",
+                            absl::FormatDuration(options.connect_timeout),
+                            links_.Awaited())));
   End(session_.failure());
 }
 
@@ -390,7 +384,8 @@ void Connection::End(const absl::Status& error) {
   timer_.Stop();
   Leave();
   responder_.RevokeAll();
-  session_.CutLink();
+  session_.DetachLink();
+  links_.Cut();
 
   // Only now does the fabric hold no buffer.
   const absl::Status unfinished =
@@ -403,7 +398,7 @@ void Connection::End(const absl::Status& error) {
   // After the queues, which a failed loan would take its operation off.
   loans_.End(error.ok() ? close_result_ : error);
   lanes_.EndReceivers(error);
-  while (KeyState* key = keys_.PopFront()) key->segments.clear();
+  while (KeyState* key = keys_.PopFront()) key->Forget();
   close_flush_ = {};
   FinishAll(opening_, error);
   FinishAll(closers_, error.ok() ? close_result_ : error);

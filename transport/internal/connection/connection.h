@@ -6,18 +6,17 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "weft/transport/bytes.h"
 #include "weft/transport/internal/async/timers.h"
 #include "weft/transport/internal/base/list.h"
+#include "weft/transport/internal/connection/link_set.h"
 #include "weft/transport/internal/connection/worker_state.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/rma/one_sided.h"
@@ -44,22 +43,26 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
     bool dialler = false;
     std::string peer;
     uint64_t invitation = 0;  // Both sides must give the same.
+    // Whether the opening ends as soon as only Admit is left.
+    bool held = false;
   };
-  using LinkFactory =
-      absl::FunctionRef<absl::StatusOr<std::unique_ptr<backend::Link>>(
-          backend::LinkEvents&)>;
 
   // See open_connection.h. Open follows at once, and ends `op` when the
-  // handshake does. The first reference is for an Owner.
+  // handshake does. `start` gives the links their first. The first reference is
+  // for an Owner.
   Connection(WorkerState& worker, Opening opening);
-  void Open(SessionOp& op, LinkFactory make_link);
+  void Open(SessionOp& op, absl::FunctionRef<void(LinkSet&)> start);
+  // Lets in the caller of a held connection. False if it has gone.
+  bool Admit();
+  bool over() const { return phase_ == Phase::kOver; }
 
   Session& session() { return session_; }
   Lanes& lanes() { return lanes_; }
   OneSided& one_sided() { return one_sided_; }
   Responder& responder() { return responder_; }
   List<KeyState>& keys() { return keys_; }
-  const OpenHandshake& handshake() const { return open_; }
+  const LinkSet& links() const { return links_; }
+  const OpenHandshake& handshake() const { return links_.handshake(); }
 
   // Follows each call that may have framed something, or failed the session.
   void AfterCall() {
@@ -88,8 +91,7 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
 
  private:
   enum class Phase : uint8_t {
-    kLinking,    // The backend is connecting.
-    kGreeting,   // The handshake.
+    kOpening,
     kOpen,       // Closing included.
     kRejecting,  // Failed, and giving the peer a moment to hear why.
     kOver,
@@ -99,11 +101,12 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
 
   void OnConnected() override;
   void OnBytes(std::span<const std::byte> bytes) override;
+  size_t Places(std::span<std::span<std::byte>> places) override;
+  void OnPlaced(size_t size) override;
   void OnProgress() override { Activate(); }
   void OnFailure(absl::Status status) override;
   void OnFrame(const Frame& frame, std::span<const std::byte> payload);
   void OnControl(const Frame& frame, std::span<const std::byte> payload);
-  void OnGreeting(const Frame& frame, std::string_view payload);
 
   void Pump() override;
   void SendPacked() override { session_.writer().Flush(); }
@@ -113,8 +116,6 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
   void Activate() { session_.loop().Activate(*this); }
   void SendOrFail();
   void PumpInFull();
-  void Greet();
-  void OpenIfGreeted();
   void PumpSources();
   void PumpClose();
   void PumpFailure();
@@ -129,8 +130,8 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
 
   Session session_;
   size_t references_ = 1;
-  Phase phase_ = Phase::kLinking;
-  bool opened_ = false;  // Whether Connect or Accept has ended OK.
+  Phase phase_ = Phase::kOpening;
+  bool opened_ = false;  // Whether a pump has seen it open.
   bool link_failed_ = false;
   uint8_t turn_ = 0;
   uint64_t epoch_ = 0;
@@ -145,7 +146,8 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
   MethodTimer<Connection, &Connection::OnTimeout> timer_{*this};
 
   // Opening.
-  OpenHandshake open_;
+  LinkSet links_;
+  const bool held_;
   List<SessionOp> opening_;
 
   // Closing.

@@ -1,5 +1,4 @@
-// What stands behind an Invitation: the backend's own or, where it has none, a
-// listener.
+// What stands behind an Invitation: the backend's own, a listener, or both.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_CONNECTION_INVITATION_STATE_H_
 #define WEFT_TRANSPORT_INTERNAL_CONNECTION_INVITATION_STATE_H_
@@ -16,15 +15,17 @@
 #include "weft/transport/internal/base/owner.h"
 #include "weft/transport/internal/base/random.h"
 #include "weft/transport/internal/base/ref.h"
+#include "weft/transport/internal/connection/dialler.h"
+#include "weft/transport/internal/connection/link_set.h"
 #include "weft/transport/internal/connection/listener_state.h"
 #include "weft/transport/internal/connection/open_connection.h"
 #include "weft/transport/internal/connection/worker_state.h"
-#include "weft/transport/internal/host/address.h"
-#include "weft/transport/internal/loop/context.h"
+#include "weft/transport/internal/loop/engines.h"
 #include "weft/transport/internal/loop/event_loop.h"
 #include "weft/transport/internal/wire/key_format.h"
 #include "weft/transport/link.h"
 #include "weft/transport/op.h"
+#include "weft/transport/socket_address.h"
 
 namespace weft::internal {
 
@@ -38,20 +39,28 @@ class InvitationState final : public LoopMember {
   WorkerState& worker() const { return *worker_; }
   std::string ticket() const;
 
-  // The peer's ticket, if Connect can take it.
-  absl::StatusOr<Ticket> Check(std::string_view peer_ticket) const;
+  // How to reach the maker of a ticket.
+  struct Way {
+    Ticket theirs;
+    bool direct = false;  // By the backends' own tickets.
+    bool dialler = false;
+    Destination destination = {};  // For a dialler that is not direct.
+  };
+  // InvalidArgument if there is none.
+  absl::StatusOr<Way> FindWay(std::string_view peer_ticket) const;
   // Called once. See open_connection.h for `Handle`.
   template <class Handle>
-  Op<Handle> Connect(const Ticket& theirs);
+  Op<Handle> Connect(Way way);
 
  private:
+  absl::Status Listen(const backend::SocketAddress& local);
   void Shutdown() override {
     direct_.reset();
     listener_.reset();
   }
 
   Ref<WorkerState> worker_;
-  Ticket ticket_ = {.nonce = RandomId(), .address = {}};
+  Ticket ticket_ = {.nonce = RandomId()};
   std::unique_ptr<backend::Invitation> direct_;
   Owner<ListenerState> listener_;
 };
@@ -59,23 +68,19 @@ class InvitationState final : public LoopMember {
 void Release(InvitationState* invitation);
 
 template <class Handle>
-Op<Handle> InvitationState::Connect(const Ticket& theirs) {
-  const bool dialler = ticket_.nonce < theirs.nonce;
-  const uint64_t pair = ticket_.nonce ^ theirs.nonce;
-  if (direct_ != nullptr) {
-    return OpenConnection<Handle>(*worker_, {dialler, "by invitation", pair},
-                                  [&](backend::LinkEvents& events) {
-                                    return direct_->Join(theirs.address,
-                                                         dialler, events);
-                                  });
+Op<Handle> InvitationState::Connect(Way way) {
+  const uint64_t pair = ticket_.nonce ^ way.theirs.nonce;
+  if (way.direct) {
+    const auto join = [&](backend::LinkEvents& events) {
+      return direct_->Join(way.theirs.direct, way.dialler, events);
+    };
+    return OpenConnection<Handle>(
+        *worker_, {way.dialler, "by invitation", pair},
+        [&](LinkSet& links) { links.Adopt(Engines::kFabric, join); });
   }
-  if (!dialler) {
-    return ListenerState::AcceptInvited<Handle>(std::move(listener_), pair);
-  }
-  const auto address =
-      ResolveAddress(theirs.address, worker_->context()->backend);
-  if (!address.ok()) return FailedOp<Handle>(*worker_, address.status());
-  return Dial<Handle>(*worker_, *address, pair);
+  return way.dialler
+             ? Dial<Handle>(*worker_, std::move(way.destination), pair)
+             : ListenerState::AcceptInvited<Handle>(std::move(listener_), pair);
 }
 
 }  // namespace weft::internal

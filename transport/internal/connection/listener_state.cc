@@ -8,7 +8,6 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/connection/open_connection.h"
-#include "weft/transport/internal/host/address.h"
 
 namespace weft::internal {
 namespace {
@@ -17,7 +16,8 @@ constexpr size_t kBacklog = 4096;
 
 }  // namespace
 
-// Handshakes run side by side, so that a silent caller delays no other.
+// Handshakes run side by side, so that a silent caller delays no other. Each
+// stops short of its last step, which only an Accept takes.
 class ListenerState::Handshake final : public Waiter,
                                        public ListNode<Handshake> {
  public:
@@ -43,14 +43,12 @@ class ListenerState::Handshake final : public Waiter,
 };
 
 absl::StatusOr<Owner<ListenerState>> ListenerState::Create(
-    WorkerState& worker, const backend::SocketAddress& address) {
-  const absl::StatusOr<backend::SocketAddress> confined =
-      ConfineToInterfaces(address, worker.context()->options.interfaces);
-  if (!confined.ok()) return confined.status();
-
+    WorkerState& worker, const backend::SocketAddress& address,
+    std::string name) {
   Owner<ListenerState> listener(new ListenerState(worker));
-  auto acceptor = worker.engine().Listen(
-      *confined, [self = listener.get()](std::unique_ptr<backend::Call> call) {
+  listener->name_ = std::move(name);
+  auto acceptor = worker.engines().front().Listen(
+      address, [self = listener.get()](std::unique_ptr<backend::Call> call) {
         self->calls_.push_back(std::move(call));
         self->worker_->Activate(*self);
       });
@@ -64,7 +62,9 @@ absl::StatusOr<Owner<ListenerState>> ListenerState::Create(
 ListenerState::~ListenerState() { Shutdown(); }
 
 std::string ListenerState::url() const {
-  return worker_->context()->backend + "://" + address_.ToString();
+  return worker_->context()->backend + "://" +
+         (name_.empty() ? address_.ToString()
+                        : name_ + ":" + std::to_string(address_.port()));
 }
 
 void ListenerState::Pump() {
@@ -78,14 +78,17 @@ void ListenerState::Pump() {
         Owner<RequestState>(new RequestState{worker_->context(), next_call()}));
   }
   while (!accepts_.empty() && !ready_.empty()) {
-    accepts_.front()->Deliver(std::move(ready_.front()));
+    Owner<Connection> caller = std::move(ready_.front());
     ready_.pop_front();
+    if (caller->Admit()) accepts_.front()->Deliver(std::move(caller));
   }
   while (!accepts_.empty() && !calls_.empty() && handshake_count_ < kBacklog) {
-    worker_->New<Handshake>(*this, AcceptCall<Owner<Connection>>(
-                                       *worker_, next_call(), invitation_));
+    worker_->New<Handshake>(
+        *this, AcceptCall<Owner<Connection>>(*worker_, next_call(), invitation_,
+                                             /*held=*/true));
   }
-  while (calls_.size() > kBacklog) {
+  while (!ready_.empty() && ready_.front()->over()) ready_.pop_front();
+  while (!calls_.empty() && calls_.size() + ready_.size() > kBacklog) {
     // Rejecting may drive the backend, which may add a call.
     const std::unique_ptr<backend::Call> excess = std::move(calls_.back());
     calls_.pop_back();

@@ -39,8 +39,11 @@ void Release(RequestState* request);
 
 class ListenerState final : public LoopMember {
  public:
+  // `address` is confined to the allowed interfaces already. `name`, if there
+  // is one, is the host that url() gives.
   static absl::StatusOr<Owner<ListenerState>> Create(
-      WorkerState& worker, const backend::SocketAddress& address);
+      WorkerState& worker, const backend::SocketAddress& address,
+      std::string name = {});
   explicit ListenerState(WorkerState& worker) : worker_(&worker) {}
   ~ListenerState();
 
@@ -113,12 +116,13 @@ class ListenerState final : public LoopMember {
 
   Ref<WorkerState> worker_;
   backend::SocketAddress address_;
+  std::string name_;
   uint64_t invitation_ = 0;
   std::unique_ptr<backend::Acceptor> acceptor_;  // Null once shut down.
   std::deque<std::unique_ptr<backend::Call>> calls_;
   List<Handshake, Handshake> handshakes_;
   size_t handshake_count_ = 0;
-  std::deque<Owner<Connection>> ready_;
+  std::deque<Owner<Connection>> ready_;  // Each waits to be let in.
   List<WaitOp<Connection>> accepts_;
   List<WaitOp<RequestState>> requests_;
 };

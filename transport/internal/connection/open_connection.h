@@ -8,14 +8,17 @@
 #include <memory>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/internal/async/handle_op.h"
 #include "weft/transport/internal/connection/connection.h"
+#include "weft/transport/internal/connection/dialler.h"
+#include "weft/transport/internal/connection/link_set.h"
 #include "weft/transport/internal/connection/worker_state.h"
+#include "weft/transport/internal/loop/engines.h"
 #include "weft/transport/internal/session/session_op.h"
 #include "weft/transport/link.h"
 #include "weft/transport/op.h"
-#include "weft/transport/socket_address.h"
 
 namespace weft::internal {
 
@@ -32,34 +35,34 @@ class OpenOp : public SessionOp {
 
 template <class Handle>
 Op<Handle> OpenConnection(WorkerState& worker, Connection::Opening opening,
-                          Connection::LinkFactory make_link) {
+                          absl::FunctionRef<void(LinkSet&)> start) {
   const char* name = opening.dialler ? "Connect" : "Accept";
   auto* connection = new Connection(worker, std::move(opening));
   auto* op =
       worker.NewOp<HandleOp<Handle, OpenOp>>(connection->session(), name);
   op->Hold(connection);
-  connection->Open(*op, make_link);
+  connection->Open(*op, start);
   return OpAccess::Wrap<Handle>(op);
 }
 
 template <class Handle>
-Op<Handle> Dial(WorkerState& worker, const backend::SocketAddress& address,
+Op<Handle> Dial(WorkerState& worker, Destination destination,
                 uint64_t invitation = 0) {
-  return OpenConnection<Handle>(worker, {true, address.ToString(), invitation},
-                                [&](backend::LinkEvents& events) {
-                                  return worker.engine().Connect(address,
-                                                                 events);
-                                });
+  return OpenConnection<Handle>(
+      worker, {true, destination.ToString(), invitation},
+      [&](LinkSet& links) { links.Dial(std::move(destination)); });
 }
 
 template <class Handle>
 Op<Handle> AcceptCall(WorkerState& worker, std::unique_ptr<backend::Call> call,
-                      uint64_t invitation = 0) {
+                      uint64_t invitation = 0, bool held = false) {
+  Engines& engines = worker.engines();
+  const auto accept = [&](backend::LinkEvents& events) {
+    return engines.front().Accept(std::move(call), events);
+  };
   return OpenConnection<Handle>(
-      worker, {false, call->caller().ToString(), invitation},
-      [&](backend::LinkEvents& events) {
-        return worker.engine().Accept(std::move(call), events);
-      });
+      worker, {false, call->caller().ToString(), invitation, held},
+      [&](LinkSet& links) { links.Adopt(engines.front_kind(), accept); });
 }
 
 }  // namespace weft::internal

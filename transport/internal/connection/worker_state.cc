@@ -15,7 +15,7 @@ absl::StatusOr<Owner<WorkerState>> WorkerState::Create(
   if (options.spin < absl::ZeroDuration()) {
     return absl::InvalidArgumentError("spin must not be negative");
   }
-  absl::StatusOr<Resources> resources = Acquire(*context->fabric);
+  absl::StatusOr<Resources> resources = Acquire(*context);
   if (!resources.ok()) return resources.status();
   return Owner<WorkerState>(new WorkerState(
       std::move(context), std::move(regions), options, *std::move(resources)));

@@ -10,6 +10,7 @@
 #include "weft/transport/internal/base/owner.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/event_loop.h"
+#include "weft/transport/internal/loop/resolver.h"
 #include "weft/transport/internal/rma/region_table.h"
 #include "weft/transport/options.h"
 
@@ -22,6 +23,7 @@ class WorkerState final : public EventLoop {
       const WorkerOptions& options);
 
   RegionReader& regions() { return regions_; }
+  Resolver& resolver() { return resolver_; }
 
  private:
   WorkerState(std::shared_ptr<Context> context,
@@ -29,6 +31,7 @@ class WorkerState final : public EventLoop {
               const WorkerOptions& options, Resources resources);
 
   RegionReader regions_;
+  Resolver resolver_{post_queue()};
 };
 
 void Release(WorkerState* worker);

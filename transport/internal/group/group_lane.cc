@@ -20,4 +20,8 @@ Op<Message> RecvOnGroupLane(Endpoint& endpoint) {
       kGroupLane, LaneReceiver::Kind::kRecv);
 }
 
+backend::SocketAddress LocalAddressOf(const Endpoint& endpoint) {
+  return OwnerAccess::State(endpoint)->links().local_address();
+}
+
 }  // namespace weft::internal

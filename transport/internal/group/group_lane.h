@@ -10,11 +10,15 @@
 #include "weft/transport/endpoint.h"
 #include "weft/transport/message.h"
 #include "weft/transport/op.h"
+#include "weft/transport/socket_address.h"
 
 namespace weft::internal {
 
 Op<void> SendOnGroupLane(Endpoint& endpoint, std::string bytes, Tag tag);
 Op<Message> RecvOnGroupLane(Endpoint& endpoint);
+
+// The address from which `endpoint` reached its peer, or was reached.
+backend::SocketAddress LocalAddressOf(const Endpoint& endpoint);
 
 }  // namespace weft::internal
 

@@ -1,5 +1,7 @@
 #include "weft/transport/internal/group/launcher.h"
 
+#include <sys/socket.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -140,6 +142,44 @@ Launch FromMpirun(Environment& environment, std::string_view local_host) {
   return launch;
 }
 
+// MPICH's launcher gives no job id. But every rank on a host has a socket to
+// one process of the launcher's, whose id tells the host's jobs apart.
+std::string HydraJobOnThisHost(const Environment& environment) {
+  int socket = -1;
+  ucred peer = {};
+  socklen_t size = sizeof(peer);
+  if (absl::SimpleAtoi(environment.Optional("PMI_FD"), &socket) &&
+      getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) == 0) {
+    return absl::StrFormat("pmi.%d", peer.pid);
+  }
+  return environment.Optional("PMI_PORT");
+}
+
+Launch FromPmi(Environment& environment, std::string_view local_host) {
+  Launch launch = ReadMember(environment, "PMI_RANK", "PMI_SIZE");
+  if (!launch.root.empty()) return launch;
+  if (launch.size > 1 &&
+      (!environment.Has("MPI_LOCALNRANKS") ||
+       environment.Number("MPI_LOCALNRANKS", 1, launch.size) != launch.size)) {
+    environment.Complain(
+        "PMI_RANK is set, the job may span several hosts, and its launcher "
+        "does not say which has rank 0; pass -genv WEFT_ROOT host:port");
+  }
+  launch.job_id = HydraJobOnThisHost(environment);
+  launch.root = HostPort(local_host.empty() ? "127.0.0.1" : local_host,
+                         PortOf(launch.job_id));
+  return launch;
+}
+
+// srun sets PMI's variables too, if it is asked to, and knows more.
+bool PmiIsSruns(const Environment& environment) {
+  return !environment.Has("MPI_LOCALNRANKS") &&
+         environment.Optional("PMI_RANK") ==
+             environment.Optional("SLURM_PROCID") &&
+         environment.Optional("PMI_SIZE") ==
+             environment.Optional("SLURM_STEP_NUM_TASKS");
+}
+
 Launch FromSrun(Environment& environment) {
   Launch launch =
       ReadMember(environment, "SLURM_PROCID", "SLURM_STEP_NUM_TASKS");
@@ -168,6 +208,8 @@ absl::StatusOr<Launch> ReadLaunch(
     launch = FromTorchrun(environment);
   } else if (environment.Has("OMPI_COMM_WORLD_RANK")) {
     launch = FromMpirun(environment, local_host);
+  } else if (environment.Has("PMI_RANK") && !PmiIsSruns(environment)) {
+    launch = FromPmi(environment, local_host);
   } else if (environment.Has("SLURM_STEP_NUM_TASKS")) {
     launch = FromSrun(environment);
   } else if (environment.Has("SLURM_JOB_ID")) {
@@ -176,9 +218,9 @@ absl::StatusOr<Launch> ReadLaunch(
         "not set); start the program with srun");
   } else {
     return absl::FailedPreconditionError(
-        "no launcher has set RANK, OMPI_COMM_WORLD_RANK or SLURM_PROCID; start "
-        "the program with torchrun, mpirun or srun, or set RANK, WORLD_SIZE "
-        "and WEFT_ROOT");
+        "no launcher has set RANK, OMPI_COMM_WORLD_RANK, PMI_RANK or "
+        "SLURM_PROCID; start the program with torchrun, mpirun or srun, or set "
+        "RANK, WORLD_SIZE and WEFT_ROOT");
   }
   if (!environment.status().ok()) return environment.status();
   return launch;

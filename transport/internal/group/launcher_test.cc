@@ -45,6 +45,32 @@ std::string Read(Variables base, Variables changes = {},
                          launch->job_id, launch->root);
 }
 
+const Variables kHydra = {{"PMI_RANK", "2"},
+                          {"PMI_SIZE", "3"},
+                          {"MPI_LOCALNRANKS", "3"},
+                          {"PMI_PORT", "h:9"}};
+
+TEST(Launcher, MpichInsideAStepOfOneTaskIsNotRankZeroOfOne) {
+  Variables inside = kHydra;
+  inside.merge(Variables(kSrun));
+  EXPECT_THAT(
+      Read(inside, {{"SLURM_PROCID", "0"}, {"SLURM_STEP_NUM_TASKS", "1"}}),
+      StartsWith("2/3 h:9 127.0.0.1:2"));
+}
+
+TEST(Launcher, PmiThatMaySpanHostsNeedsARoot) {
+  for (const char* local : {"1", ""}) {
+    EXPECT_THAT(Read(kHydra, {{"MPI_LOCALNRANKS", local}}),
+                HasSubstr("WEFT_ROOT"));
+    EXPECT_EQ(Read(kHydra, {{"MPI_LOCALNRANKS", local}, {"WEFT_ROOT", "a:1"}}),
+              "2/3  a:1");
+  }
+}
+
+TEST(Launcher, SrunsOwnPmiChangesNothing) {
+  EXPECT_EQ(Read(kSrun, {{"PMI_RANK", "5"}, {"PMI_SIZE", "8"}}), Read(kSrun));
+}
+
 TEST(Launcher, TorchrunMeetsBesideItsStore) {
   EXPECT_EQ(Read(kTorchrun), "2/4 run head:29501");
   EXPECT_EQ(Read(kTorchrun, {{"MASTER_ADDR", "::1"}}), "2/4 run [::1]:29501");

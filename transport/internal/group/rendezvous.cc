@@ -165,9 +165,13 @@ class RendezvousHost {
   Scope interviews_;  // Last: its tasks use the rest.
 };
 
+std::string Calling(int host, const std::string& address) {
+  return absl::StrFormat("calling rank %d at %s", host, Quote(address));
+}
+
 Task<absl::StatusOr<Endpoint>> Dial(Worker& worker, const std::string& address,
                                     Deadline deadline) {
-  absl::Status first_cause;
+  absl::Status cause;
   for (absl::Duration pause = kFirstRedial;;
        pause = std::min(2 * pause, kLongestRedial)) {
     absl::StatusOr<Endpoint> host =
@@ -176,11 +180,12 @@ Task<absl::StatusOr<Endpoint>> Dial(Worker& worker, const std::string& address,
         !absl::IsDeadlineExceeded(host.status())) {
       co_return host;
     }
-    first_cause.Update(host.status());
+    // A late listener's refusal says more than its absence did.
+    if (cause.ok() || absl::IsUnavailable(host.status())) cause = host.status();
     (co_await worker.Sleep(std::min(pause, deadline.left()))).IgnoreError();
     if (deadline.passed()) {
       co_return absl::DeadlineExceededError(absl::StrFormat(
-          "timed out while it is missing: %s", first_cause.message()));
+          "timed out while it is missing: %s", cause.message()));
     }
   }
 }
@@ -211,18 +216,22 @@ absl::StatusOr<std::vector<Endpoint>> HostRendezvous(Worker& worker,
   return RendezvousHost(worker, self, deadline).Run(listener);
 }
 
-Task<absl::StatusOr<HostAnswer>> JoinRendezvous(Worker& worker, int host,
+Task<absl::StatusOr<Endpoint>> CallHost(Worker& worker, int host,
+                                        std::string address,
+                                        Deadline deadline) {
+  absl::StatusOr<Endpoint> endpoint = co_await Dial(worker, address, deadline);
+  if (endpoint.ok()) co_return endpoint;
+  co_return Annotate(Calling(host, address), endpoint.status());
+}
+
+Task<absl::StatusOr<HostAnswer>> JoinRendezvous(Endpoint endpoint, int host,
                                                 std::string address,
                                                 Introduction self,
                                                 Deadline deadline) {
-  const std::string context =
-      absl::StrFormat("calling rank %d at %s", host, Quote(address));
-  absl::StatusOr<Endpoint> endpoint = co_await Dial(worker, address, deadline);
-  if (!endpoint.ok()) co_return Annotate(context, endpoint.status());
   absl::StatusOr<Introduction> answer =
-      co_await Introduce(*endpoint, std::move(self), deadline);
-  if (!answer.ok()) co_return Annotate(context, answer.status());
-  HostAnswer reply = {*std::move(endpoint), std::move(answer->tickets)};
+      co_await Introduce(endpoint, std::move(self), deadline);
+  if (!answer.ok()) co_return Annotate(Calling(host, address), answer.status());
+  HostAnswer reply = {std::move(endpoint), std::move(answer->tickets)};
   co_return reply;
 }
 

@@ -29,8 +29,12 @@ struct HostAnswer {
   std::vector<std::string> tickets;  // By the rank that made each.
 };
 
-// Dials the member of rank `host` until it listens, and waits for its answer.
-Task<absl::StatusOr<HostAnswer>> JoinRendezvous(Worker& worker, int host,
+// Dials the member of rank `host` until it listens.
+Task<absl::StatusOr<Endpoint>> CallHost(Worker& worker, int host,
+                                        std::string address, Deadline deadline);
+
+// Introduces `self` on the endpoint from CallHost, and waits for the answer.
+Task<absl::StatusOr<HostAnswer>> JoinRendezvous(Endpoint endpoint, int host,
                                                 std::string address,
                                                 Introduction self,
                                                 Deadline deadline);

@@ -3,11 +3,15 @@
 #include <netdb.h>
 #include <netinet/in.h>
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <charconv>
 #include <cstddef>
+#include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <system_error>
@@ -28,6 +32,7 @@ namespace {
 using backend::SocketAddress;
 
 constexpr size_t kMaxHostLength = 255;
+constexpr std::string_view kDebianOwnAddress = "127.0.1.1";
 
 bool IsHostCharacter(char c) {
   return absl::ascii_isalnum(c) ||
@@ -46,13 +51,47 @@ absl::StatusOr<std::vector<SocketAddress>> AddressesOf(
            std::pair(b.is_loopback(), b.family() != AF_INET);
   };
   for (const auto& [name, address, up, running] : *all) {
-    if (up &&
-        (interfaces.empty() || std::ranges::count(interfaces, name) > 0)) {
+    if (up && Allows(interfaces, name)) {
       addresses.insert(std::ranges::upper_bound(addresses, address, better),
                        address);
     }
   }
   return addresses;
+}
+
+absl::StatusOr<std::vector<SocketAddress>> LookUp(std::string_view host,
+                                                  int flags) {
+  addrinfo hints = {};
+  hints.ai_flags = flags;
+  hints.ai_socktype = SOCK_STREAM;
+  addrinfo* list = nullptr;
+  const std::string name(host.empty() ? "0.0.0.0" : host);
+  const std::string failure = "cannot resolve the host " + Quote(host);
+  if (const int error = getaddrinfo(name.c_str(), nullptr, &hints, &list)) {
+    if (error == EAI_SYSTEM) return SystemError(failure);
+    return absl::UnavailableError(failure + ": " + gai_strerror(error));
+  }
+  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list,
+                                                             freeaddrinfo);
+  std::vector<SocketAddress> addresses;
+  for (const int family : {AF_INET, AF_INET6}) {
+    for (const addrinfo* entry = list; entry != nullptr;
+         entry = entry->ai_next) {
+      if (entry->ai_family == family) addresses.emplace_back(entry->ai_addr);
+    }
+  }
+  if (addresses.empty()) return absl::UnavailableError(failure);
+  return addresses;
+}
+
+// With or without a domain on either.
+bool IsHostName(std::string_view name) {
+  std::array<char, kMaxHostLength + 1> own = {};
+  gethostname(own.data(), kMaxHostLength);
+  const auto first_label = [](std::string_view text) {
+    return Normalize(text.substr(0, text.find('.')));
+  };
+  return first_label(name) == first_label(own.data());
 }
 
 }  // namespace
@@ -96,47 +135,59 @@ absl::StatusOr<ParsedAddress> ParseAddress(std::string_view text) {
   return address;
 }
 
-absl::StatusOr<SocketAddress> ResolveHost(std::string_view host) {
-  addrinfo hints = {};
-  hints.ai_socktype = SOCK_STREAM;
-  addrinfo* list = nullptr;
-  const std::string name(host.empty() ? "0.0.0.0" : host);
-  if (const int error = getaddrinfo(name.c_str(), nullptr, &hints, &list)) {
-    return absl::UnavailableError(absl::StrFormat(
-        "cannot resolve the host %s: %s", Quote(host), gai_strerror(error)));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(list,
-                                                             freeaddrinfo);
-  for (const addrinfo* entry = list; entry != nullptr; entry = entry->ai_next) {
-    if (entry->ai_family == AF_INET) return SocketAddress(entry->ai_addr);
-  }
-  return SocketAddress(list->ai_addr);
+std::optional<SocketAddress> NumericHost(std::string_view host) {
+  const auto addresses = LookUp(host, AI_NUMERICHOST);
+  if (!addresses.ok()) return std::nullopt;
+  return addresses->front();
 }
 
-absl::StatusOr<SocketAddress> ResolveAddress(std::string_view text,
-                                             std::string_view backend) {
+absl::StatusOr<SocketAddress> NumericAddress(std::string_view text) {
   const absl::StatusOr<ParsedAddress> parsed = ParseAddress(text);
   if (!parsed.ok()) return parsed.status();
-  if (!parsed->scheme.empty() && parsed->scheme != backend) {
-    return absl::FailedPreconditionError(absl::StrFormat(
-        "the address %s is for backend %s, and this transport uses %s; both "
-        "sides need the same one",
-        Quote(text), Quote(parsed->scheme), Quote(backend)));
+  std::optional<SocketAddress> address = NumericHost(parsed->host);
+  if (!address) {
+    return absl::InvalidArgumentError(Quote(text) + " is not an IP address");
   }
-  absl::StatusOr<SocketAddress> address = ResolveHost(parsed->host);
-  if (address.ok()) address->set_port(parsed->port);
-  return address;
+  address->set_port(parsed->port);
+  return *address;
 }
 
-absl::StatusOr<SocketAddress> LocalAddress(
-    const std::vector<std::string>& interfaces) {
-  const auto addresses = AddressesOf(interfaces);
+absl::StatusOr<ResolvedHost> ResolveHost(std::string_view host) {
+  absl::StatusOr<std::vector<SocketAddress>> addresses = LookUp(host, 0);
   if (!addresses.ok()) return addresses.status();
+  const bool own_name =
+      std::ranges::all_of(*addresses, &SocketAddress::is_loopback) &&
+      !NumericHost(host) && !Normalize(host).starts_with("localhost") &&
+      (addresses->front().host() == kDebianOwnAddress || IsHostName(host));
+  return ResolvedHost{*std::move(addresses), own_name};
+}
+
+absl::StatusOr<std::vector<SocketAddress>> LocalAddresses(
+    const std::vector<std::string>& interfaces) {
+  auto addresses = AddressesOf(interfaces);
+  if (!addresses.ok()) return addresses;
+  // A scope means nothing to another host.
+  std::erase_if(*addresses, [](const SocketAddress& address) {
+    return address.host().find('%') != std::string::npos;
+  });
   if (addresses->empty()) {
     return absl::UnavailableError(
         "no allowed network interface is up and has an address");
   }
-  return addresses->front();
+  if (addresses->front().is_loopback()) {
+    addresses->resize(1);
+  } else {
+    std::erase_if(*addresses, std::mem_fn(&SocketAddress::is_loopback));
+  }
+  return addresses;
+}
+
+SocketAddress WildcardFor(const std::vector<SocketAddress>& addresses) {
+  const bool ipv6 =
+      std::ranges::count(addresses, AF_INET6, &SocketAddress::family) > 0;
+  sockaddr_in6 any = {};
+  any.sin6_family = ipv6 ? AF_INET6 : AF_INET;
+  return SocketAddress(reinterpret_cast<const sockaddr*>(&any));
 }
 
 absl::StatusOr<SocketAddress> ConfineToInterfaces(

@@ -4,6 +4,7 @@
 #define WEFT_TRANSPORT_INTERNAL_HOST_ADDRESS_H_
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -22,17 +23,28 @@ struct ParsedAddress {
 // Takes "[scheme://]host:port". Looks nothing up.
 absl::StatusOr<ParsedAddress> ParseAddress(std::string_view text);
 
-// Prefers IPv4. An empty host is the wildcard. May block on a name server.
-absl::StatusOr<backend::SocketAddress> ResolveHost(std::string_view host);
+// Nothing if `host` is a name. An empty host is the wildcard.
+std::optional<backend::SocketAddress> NumericHost(std::string_view host);
+// The same for "host:port". InvalidArgument for a name.
+absl::StatusOr<backend::SocketAddress> NumericAddress(std::string_view text);
 
-// Both of the above. FailedPrecondition unless any scheme is `backend`.
-absl::StatusOr<backend::SocketAddress> ResolveAddress(std::string_view text,
-                                                      std::string_view backend);
+struct ResolvedHost {
+  std::vector<backend::SocketAddress> addresses;  // At least one; IPv4 first.
+  // Whether it is this host's own name, and gives loopback only here, as on
+  // Debian. Other hosts then take it for one of this host's real addresses.
+  bool own_name = false;
+};
+// May block on a name server.
+absl::StatusOr<ResolvedHost> ResolveHost(std::string_view host);
 
-// The address at which peers best reach this host, on one of `interfaces`
-// unless that is empty: IPv4 before IPv6, and loopback last.
-absl::StatusOr<backend::SocketAddress> LocalAddress(
+// The addresses at which peers may reach this host, on `interfaces` unless that
+// is empty: IPv4 before IPv6, and loopback only if there is nothing else.
+absl::StatusOr<std::vector<backend::SocketAddress>> LocalAddresses(
     const std::vector<std::string>& interfaces);
+
+// The narrowest wildcard that covers `addresses`.
+backend::SocketAddress WildcardFor(
+    const std::vector<backend::SocketAddress>& addresses);
 
 // What to bind for `address`, so as to stay within `interfaces`: the wildcard
 // becomes the address of an only interface, and another's address is refused.

@@ -6,13 +6,20 @@
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "gtest/gtest.h"
+#include "weft/transport/internal/host/interfaces.h"
+#include "weft/transport/socket_address.h"
 
 namespace weft::internal {
 namespace {
 
 std::string Resolved(const std::string& text) {
-  const auto address = ResolveAddress(text, "ucx");
-  return address.ok() ? address->ToString() : address.status().ToString();
+  const auto parsed = ParseAddress(text);
+  if (!parsed.ok()) return parsed.status().ToString();
+  const auto host = ResolveHost(parsed->host);
+  if (!host.ok()) return host.status().ToString();
+  backend::SocketAddress address = host->addresses[0];
+  address.set_port(parsed->port);
+  return address.ToString();
 }
 
 TEST(Address, TakesWhatPeopleType) {
@@ -20,6 +27,7 @@ TEST(Address, TakesWhatPeopleType) {
   EXPECT_EQ(Resolved("  UCX://LocalHost:4711/\n"), "127.0.0.1:4711");
   EXPECT_EQ(Resolved("127.0.0.1 : 65535"), "127.0.0.1:65535");
   EXPECT_EQ(Resolved("[::1]:0"), "[::1]:0");
+  EXPECT_EQ(Resolved("[::ffff:127.0.0.1]:7"), "127.0.0.1:7");
   EXPECT_EQ(Resolved(":80"), "0.0.0.0:80");
   EXPECT_EQ(Resolved("*:80"), "0.0.0.0:80");
 }
@@ -43,17 +51,28 @@ TEST(Address, NamesWhatIsWrong) {
   }
 }
 
-TEST(Address, RefusesAnotherBackends) {
-  EXPECT_EQ(ResolveAddress("verbs://127.0.0.1:1", "ucx").status().code(),
-            absl::StatusCode::kFailedPrecondition);
+TEST(Address, OnlyANameNeedsALookup) {
+  EXPECT_TRUE(NumericHost("127.0.1.1") && NumericHost("::1"));
+  EXPECT_FALSE(NumericHost("localhost"));
+}
+
+TEST(Address, LoopbackThatWasAskedForIsNotThisHostsOwnName) {
+  for (const char* host : {"localhost", "127.0.1.1"}) {
+    EXPECT_FALSE(ResolveHost(host).value().own_name) << host;
+  }
+}
+
+TEST(Address, FindsItsInterface) {
+  EXPECT_EQ(InterfaceWith(NumericHost("127.0.0.1").value()), "lo");
+  EXPECT_EQ(InterfaceWith(NumericHost("127.0.1.1").value()), "lo");
+  EXPECT_EQ(InterfaceWith(NumericHost("203.0.113.9").value()), "");
 }
 
 TEST(Address, StaysOnTheAllowedInterface) {
-  const auto confined =
-      ConfineToInterfaces(*ResolveAddress(":80", "ucx"), {"lo"});
+  const auto confined = ConfineToInterfaces(*NumericAddress(":80"), {"lo"});
   ASSERT_TRUE(confined.ok()) << confined.status();
   EXPECT_EQ(confined->ToString(), "127.0.0.1:80");
-  EXPECT_EQ(ConfineToInterfaces(*ResolveAddress("192.0.2.1:80", "ucx"), {"lo"})
+  EXPECT_EQ(ConfineToInterfaces(*NumericAddress("192.0.2.1:80"), {"lo"})
                 .status()
                 .code(),
             absl::StatusCode::kUnavailable);

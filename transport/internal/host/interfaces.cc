@@ -4,12 +4,14 @@
 #include <net/if.h>
 #include <sys/socket.h>
 
+#include <algorithm>
 #include <cstring>
 #include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/status/statusor.h"
+#include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/socket_address.h"
 
@@ -30,6 +32,43 @@ absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses() {
     own.running = (entry->ifa_flags & IFF_RUNNING) != 0;
   }
   return all;
+}
+
+std::string InterfaceWith(const backend::SocketAddress& address) {
+  if (address.family() == AF_UNSPEC) return "";
+  const auto all = ListInterfaceAddresses();
+  if (!all.ok()) return "";
+  const auto without_scope = [](const std::string& host) {
+    return host.substr(0, host.find('%'));
+  };
+  const std::string host = without_scope(address.host());
+  for (const InterfaceAddress& own : *all) {
+    // All of 127/8 is on the interface that lists 127.0.0.1.
+    if (address.is_loopback() ? own.address.is_loopback()
+                              : without_scope(own.address.host()) == host) {
+      return own.interface;
+    }
+  }
+  return "";
+}
+
+bool Allows(const std::vector<std::string>& interfaces,
+            const std::string& interface) {
+  return interfaces.empty() || std::ranges::count(interfaces, interface) > 0;
+}
+
+absl::StatusOr<backend::SocketAddress> SourceFor(
+    const backend::SocketAddress& target) {
+  const std::string failure = "cannot find a route to " + target.host();
+  const Descriptor probe(socket(target.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  sockaddr_storage storage = {};
+  auto* const source = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof(storage);
+  if (!probe || connect(probe.get(), target.get(), target.size()) != 0 ||
+      getsockname(probe.get(), source, &size) != 0) {
+    return SystemError(failure);
+  }
+  return backend::SocketAddress(source);
 }
 
 }  // namespace weft::internal

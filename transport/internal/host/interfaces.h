@@ -21,6 +21,17 @@ struct InterfaceAddress {
 // In the kernel's order, so an interface's primary address comes first.
 absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses();
 
+// The interface that has this address. Empty if none does.
+std::string InterfaceWith(const backend::SocketAddress& address);
+
+// Whether TransportOptions::interfaces lets `interface` be used.
+bool Allows(const std::vector<std::string>& interfaces,
+            const std::string& interface);
+
+// The local address from which the routes lead to `target`. Sends nothing.
+absl::StatusOr<backend::SocketAddress> SourceFor(
+    const backend::SocketAddress& target);
+
 }  // namespace weft::internal
 
 #endif  // WEFT_TRANSPORT_INTERNAL_HOST_INTERFACES_H_

@@ -26,10 +26,20 @@ class Context {
     if (options.log) options.log(severity, text);
   }
 
+  // Whether a connection takes no link but one of the fabric.
+  bool insists() const {
+    return fabric != nullptr && (named || options.require_rdma);
+  }
+
   const TransportOptions options;
   const uint64_t incarnation = RandomId();
   std::string backend;
+  bool named = false;  // Whether the user chose it, and not "auto".
+  // Null for a backend that listens and dials for itself.
+  std::unique_ptr<backend::Fabric> tcp;
+  // Null if the backend is tcp.
   std::unique_ptr<backend::Fabric> fabric;
+  Sharing* sharing = nullptr;  // tcp's, unless the options rule it out.
 };
 
 }  // namespace weft::internal

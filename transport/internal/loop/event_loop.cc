@@ -9,6 +9,7 @@
 #include <ctime>
 #include <memory>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -29,21 +30,23 @@ timespec ToTimespec(Instant nanoseconds) {
 }  // namespace
 
 absl::StatusOr<EventLoop::Resources> EventLoop::Acquire(
-    backend::Fabric& fabric) {
+    const Context& context) {
   Descriptor epoll(epoll_create1(EPOLL_CLOEXEC));
   Descriptor event(eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK));
   Descriptor alarm(timerfd_create(CLOCK_MONOTONIC, TFD_CLOEXEC | TFD_NONBLOCK));
   if (!epoll || !event || !alarm) return SystemError("cannot open descriptors");
 
-  auto engine = fabric.CreateEngine();
-  if (!engine.ok()) return engine.status();
-  for (const int fd : {(*engine)->fd(), event.get(), alarm.get()}) {
+  Engines engines;
+  if (absl::Status status = engines.Start(context); !status.ok()) return status;
+  std::vector<int> fds = engines.fds();
+  fds.insert(fds.end(), {event.get(), alarm.get()});
+  for (const int fd : fds) {
     epoll_event interest = {.events = EPOLLIN, .data = {}};
     if (epoll_ctl(epoll.get(), EPOLL_CTL_ADD, fd, &interest) != 0) {
       return SystemError("cannot watch a descriptor");
     }
   }
-  return Resources{*std::move(engine), std::move(epoll), std::move(event),
+  return Resources{std::move(engines), std::move(epoll), std::move(event),
                    std::move(alarm)};
 }
 
@@ -51,7 +54,7 @@ EventLoop::EventLoop(std::shared_ptr<Context> context, absl::Duration spin,
                      Resources resources)
     : context_(std::move(context)),
       post_queue_(std::make_shared<PostQueue>(std::move(resources.event))),
-      engine_(std::move(resources.engine)),
+      engines_(std::move(resources.engines)),
       least_spin_(spin),
       spin_(spin),
       epoll_(std::move(resources.epoll)),
@@ -68,7 +71,7 @@ void EventLoop::Shutdown() {
   post_queue_->Close();
   while (LoopMember* member = members_.PopFront()) member->Shutdown();
   tick_.Stop();
-  engine_.reset();
+  engines_.Stop();
   epoll_ = Descriptor();
   alarm_ = Descriptor();
   FinishShutdown();
@@ -82,7 +85,7 @@ int EventLoop::Progress() {
   SendPacked();
   // Before the poll, so that it never stands between an event and the user.
   const Instant before = std::exchange(coarse_now_, CoarseNow());
-  int events = engine_->Progress(coarse_now_ != before);
+  int events = engines_.Progress(coarse_now_ != before);
   if (LoopMember* first = active_.PopFront()) {
     if (active_.empty()) [[likely]] {
       first->Pump();
@@ -156,7 +159,7 @@ void EventLoop::Tick() {
        member = members_.next(member)) {
     member->Tick();
   }
-  engine_->Tick();
+  engines_.Tick();
 }
 
 bool EventLoop::HasWork() const {
@@ -170,7 +173,7 @@ bool EventLoop::Arm() {
   const Instant next = timers().next();
   const Instant now = Now();
   // Arming can itself deliver events.
-  if (next <= now || HasWork() || !engine_->Arm() || HasWork()) return false;
+  if (next <= now || HasWork() || !engines_.Arm() || HasWork()) return false;
 
   // An alarm that is too early only costs a wake-up, so it is left alone. One
   // that has rung must be set again, which also makes it unreadable.

@@ -1,4 +1,4 @@
-// A worker's loop: drives the backend's engine, then the members
+// A worker's loop: drives the engines, then the members
 // that have work, then timers and user code, each outside the other.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_LOOP_EVENT_LOOP_H_
@@ -10,7 +10,6 @@
 
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
-#include "weft/transport/backend.h"
 #include "weft/transport/internal/async/executor.h"
 #include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/internal/async/timers.h"
@@ -18,6 +17,7 @@
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/loop/context.h"
+#include "weft/transport/internal/loop/engines.h"
 #include "weft/transport/internal/loop/post_queue.h"
 #include "weft/transport/op.h"
 
@@ -58,7 +58,7 @@ class EventLoop : public Executor {
   int fd() const { return epoll_.get(); }
 
   const std::shared_ptr<Context>& context() const { return context_; }
-  backend::Engine& engine() { return *engine_; }
+  Engines& engines() { return engines_; }
   // The way in for other threads. It may outlive the loop.
   const std::shared_ptr<PostQueue>& post_queue() const { return post_queue_; }
 
@@ -95,12 +95,12 @@ class EventLoop : public Executor {
  protected:
   // What a loop needs of the system, which may refuse it.
   struct Resources {
-    std::unique_ptr<backend::Engine> engine;
+    Engines engines;
     Descriptor epoll;
     Descriptor event;
     Descriptor alarm;
   };
-  static absl::StatusOr<Resources> Acquire(backend::Fabric& fabric);
+  static absl::StatusOr<Resources> Acquire(const Context& context);
 
   EventLoop(std::shared_ptr<Context> context, absl::Duration spin,
             Resources resources);
@@ -130,7 +130,7 @@ class EventLoop : public Executor {
   std::shared_ptr<Context> context_;
   const std::shared_ptr<PostQueue> post_queue_;
   OpState* ok_ = NewOk();  // Null after Shutdown.
-  std::unique_ptr<backend::Engine> engine_;
+  Engines engines_;
   const absl::Duration least_spin_;
   absl::Duration spin_;
 
@@ -142,7 +142,7 @@ class EventLoop : public Executor {
   std::vector<PostQueue::Function> posted_;
   MethodTimer<EventLoop, &EventLoop::Tick> tick_{*this};
 
-  // Holds the engine's descriptor, the post queue's, and the alarm.
+  // Holds the engines' descriptors, the post queue's, and the alarm.
   Descriptor epoll_;
   Descriptor alarm_;
   Instant alarm_time_ = kNever;

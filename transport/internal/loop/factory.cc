@@ -1,25 +1,24 @@
 #include "weft/transport/internal/loop/factory.h"
 
-#include <net/if.h>
-
 #include <algorithm>
-#include <climits>
-#include <cstddef>
+#include <array>
+#include <cstdint>
 #include <cstdlib>
 #include <memory>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/base/log_severity.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
-#include "absl/time/time.h"
+#include "absl/strings/str_join.h"
+#include "weft/transport/backend.h"
 #include "weft/transport/device.h"
 #include "weft/transport/internal/base/text.h"
-#include "weft/transport/internal/wire/frame.h"
+#include "weft/transport/internal/host/limits.h"
 
 namespace weft::internal {
 namespace {
@@ -27,166 +26,210 @@ namespace {
 using backend::Backend;
 using backend::Fabric;
 
-template <class T>
-absl::Status CheckRange(const char* name, std::optional<T> value, T least,
-                        T most) {
-  if (!value.has_value() || (least <= *value && *value <= most)) {
-    return absl::OkStatus();
-  }
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "%s is %d, and must be from %d to %d", name, *value, least, most));
+constexpr std::array<std::string_view, 3> kBuiltIn = {"ucx", "verbs", "tcp"};
+
+// With less, verbs starts, but has room for hardly a buffer of the user's.
+constexpr uint64_t kUsefulLockedMemory = uint64_t{1} << 20;
+
+bool IsBuiltIn(std::string_view name) {
+  return std::ranges::count(kBuiltIn, name) > 0;
 }
 
-absl::Status CheckAtLeast(const char* name, std::optional<absl::Duration> value,
-                          absl::Duration least) {
-  if (!value.has_value() || *value >= least) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrFormat(
-      "%s is %s, and must be at least %s", name, absl::FormatDuration(*value),
-      absl::FormatDuration(least)));
-}
+class Chooser {
+ public:
+  explicit Chooser(Context& context)
+      : context_(context), options_(context.options) {}
 
-absl::Status CheckNumbers(const TransportOptions& o) {
-  const RdmaOptions& rdma = o.rdma;
-  const absl::Duration millisecond = absl::Milliseconds(1);
-  for (const absl::Status& status : {
-           CheckRange<size_t>("window", o.window, kMinWindow, kMaxWindow),
-           CheckRange<size_t>("max_message_size", o.max_message_size, 0,
-                              size_t{1} << 48),
-           CheckAtLeast("connect_timeout", o.connect_timeout, millisecond),
-           CheckAtLeast("close_timeout", o.close_timeout, millisecond),
-           CheckAtLeast("peer_timeout", o.peer_timeout, absl::Seconds(1)),
-           CheckRange("devices.port", o.devices.port, 1, 255),
-           CheckRange("devices.numa_node", o.devices.numa_node, 0, INT_MAX),
-           CheckRange("rdma.send_depth", rdma.send_depth, 8, 16384),
-           CheckRange("rdma.receive_depth", rdma.receive_depth, 4, 16384),
-           CheckRange("rdma.inline_size", rdma.inline_size, 0, 1024),
-           CheckRange("rdma.retry_count", rdma.retry_count, 0, 7),
-           CheckAtLeast("rdma.ack_timeout", rdma.ack_timeout,
-                        absl::Microseconds(1)),
-           CheckRange("rdma.traffic_class", rdma.traffic_class, 0, 255),
-           CheckRange<size_t>("rdma.max_transfer_size", rdma.max_transfer_size,
-                              4 << 10, 1 << 20),
-           CheckRange<int>("verbs.max_windows", o.verbs.max_windows, 0, 65536),
-       }) {
-    if (!status.ok()) return status;
-  }
-  if (!(o.devices.min_gbps >= 0)) {
-    return absl::InvalidArgumentError("devices.min_gbps must not be negative");
-  }
-  return absl::OkStatus();
-}
-
-absl::StatusOr<std::unique_ptr<Fabric>> Start(
-    std::string_view name, const TransportOptions& options,
-    const std::vector<Backend>& linked) {
-  const auto backend =
-      std::find_if(linked.begin(), linked.end(),
-                   [&](const Backend& b) { return b.name == name; });
-  if (backend == linked.end()) {
-    return absl::UnavailableError(absl::StrFormat(
-        "not linked into this program; depend on @weft//%s", name));
-  }
-  auto fabric = backend->create(options);
-  if (fabric.ok() && !(*fabric)->has_rdma() &&
-      (options.require_rdma || !options.devices.empty())) {
-    const auto devices = FindDevices(options.devices, options.interfaces);
-    return absl::UnavailableError(absl::StrFormat(
-        "%s is set, and %s",
-        options.require_rdma ? "require_rdma" : "a device filter",
-        devices.ok() ? (*fabric)->Describe() + " has no RDMA transport"
-                     : std::string(devices.status().message())));
-  }
-  return fabric;
-}
-
-Choice Chosen(std::string name, std::unique_ptr<Fabric> fabric,
-              const std::string& why) {
-  std::string reason = absl::StrFormat("%s (%s)", why, fabric->Describe());
-  return {std::move(name), std::move(reason), std::move(fabric)};
-}
-
-absl::StatusOr<Choice> ChooseAutomatically(const TransportOptions& options,
-                                           const std::vector<Backend>& linked) {
-  auto ucx = Start("ucx", options, linked);
-  // A mistake in the options is no reason to run on something else.
-  if (absl::IsInvalidArgument(ucx.status()))
-    return Annotate("ucx", ucx.status());
-  if (ucx.ok() && ((*ucx)->has_rdma() ||
-                   !FindDevices(options.devices, options.interfaces).ok())) {
-    return Chosen("ucx", *std::move(ucx), "auto prefers UCX");
+  // Each starts a backend, and returns why that one.
+  absl::StatusOr<std::string> ByName(const std::string& source) {
+    const std::string& name = options_.backend;
+    if (!IsBuiltIn(name) && Find(name) == nullptr) {
+      std::string known = "auto, " + absl::StrJoin(kBuiltIn, ", ", Append);
+      for (const Backend& backend : linked_) {
+        if (!IsBuiltIn(backend.name)) known.append(", ").append(backend.name);
+      }
+      return absl::InvalidArgumentError(
+          absl::StrFormat("%s names the unknown backend %s; choose from %s",
+                          source, Quote(name), known));
+    }
+    context_.named = true;
+    auto fabric = Start(name);
+    if (!fabric.ok()) return Annotate(name, fabric.status());
+    return Take(name, *std::move(fabric), source + " names it");
   }
 
-  auto verbs = Start("verbs", options, linked);
-  if (verbs.ok()) {
-    return Chosen("verbs", *std::move(verbs),
-                  ucx.ok() ? "auto fell back: UCX has no RDMA transport, "
-                             "although there is a usable device"
-                           : absl::StrFormat("auto fell back: ucx: %s",
-                                             ucx.status().message()));
+  absl::StatusOr<std::string> Automatically() {
+    const absl::Status device =
+        FindDevices(options_.devices, options_.interfaces).status();
+    const UcxOptions& ucx = options_.ucx;
+    const bool wants_ucx =
+        ucx.force_native || !ucx.config.empty() || !ucx.library.empty();
+    std::vector<std::string> causes;
+    bool exhausted = false;
+    if (!device.ok()) causes.emplace_back(device.message());
+
+    for (const std::string name : {"ucx", "verbs"}) {
+      if (!device.ok() && !(name == "ucx" && wants_ucx)) continue;
+      auto fabric = Start(name);
+      // A mistake in the options is no reason to run on something else.
+      if (absl::IsInvalidArgument(fabric.status())) {
+        return Annotate(name, fabric.status());
+      }
+      const absl::Status status = !fabric.ok()  ? fabric.status()
+                                  : device.ok() ? CheckUseful(name, **fabric)
+                                                : absl::OkStatus();
+      if (status.ok()) {
+        return Take(name, *std::move(fabric),
+                    !device.ok()    ? "auto takes UCX for the ucx options"
+                    : name == "ucx" ? "auto prefers UCX"
+                                    : "auto fell back: " + causes[0]);
+      }
+      exhausted |= absl::IsResourceExhausted(status);
+      causes.emplace_back(Annotate(name, status).message());
+    }
+
+    const std::string why = absl::StrJoin(causes, "; ");
+    auto tcp = Start("tcp");
+    if (!tcp.ok()) {
+      return absl::Status(exhausted ? absl::StatusCode::kResourceExhausted
+                                    : absl::StatusCode::kUnavailable,
+                          absl::StrFormat("no backend works; %s; tcp: %s", why,
+                                          tcp.status().message()));
+    }
+    if (device.ok()) Warn("RDMA is not used: " + why);
+    return Take("tcp", *std::move(tcp), "auto fell back: " + why);
   }
-  if (absl::IsInvalidArgument(verbs.status())) {
-    return Annotate("verbs", verbs.status());
+
+ private:
+  static void Append(std::string* out, std::string_view name) {
+    out->append(name);
   }
-  if (ucx.ok()) {
-    return Chosen("ucx", *std::move(ucx),
-                  absl::StrFormat("UCX has no RDMA transport, but auto cannot "
-                                  "fall back: verbs: %s",
-                                  verbs.status().message()));
+
+  void Warn(const std::string& line) const {
+    context_.Log(absl::LogSeverity::kWarning, line);
   }
-  return absl::UnavailableError(
-      absl::StrFormat("no backend works; ucx: %s; verbs: %s",
-                      ucx.status().message(), verbs.status().message()));
-}
+
+  const Backend* Find(std::string_view name) const {
+    const auto found = std::ranges::find(linked_, name, &Backend::name);
+    return found == linked_.end() ? nullptr : &*found;
+  }
+
+  absl::StatusOr<std::unique_ptr<Fabric>> Start(std::string_view name) const {
+    const Backend* const backend = Find(name);
+    if (backend == nullptr) {
+      return absl::UnavailableError(absl::StrFormat(
+          "not linked into this program; depend on @weft//%s", name));
+    }
+    auto fabric = backend->create(options_);
+    if (fabric.ok() && !(*fabric)->has_rdma() && needs_rdma()) {
+      const auto devices = FindDevices(options_.devices, options_.interfaces);
+      return absl::UnavailableError(absl::StrFormat(
+          "%s is set, and %s",
+          options_.require_rdma ? "require_rdma" : "a device filter",
+          devices.ok() ? (*fabric)->Describe() + " has no RDMA transport"
+                       : std::string(devices.status().message())));
+    }
+    return fabric;
+  }
+
+  bool needs_rdma() const {
+    return options_.require_rdma || !options_.devices.empty();
+  }
+
+  // On a host with a usable device.
+  absl::Status CheckUseful(std::string_view name, const Fabric& fabric) const {
+    if (!fabric.has_rdma()) {
+      return absl::UnavailableError(
+          fabric.Describe() +
+          " has no RDMA transport, although there is a usable device");
+    }
+    return needs_rdma() ? absl::OkStatus()
+                        : CheckLockedMemoryLimit(name, kUsefulLockedMemory);
+  }
+
+  absl::StatusOr<std::string> Take(const std::string& name,
+                                   std::unique_ptr<Fabric> fabric,
+                                   const std::string& why) {
+    std::string reason = absl::StrFormat("%s (%s)", why, fabric->Describe());
+    if (!fabric->has_rdma() && IsBuiltIn(name)) reason += RuledOut();
+    context_.backend = name;
+    (name == "tcp" ? context_.tcp : context_.fabric) = std::move(fabric);
+    if (Find(name)->behind_socket) {
+      const Backend* const tcp = Find("tcp");
+      if (tcp == nullptr) {
+        return absl::UnavailableError(name + " needs @weft//tcp linked too");
+      }
+      auto sockets = tcp->create(options_);
+      if (!sockets.ok()) return sockets.status();
+      context_.tcp = *std::move(sockets);
+    }
+    if (context_.tcp != nullptr &&
+        !(name == "ucx" && options_.ucx.force_native)) {
+      context_.sharing = context_.tcp->sharing();
+    }
+    return reason;
+  }
+
+  // People name their management port in `interfaces`, and lose RDMA by it.
+  std::string RuledOut() const {
+    if (options_.interfaces.empty() || options_.backend == "tcp" ||
+        FindDevices(options_.devices, options_.interfaces).ok()) {
+      return "";
+    }
+    const auto devices = FindDevices(options_.devices);
+    if (!devices.ok()) return "";
+    const Device& port = devices->front();
+    const std::string line = absl::StrFormat(
+        "the interfaces option rules out the usable RDMA port %s:%d%s",
+        port.name, port.port,
+        port.interfaces.empty() ? ""
+                                : "; add " + port.interfaces[0] + " to it");
+    Warn(line);
+    return "; " + line;
+  }
+
+  Context& context_;
+  const TransportOptions& options_;
+  const std::vector<Backend> linked_ = backend::RegisteredBackends();
+};
 
 }  // namespace
 
-absl::StatusOr<TransportOptions> CheckOptions(TransportOptions options) {
-  if (absl::Status status = CheckNumbers(options); !status.ok()) return status;
-  for (std::string& name : options.interfaces) {
-    name = std::string(Trim(name));
-    if (if_nametoindex(name.c_str()) == 0 &&
-        if_nametoindex(Normalize(name).c_str()) != 0) {
-      name = Normalize(name);
-    }
-    if (name.find('\0') != std::string::npos ||
-        if_nametoindex(name.c_str()) == 0) {
-      return absl::InvalidArgumentError(absl::StrFormat(
-          "interfaces: this host has no network interface %s", Quote(name)));
-    }
-  }
-  return options;
-}
-
-absl::StatusOr<Choice> ChooseBackend(const TransportOptions& options,
-                                     const std::vector<Backend>& linked) {
-  const auto is_auto = [](const std::string& name) {
-    return name.empty() || name == "auto";
+absl::StatusOr<Choice> ChooseBackend(TransportOptions options) {
+  const auto tidy = [](std::string_view text) {
+    const std::string name = Normalize(text);
+    return name.empty() ? "auto" : name;
   };
-  std::string name = Normalize(options.backend);
+  options.backend = tidy(options.backend);
   std::string source = "the backend option";
   if (const char* variable = std::getenv("WEFT_BACKEND");
-      is_auto(name) && variable != nullptr) {
-    name = Normalize(variable);
+      options.backend == "auto" && variable != nullptr) {
+    options.backend = tidy(variable);
     source = "WEFT_BACKEND";
   }
-  if (is_auto(name)) return ChooseAutomatically(options, linked);
+  auto context = std::make_shared<Context>(std::move(options));
+  Chooser chooser(*context);
+  absl::StatusOr<std::string> reason = context->options.backend == "auto"
+                                           ? chooser.Automatically()
+                                           : chooser.ByName(source);
+  if (!reason.ok()) return reason.status();
+  return Choice{std::move(context), *std::move(reason)};
+}
 
-  std::string known = "auto, ucx, verbs";
-  bool is_known = name == "ucx" || name == "verbs";
-  for (const Backend& backend : linked) {
-    is_known = is_known || backend.name == name;
-    if (backend.name != "ucx" && backend.name != "verbs") {
-      absl::StrAppendFormat(&known, ", %s", backend.name);
-    }
+absl::Status CheckScheme(const Context& context, std::string_view scheme) {
+  // Any listener on a socket may serve a caller on it.
+  const bool flexible =
+      context.tcp != nullptr && (!context.named || context.fabric == nullptr);
+  if (scheme.empty() || scheme == context.backend ||
+      (flexible && IsBuiltIn(scheme))) {
+    return absl::OkStatus();
   }
-  if (!is_known) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("%s names the unknown backend %s; choose from %s",
-                        source, Quote(name), known));
-  }
-  auto fabric = Start(name, options, linked);
-  if (!fabric.ok()) return Annotate(name, fabric.status());
-  return Chosen(name, *std::move(fabric), source + " names it");
+  return absl::FailedPreconditionError(
+      absl::StrFormat("is for backend %s, and this transport uses %s%s",
+                      Quote(scheme), Quote(context.backend),
+                      context.tcp != nullptr && IsBuiltIn(scheme)
+                          ? " by name; with \"auto\" the two could talk"
+                          : ""));
 }
 
 }  // namespace weft::internal

@@ -1,31 +1,30 @@
-// Checks a transport's options, and chooses its backend.
+// Chooses a transport's backend, and starts it.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_LOOP_FACTORY_H_
 #define WEFT_TRANSPORT_INTERNAL_LOOP_FACTORY_H_
 
 #include <memory>
 #include <string>
-#include <vector>
+#include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/transport/backend.h"
+#include "weft/transport/internal/loop/context.h"
 #include "weft/transport/options.h"
 
 namespace weft::internal {
 
-// The options with their names tidied, or InvalidArgument naming a bad one.
-absl::StatusOr<TransportOptions> CheckOptions(TransportOptions options);
-
 struct Choice {
-  std::string backend;
+  std::shared_ptr<Context> context;
   std::string reason;
-  std::unique_ptr<backend::Fabric> fabric;
 };
 
-// `options` have been checked, and outlive the fabric.
-absl::StatusOr<Choice> ChooseBackend(
-    const TransportOptions& options,
-    const std::vector<backend::Backend>& linked);
+// `options` have been checked.
+absl::StatusOr<Choice> ChooseBackend(TransportOptions options);
+
+// FailedPrecondition if an address with `scheme` is of no use to this
+// transport.
+absl::Status CheckScheme(const Context& context, std::string_view scheme);
 
 }  // namespace weft::internal
 

@@ -1,6 +1,7 @@
 #include "weft/transport/internal/rma/checked_path.h"
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -9,12 +10,15 @@
 #include "absl/status/status.h"
 #include "weft/transport/internal/base/codec.h"
 #include "weft/transport/internal/host/shared_copy.h"
+#include "weft/transport/link.h"
 
 namespace weft::internal {
 namespace {
 
 // Bounds what an ack waits behind, and what a cancelled get still receives.
 constexpr size_t kMaxBytesOwed = size_t{4} << 20;
+
+constexpr size_t kMinPlace = FrameWriter::Gathering::kMinPiece;
 
 }  // namespace
 
@@ -50,8 +54,50 @@ inline size_t CheckedPath::CopyPut(const Run& run, size_t most) {
   return size;
 }
 
+// Sends large pieces from where they are, after a list of their places, so that
+// the target can read them straight into those. False if they are too few.
+bool CheckedPath::GatherPut(OneSidedOp& op, size_t& budget) {
+  using Gathering = FrameWriter::Gathering;
+  constexpr size_t kHeaders = (backend::Link::kMaxGathered + 3) * Frame::kSize;
+  if (op.cursor.run.length < Gathering::kMinPiece || op.copied ||
+      !writer_.Ready() || writer_.room() < kHeaders + Gathering::kMinSize) {
+    return false;
+  }
+  const size_t most = std::min(budget, writer_.room() - kHeaders);
+  const KeyState& key = *op.cursor.run.key;
+  PieceCursor cursor = op.cursor;
+  Gathering gathering;
+  std::array<uint64_t, backend::Link::kMaxGathered> offsets;
+  while (cursor.run.key == &key && !gathering.full()) {
+    const size_t size = std::min(cursor.run.length, most - gathering.size());
+    if (size < Gathering::kMinPiece) break;
+    offsets[gathering.pieces().size()] = cursor.run.offset;
+    gathering.Add({cursor.run.local, size});
+    cursor.Advance(size);
+  }
+  if (gathering.size() < Gathering::kMinSize) return false;
+
+  Select(key);
+  const uint64_t* offset = offsets.data();
+  for (const std::span<const std::byte> piece : gathering.pieces()) {
+    writer_.Add(
+        {FrameType::kPlace, 0, static_cast<uint32_t>(piece.size()), *offset++});
+  }
+  const bool sync = op.posted == 0 && !cursor.on(Path::kChecked);
+  writer_.Gather(FrameType::kFill, gathering, sync);
+  if (sync) Expect(op, nullptr, 0);
+  unsynced_ = !sync;
+  op.cursor = cursor;
+  budget = FrameWriter::Enough(gathering.size(), budget)
+               ? 0
+               : budget - gathering.size();
+  session_.counters().transfers += gathering.pieces().size();
+  return true;
+}
+
 bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
   if (!has_room()) return false;
+  if (session_.traits().gathers && GatherPut(op, budget)) return true;
   PieceCursor cursor = op.cursor;
   size_t spent = 0;
   uint64_t frames = 0;
@@ -155,6 +201,14 @@ void CheckedPath::Cover(OneSidedOp& op) {
   loans_.Cover(op);
 }
 
+inline void CheckedPath::Answered(size_t size) {
+  Request& request = requests_.front();
+  bytes_owed_ -= size;
+  request.into += size;
+  request.length -= size;
+  if (request.length == 0) requests_.Pop().op->EndPart();
+}
+
 void CheckedPath::OnReply(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
     if (requests_.empty() || requests_.front().length == 0) {
@@ -165,10 +219,32 @@ void CheckedPath::OnReply(std::span<const std::byte> bytes) {
     // An operation that is already done was cancelled: its buffer is gone.
     if (!request.op->done()) CopyBytes(request.into, bytes.data(), size);
     bytes = bytes.subspan(size);
-    bytes_owed_ -= size;
-    request.into += size;
-    request.length -= size;
-    if (request.length == 0) requests_.Pop().op->EndPart();
+    Answered(size);
+  }
+}
+
+size_t CheckedPath::Places(size_t size,
+                           std::span<std::span<std::byte>> places) {
+  size_t count = 0;
+  for (; size > 0 && count < std::min(places.size(), requests_.size());
+       ++count) {
+    const Request& request = requests_[count];
+    // The first may be what is left of a large one.
+    if (request.length < (count == 0 ? kWordSize + 1 : kMinPlace) ||
+        request.op->done()) {
+      break;
+    }
+    places[count] = {request.into, std::min(request.length, size)};
+    size -= places[count].size();
+  }
+  return count == 1 && places[0].size() < kMinPlace ? 0 : count;
+}
+
+void CheckedPath::OnPlaced(size_t size) {
+  while (size > 0) {
+    const size_t part = std::min(size, requests_.front().length);
+    size -= part;
+    Answered(part);
   }
 }
 

@@ -51,6 +51,9 @@ class CheckedPath {
 
   void OnReply(std::span<const std::byte> bytes);
   void OnAck(uint64_t count);
+  // As in backend::LinkEvents, for up to `size` bytes of a reply.
+  size_t Places(size_t size, std::span<std::span<std::byte>> places);
+  void OnPlaced(size_t size);
 
   void Trim() { requests_.Trim(); }
   void End(const absl::Status& error);
@@ -75,6 +78,8 @@ class CheckedPath {
   }
   void Sync(MultipartOp& op);
   size_t CopyPut(const Run& run, size_t most);
+  bool GatherPut(OneSidedOp& op, size_t& budget);
+  void Answered(size_t size);
 
   Session& session_;
   FrameWriter& writer_;

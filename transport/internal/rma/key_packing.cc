@@ -1,6 +1,7 @@
 #include "weft/transport/internal/rma/key_packing.h"
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -8,7 +9,10 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/host/shared_copy.h"
+#include "weft/transport/internal/host/sharing.h"
 #include "weft/transport/internal/rma/mapped_path.h"
 #include "weft/transport/internal/wire/key_format.h"
 #include "weft/transport/link.h"
@@ -18,6 +22,11 @@ namespace {
 
 absl::Status CheckOwner(const OpenHandshake& handshake,
                         const PackedKey& packed) {
+  if (packed.backend != handshake.peer().backend) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the key is for backend %s, and the peer uses %s",
+        Quote(packed.backend), Quote(handshake.peer().backend)));
+  }
   if (packed.owner != handshake.peer().incarnation) {
     return absl::FailedPreconditionError(
         "the key is not this peer's: another process made it, or this one "
@@ -30,31 +39,39 @@ absl::Status CheckOwner(const OpenHandshake& handshake,
   return absl::OkStatus();
 }
 
-// Moves `key` from the checked path to a faster one, if the link has one.
-absl::Status ChoosePath(backend::Link& link, const PackedKey& packed,
-                        KeyState& key) {
+// Moves `key` to the mapped path, unless `memory` is stale or some other
+// segment. The owner then judges.
+bool TakeMapping(const PackedKey& packed,
+                 std::unique_ptr<backend::RemoteRegion> memory, KeyState& key) {
+  if (memory == nullptr || packed.preamble == 0) return false;
+  key.mapped = memory->mapped();
+  key.liveness = reinterpret_cast<uint64_t*>(key.mapped - packed.preamble);
+  if (!MappingIsLive(key)) return false;
+  key.path = Path::kMapped;
+  key.mapping = std::move(memory);
+  return true;
+}
+
+// Gives `key` what the link makes of its segments, if anything.
+absl::Status Import(backend::Link& link, const PackedKey& packed,
+                    KeyState& key) {
   std::vector<KeyState::Segment> segments;
   uint64_t end = 0;
   for (const PackedKey::Segment& segment : packed.segments) {
-    auto remote = link.Import(segment.key, packed.preamble);
+    auto remote =
+        link.Import(segment.key, packed.shared.empty() ? packed.preamble : 0);
     if (!remote.ok() || *remote == nullptr) return remote.status();
     segments.push_back({end += segment.length, *std::move(remote)});
   }
   if (segments.empty()) return absl::OkStatus();
 
-  const backend::RemoteRegion* first = segments[0].remote.get();
-  if (first->mapped() == nullptr) {
-    key.path = Path::kNative;
-    key.remote = segments.size() == 1 ? first : nullptr;
-  } else {
-    if (packed.preamble == 0 || segments.size() > 1) return absl::OkStatus();
-    key.mapped = first->mapped();
-    key.liveness = reinterpret_cast<uint64_t*>(key.mapped - packed.preamble);
-    // Stale, or some other segment: let the owner judge.
-    if (!MappingIsLive(key)) return absl::OkStatus();
-    key.path = Path::kMapped;
+  if (segments[0].remote->mapped() == nullptr) {
+    if (key.path != Path::kMapped) key.path = Path::kNative;
+    key.remote = segments.size() == 1 ? segments[0].remote.get() : nullptr;
+    key.segments = std::move(segments);
+  } else if (segments.size() == 1) {
+    TakeMapping(packed, std::move(segments[0].remote), key);
   }
-  key.segments = std::move(segments);
   return absl::OkStatus();
 }
 
@@ -75,13 +92,14 @@ std::string PackKey(const RegionState& region) {
       key.segments.push_back({key.length, std::move(native)});
     }
   }
-  return key.Encode(region.context->backend);
+  if (region.shared != nullptr) key.shared = region.shared->PackKey();
+  key.backend = region.context->backend;
+  return key.Encode();
 }
 
 absl::Status UnpackKey(std::string_view packed, const Session& session,
                        const OpenHandshake& handshake, KeyState& key) {
-  const absl::StatusOr<PackedKey> fields =
-      PackedKey::Decode(packed, session.context()->backend);
+  const absl::StatusOr<PackedKey> fields = PackedKey::Decode(packed);
   if (!fields.ok()) return fields.status();
   if (absl::Status status = CheckOwner(handshake, *fields); !status.ok()) {
     return status;
@@ -91,8 +109,18 @@ absl::Status UnpackKey(std::string_view packed, const Session& session,
   key.secret = fields->secret;
   key.size = fields->length;
   key.atomics = fields->atomics;
+  key.atomics_relayed = key.atomics == Atomics::kNic &&
+                        session.description().backend != fields->backend;
   key.skew = fields->skew;
-  return ChoosePath(session.link(), *fields, key);
+  if (!fields->shared.empty() && handshake.shares_memory() &&
+      TakeMapping(*fields,
+                  session.context()->sharing->Map(
+                      fields->shared, fields->preamble, fields->length),
+                  key) &&
+      key.atomics != Atomics::kNic) {
+    return absl::OkStatus();
+  }
+  return Import(session.link(), *fields, key);
 }
 
 }  // namespace weft::internal

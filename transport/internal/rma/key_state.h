@@ -26,7 +26,7 @@ constexpr bool Allows(Access have, Access need) {
   return (static_cast<int>(need) & ~static_cast<int>(have)) == 0;
 }
 
-// On its connection's list until that ends, which empties `segments`.
+// On its connection's list until that ends, which calls Forget.
 struct KeyState : ListNode<> {
   struct Segment {
     uint64_t end;  // Its last offset in the key, plus one.
@@ -41,13 +41,22 @@ struct KeyState : ListNode<> {
   // The mapped path: the memory, and a word that holds `secret` while it lives.
   std::byte* mapped = nullptr;
   uint64_t* liveness = nullptr;
-  // The native path: the only segment, or null if there are several.
+  // The native path, and a NIC's atomics on mapped memory: the only segment, or
+  // null if there are several.
   const backend::RemoteRegion* remote = nullptr;
 
   uint64_t size = 0;
   Atomics atomics = Atomics::kNone;
+  // Whether the owner passes them on to its NIC, which this link cannot reach.
+  bool atomics_relayed = false;
   uint8_t skew = 0;
   std::vector<Segment> segments;
+  std::unique_ptr<backend::RemoteRegion> mapping;
+
+  void Forget() {
+    segments.clear();
+    mapping.reset();
+  }
 };
 
 // A local slice with no region is unregistered memory.

@@ -30,7 +30,9 @@ Piece CopyInto(std::span<std::byte>& space, const Piece& piece) {
 }
 
 Path AtomicPath(const KeyState& key) {
-  if (key.atomics == Atomics::kNic) return Path::kNative;
+  if (key.atomics == Atomics::kNic) {
+    return key.atomics_relayed ? Path::kChecked : Path::kNative;
+  }
   return key.path == Path::kMapped ? Path::kMapped : Path::kChecked;
 }
 

@@ -96,7 +96,7 @@ class OneSided {
 
   // Whether an operation may still use `key`.
   bool Uses(const KeyState& key) const {
-    return !queue_.empty() || (key.path == Path::kNative && !native_.idle());
+    return !queue_.empty() || (!key.segments.empty() && !native_.idle());
   }
   bool all_issued() const { return queue_.empty(); }
   bool idle() const {

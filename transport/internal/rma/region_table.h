@@ -41,6 +41,7 @@ struct RegionState : RegionBase, std::enable_shared_from_this<RegionState> {
   std::shared_ptr<Context> context;
   std::shared_ptr<RegionTable> table;
   PrivatePages pages;
+  std::unique_ptr<backend::Region> shared;  // The tcp backend's. May be null.
   std::unique_ptr<backend::Region> native;  // May be null.
 
   std::atomic<bool> alive = true;

@@ -3,9 +3,11 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "weft/transport/internal/base/codec.h"
 
 namespace weft::internal {
@@ -47,10 +49,66 @@ bool Responder::MoveView(uint64_t secret, uint64_t offset, Access need) {
     view_ = {secret, 0, region->memory, region->access, region->nic_atomics};
   }
   if (!regions_.Pin(*region)) return refuse(kStale);
+  view_.native = region->native.get();
   if (!Allows(view_.access, need)) {
     return refuse("an access beyond the key's rights");
   }
   return true;
+}
+
+std::span<std::byte> Responder::InView(uint64_t offset, size_t length) const {
+  offset -= view_.begin;
+  if (offset >= view_.memory.size()) return {};
+  return view_.memory.subspan(offset,
+                              std::min(length, view_.memory.size() - offset));
+}
+
+void Responder::OnPlace(uint64_t offset, uint32_t length) {
+  if (length == 0 || places_.size() == kMaxPlaces) {
+    return session_.Violation("an empty place, or too many");
+  }
+  places_.Push({offset, length});
+}
+
+void Responder::OnFill(std::span<const std::byte> bytes) {
+  while (!bytes.empty() && !session_.failed()) {
+    if (places_.empty()) return session_.Violation("bytes with no place");
+    const size_t size = std::min(bytes.size(), places_.front().length);
+    OnPut(places_.front().offset, bytes.first(size));
+    OnPlaced(size);
+    bytes = bytes.subspan(size);
+  }
+}
+
+size_t Responder::Places(size_t size, std::span<std::span<std::byte>> places) {
+  if (places_.empty() ||
+      Reach(selected_, places_.front().offset, 1, Access::kWrite).empty()) {
+    return 0;
+  }
+  size_t count = 0;
+  while (size > 0 && count < std::min(places.size(), places_.size())) {
+    const Place& place = places_[count];
+    const std::span<std::byte> memory =
+        InView(place.offset, std::min(place.length, size));
+    // The kernel may tear a word.
+    if (memory.size() <= kWordSize) break;
+    places[count++] = memory;
+    size -= memory.size();
+    if (memory.size() < place.length) break;
+  }
+  if (count == 0) Unpin();
+  return count;
+}
+
+void Responder::OnPlaced(size_t size) {
+  while (size > 0) {
+    Place& place = places_.front();
+    const size_t part = std::min(size, place.length);
+    size -= part;
+    place.offset += part;
+    place.length -= part;
+    if (place.length == 0) places_.Pop();
+  }
 }
 
 void Responder::OnAtomic(const Frame& frame,
@@ -66,10 +124,19 @@ void Responder::OnAtomic(const Frame& frame,
   const std::span<std::byte> word =
       Reach(selected_, frame.value, kWordSize, Access::kReadWrite);
   if (word.empty()) return;
-  if (!IsWord(word.data(), word.size()) || view_.nic_atomics) {
+  if (!IsWord(word.data(), word.size())) {
     return session_.Violation("an atomic that the key does not allow");
   }
-  Owe({0, request.Apply(word.data()), kWordSize, Answer::kWord});
+  absl::StatusOr<uint64_t> earlier;
+  if (view_.nic_atomics && view_.native != nullptr) {
+    earlier = view_.native->ApplyAtomic(
+        word.data(), request.operand,
+        request.swap ? std::optional(request.expected) : std::nullopt);
+  } else {
+    earlier = request.Apply(word.data());
+  }
+  if (!earlier.ok()) return session_.Reject(earlier.status());
+  Owe({0, *earlier, kWordSize, Answer::kWord});
 }
 
 void Responder::OnSync() {
@@ -103,6 +170,11 @@ void Responder::Serve() {
                 std::min<size_t>(answer.length, writer_.room() - Frame::kSize),
                 Access::kRead);
       if (memory.empty()) break;
+      if (session_.traits().gathers) {
+        const size_t gathered = ServeGathered(kChunk - spent);
+        spent += gathered;
+        if (gathered > 0) continue;
+      }
       CopyFromShared(writer_.Extend(FrameType::kReply, 0, memory.size()),
                      memory.data(), memory.size());
       spent += memory.size();
@@ -116,6 +188,36 @@ void Responder::Serve() {
     answers_.Pop();
   }
   Unpin();
+}
+
+size_t Responder::ServeGathered(size_t budget) {
+  using Gathering = FrameWriter::Gathering;
+  if (answers_.front().length < Gathering::kMinPiece) return 0;
+  const size_t most = std::min(budget, writer_.room() - Frame::kSize);
+  Gathering gathering;
+  size_t whole = 0;
+  size_t part = 0;  // Of the answer after those.
+  for (; whole < answers_.size() && !gathering.full(); ++whole) {
+    const Answer& answer = answers_[whole];
+    if (answer.kind != Answer::kBytes || answer.secret != view_.secret) break;
+    const std::span<std::byte> memory = InView(
+        answer.value, std::min<size_t>(answer.length, most - gathering.size()));
+    if (memory.size() < Gathering::kMinPiece) break;
+    gathering.Add(memory);
+    if (memory.size() < answer.length) {
+      part = memory.size();
+      break;
+    }
+  }
+  if (gathering.size() < Gathering::kMinSize) return 0;
+
+  writer_.Gather(FrameType::kReply, gathering);
+  answers_.Drop(whole);
+  if (part > 0) {
+    answers_.front().value += part;
+    answers_.front().length -= static_cast<uint32_t>(part);
+  }
+  return gathering.size();
 }
 
 // The loop of a batch. It is short, so the CPU overlaps its cache misses.

@@ -18,6 +18,7 @@
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/internal/wire/frame_writer.h"
+#include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 
 namespace weft::internal {
@@ -45,6 +46,11 @@ class Responder {
       bytes = bytes.subspan(memory.size());
     }
   }
+  void OnPlace(uint64_t offset, uint32_t length);
+  void OnFill(std::span<const std::byte> bytes);
+  // As in backend::LinkEvents, for up to `size` bytes of a kFill.
+  size_t Places(size_t size, std::span<std::span<std::byte>> places);
+  void OnPlaced(size_t size);
   void OnGet(uint64_t offset, uint32_t length) {
     if (length == 0) return session_.Violation("an empty get");
     Owe({selected_, offset, length, Answer::kBytes});
@@ -63,7 +69,10 @@ class Responder {
   void Pump() {
     if (!answers_.empty()) Serve();
   }
-  void Trim() { answers_.Trim(); }
+  void Trim() {
+    answers_.Trim();
+    places_.Trim();
+  }
 
  private:
   struct Answer {
@@ -74,6 +83,12 @@ class Responder {
     Kind kind;
   };
 
+  // In the selected key.
+  struct Place {
+    uint64_t offset;
+    size_t length;
+  };
+
   // The pinned memory that was last reached: offsets `begin` and on of a key.
   struct View {
     uint64_t secret = 0;
@@ -81,6 +96,7 @@ class Responder {
     std::span<std::byte> memory;
     Access access = Access::kLocal;
     bool nic_atomics = false;
+    const backend::Region* native = nullptr;
   };
 
   // Up to `length` bytes at `offset`. Empty, with the session failed, if the
@@ -108,6 +124,12 @@ class Responder {
   // Adds whole answers to the reply that has just been framed, for as long as
   // they lie in its view. Returns their size.
   size_t ServeFromView(size_t budget);
+  // Sends large answers from where they are, if there are enough. Returns their
+  // size.
+  size_t ServeGathered(size_t budget);
+  // Those of `length` bytes at `offset` that lie in the view, from the first
+  // on.
+  std::span<std::byte> InView(uint64_t offset, size_t length) const;
 
   Session& session_;
   FrameWriter& writer_;
@@ -115,6 +137,7 @@ class Responder {
   uint64_t selected_ = 0;
   View view_;
   Fifo<Answer> answers_;
+  Fifo<Place> places_;
   absl::flat_hash_map<uint64_t, GrantState*> grants_;
 };
 

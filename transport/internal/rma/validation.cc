@@ -89,7 +89,8 @@ absl::Status CheckAtomic(const Session& session, const RemoteSlice& word) {
     return absl::InvalidArgumentError(
         "atomics need a grant whose slices are all 8-byte aligned");
   }
-  if (key.atomics == Atomics::kNic && key.path != Path::kNative) {
+  if (key.atomics == Atomics::kNic && key.path != Path::kNative &&
+      key.remote == nullptr && !key.atomics_relayed) {
     return absl::FailedPreconditionError(
         "a NIC serves atomics on this memory, and the key takes the checked "
         "path; the owner can set verbs.cpu_atomics");

@@ -79,6 +79,29 @@ void LaneReceiver::OnData(std::span<const std::byte> bytes) {
   if (!bytes.empty()) unread_.Append(bytes);
 }
 
+std::span<std::byte> LaneReceiver::Place() const {
+  const ReceiveOp* op = front();
+  if (op == nullptr || !unread_.empty() || ended_) return {};
+  size_t end = op->into.size();
+  if (lane_ != kStreamLane) {
+    if (op->kind != Kind::kRecvInto || header_size_ < header_.size() ||
+        next_.size > end) {
+      return {};
+    }
+    end = next_.size;
+  }
+  return {op->into.data() + op->filled,
+          std::min<uint64_t>(end - op->filled, limit_ - received_)};
+}
+
+void LaneReceiver::OnPlaced(size_t size) {
+  due_ = true;
+  received_ += size;
+  consumed_ += size;
+  front()->filled += size;
+  Deliver({});
+}
+
 void LaneReceiver::SettleReceives() {
   DeliverUnread();
   if (ended_) FailReceives();

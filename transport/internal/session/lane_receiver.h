@@ -37,6 +37,9 @@ class LaneReceiver {
   OpState* Receive(Kind kind, MutableBytes into);
 
   void OnData(std::span<const std::byte> bytes);
+  // Where the next bytes go, if a receive waits for them in the user's memory.
+  std::span<std::byte> Place() const;
+  void OnPlaced(size_t size);
   // After a run of OnData: ends a StreamRecv that has some bytes, and returns
   // credit if enough is due.
   void Settle() {

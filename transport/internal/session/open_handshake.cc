@@ -1,21 +1,26 @@
 #include "weft/transport/internal/session/open_handshake.h"
 
 #include <optional>
+#include <string>
 #include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "weft/transport/internal/base/text.h"
 
 namespace weft::internal {
 
 std::optional<OpenHandshake::Failure> OpenHandshake::OnFrame(
     const Frame& frame, std::string_view payload) {
   if (frame.type == FrameType::kHello && !hello_received_ &&
-      frame.value == kHelloMagic && frame.length <= Frame::kMaxWhole) {
+      frame.value == kHelloMagic) {
     return OnHello(payload);
   }
-  if (frame.type == FrameType::kReady && hello_sent_ && !dialler_) {
-    done_ = true;
+  if (!heard_last_ && frame.value == own_.connection &&
+      (dialler_ ? frame.type == FrameType::kWelcome && said_last_
+                : frame.type == FrameType::kReady && greeted())) {
+    heard_last_ = true;
     return std::nullopt;
   }
   return Failure{absl::UnavailableError("the peer does not speak Weft"),
@@ -37,16 +42,32 @@ std::optional<OpenHandshake::Failure> OpenHandshake::OnHello(
   return std::nullopt;
 }
 
-std::optional<OpenHandshake::Step> OpenHandshake::Next() {
-  if (!hello_sent_ && (dialler_ || hello_received_)) {
-    hello_sent_ = true;
-    return Step{{FrameType::kHello, 0, 0, kHelloMagic}, own_.Encode()};
+std::optional<std::string> OpenHandshake::TakeHello() {
+  if (hello_sent_ || !(dialler_ || hello_received_)) return std::nullopt;
+  hello_sent_ = true;
+  return own_.Encode();
+}
+
+Frame OpenHandshake::TakeLast() {
+  said_last_ = true;
+  return {dialler_ ? FrameType::kReady : FrameType::kWelcome, 0, 0,
+          own_.connection};
+}
+
+// The messages go to both sides.
+absl::Status OpenHandshake::CommonBackend() const {
+  if (own_.backend != peer_.backend) {
+    const Hello& caller = dialler_ ? own_ : peer_;
+    const Hello& listener = dialler_ ? peer_ : own_;
+    return absl::UnavailableError(
+        absl::StrFormat("the caller's backend is %s and the listener's %s",
+                        Quote(caller.backend), Quote(listener.backend)));
   }
-  if (dialler_ && hello_received_ && !done_) {
-    done_ = true;
-    return Step{{FrameType::kReady}, {}};
+  if (both_have_rdma() || insisted() || own_.has(Hello::kPrefers) ||
+      peer_.has(Hello::kPrefers)) {
+    return absl::OkStatus();
   }
-  return std::nullopt;
+  return absl::UnavailableError("the two sides do not both have RDMA");
 }
 
 }  // namespace weft::internal

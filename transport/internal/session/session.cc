@@ -1,6 +1,5 @@
 #include "weft/transport/internal/session/session.h"
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -57,23 +56,21 @@ absl::Status Session::Refusal(const char* operation,
   return Error(operation, Annotate(Name(), cause));
 }
 
-void Session::AttachLink(std::unique_ptr<backend::Link> link) {
-  link_ = std::move(link);
-  writer_.Attach(*link_);
+void Session::AttachLink(backend::Link& link) {
+  link_ = &link;
+  traits_ = link.traits();
+  writer_.Attach(link);
 }
 
-void Session::QueryLink() {
-  traits_ = link_->traits();
-  const Description link = link_->Describe();
-  description_ = {context_->backend,
-                  link.peer.empty() ? description_.peer : link.peer,
-                  link.device, link.lanes, link.rdma};
-}
-
-void Session::CutLink() {
+void Session::DetachLink() {
   writer_.Detach();
   stall_timer_.Stop();
-  link_.reset();
+  link_ = nullptr;
+}
+
+void Session::set_description(Description description) {
+  if (description.peer.empty()) description.peer = description_.peer;
+  description_ = std::move(description);
 }
 
 void Session::StopSending(const absl::Status& reason) {

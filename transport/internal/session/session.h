@@ -6,7 +6,6 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_SESSION_SESSION_H_
 #define WEFT_TRANSPORT_INTERNAL_SESSION_SESSION_H_
 
-#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -79,11 +78,11 @@ class Session final : private FrameWriter::Events {
 
   // The rest is for the owner.
 
-  void AttachLink(std::unique_ptr<backend::Link> link);
-  // Fills in traits() and description(), once the link is connected.
-  void QueryLink();
-  // After this the fabric holds no buffer.
-  void CutLink();
+  // `link` is connected, and outlives the next DetachLink.
+  void AttachLink(backend::Link& link);
+  void DetachLink();
+  // Where it names no peer, the earlier name stays.
+  void set_description(Description description);
 
   // For a close or an abort. `reason` does not name the peer yet.
   void StopSending(const absl::Status& reason);
@@ -104,7 +103,7 @@ class Session final : private FrameWriter::Events {
   absl::Status status_;
   absl::Status failure_;
   absl::Status rejection_;
-  std::unique_ptr<backend::Link> link_;
+  backend::Link* link_ = nullptr;
   backend::LinkTraits traits_;
   Counters counters_;
   Description description_;

@@ -8,6 +8,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/internal/base/codec.h"
+#include "weft/transport/internal/base/text.h"
 
 namespace weft::internal {
 
@@ -20,6 +21,11 @@ std::string Hello::Encode() const {
       .Add<uint64_t>(invitation)
       .Add<uint64_t>(window)
       .Add<uint64_t>(max_message_size)
+      .Add<uint64_t>(features)
+      .Add<uint64_t>(domain)
+      .AddString(backend)
+      .AddString(local)
+      .AddString(peer)
       .Finish();
 }
 
@@ -39,11 +45,50 @@ absl::StatusOr<Hello> Hello::Decode(std::string_view payload) {
   hello.invitation = decoder.Read<uint64_t>();
   hello.window = decoder.Read<uint64_t>();
   hello.max_message_size = decoder.Read<uint64_t>();
+  hello.features = decoder.Read<uint64_t>();
+  hello.domain = decoder.Read<uint64_t>();
+  hello.backend = decoder.ReadString();
+  hello.local = decoder.ReadString();
+  hello.peer = decoder.ReadString();
   // Later versions may append fields.
   if (!decoder.ok() || hello.window < kMinWindow || hello.window > kMaxWindow) {
     return absl::UnavailableError("protocol error: a malformed handshake");
   }
   return hello;
+}
+
+std::string FabricTicket::Encode() const {
+  return Encoder()
+      .AddString(invitation)
+      .AddString(address)
+      .Add<uint16_t>(order)
+      .AddString(method)
+      .Finish();
+}
+
+absl::StatusOr<FabricTicket> FabricTicket::Decode(std::string_view payload) {
+  Decoder decoder(payload);
+  FabricTicket ticket;
+  ticket.invitation = decoder.ReadString();
+  ticket.address = decoder.ReadString();
+  ticket.order = decoder.Read<uint16_t>();
+  ticket.method = decoder.ReadString();
+  if (!decoder.ok()) {
+    return absl::UnavailableError("protocol error: a malformed ticket");
+  }
+  return ticket;
+}
+
+absl::Status PeersReason(const Frame& frame, std::string_view payload) {
+  auto code = absl::StatusCode::kUnavailable;
+  for (const auto known : {absl::StatusCode::kPermissionDenied,
+                           absl::StatusCode::kFailedPrecondition,
+                           absl::StatusCode::kResourceExhausted}) {
+    if (frame.value == static_cast<uint64_t>(known)) code = known;
+  }
+  return {code, (frame.type == FrameType::kReject ? "the peer refused: "
+                                                  : "the peer says: ") +
+                    Quote(payload)};
 }
 
 }  // namespace weft::internal

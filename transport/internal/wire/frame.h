@@ -1,5 +1,4 @@
-// The frames on a link. docs/formats.md describes them; a change that an older
-// peer cannot follow needs a new version in the Hello.
+// The frames on a link. docs/formats.md describes them, and how they grow.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_WIRE_FRAME_H_
 #define WEFT_TRANSPORT_INTERNAL_WIRE_FRAME_H_
@@ -9,6 +8,7 @@
 #include <string>
 #include <string_view>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/base/codec.h"
 
@@ -18,10 +18,12 @@ namespace weft::internal {
 inline constexpr size_t kChunk = size_t{256} << 10;
 // Gets, atomics and syncs that an endpoint may leave unanswered.
 inline constexpr size_t kMaxRequests = 8192;
+// Places that may wait for their bytes.
+inline constexpr size_t kMaxPlaces = 256;
 
 enum class FrameType : uint8_t {
   kHello = 1,      // value: kHelloMagic; payload: Hello
-  kReady = 2,      // the dialler has the other side's Hello
+  kReady = 2,      // value: the connection; on the link that is chosen
   kReject = 3,     // value: status code; payload: text
   kClose = 4,      // detail: CloseHandshake's flags; value: lane bytes received
   kData = 5,       // detail: lane; payload: its next bytes
@@ -35,7 +37,18 @@ enum class FrameType : uint8_t {
   kSync = 13,         // asks for an ack, once all before it is served
   kReply = 14,        // payload: the next bytes owed to gets and atomics
   kAck = 15,          // value: how many syncs it answers
+  kWelcome = 16,      // the listener has let the caller in
+  kTicket = 17,       // detail: Offered; payload: how to bring that link up
+  kDecline = 18,      // detail: Offered; value: status code; payload: why not
+  kWake = 19,         // the ring has something for a peer that sleeps
+  kPlace = 20,        // value: offset; length: how many, with no payload
+  kFill = 21,         // payload: the bytes of the earliest places
+  // One of this type or higher is ignored by a peer that does not know it.
+  kFirstOptional = 128,
 };
+
+// A link that comes up from what is said on the socket.
+enum class Offered : uint8_t { kFabric, kRing };
 
 // Independent byte sequences, each with its own credits. All but the stream
 // hold messages: a 64-bit size, a 64-bit tag, and the bytes.
@@ -56,7 +69,10 @@ struct Frame {
   uint32_t length = 0;
   uint64_t value = 0;
 
-  size_t payload_size() const { return type == FrameType::kGet ? 0 : length; }
+  size_t payload_size() const {
+    return type == FrameType::kGet || type == FrameType::kPlace ? 0 : length;
+  }
+  bool optional() const { return type >= FrameType::kFirstOptional; }
 
   void Store(std::byte* to) const {
     StoreLittle(to, static_cast<uint64_t>(type) | uint64_t{detail} << 8 |
@@ -70,21 +86,50 @@ struct Frame {
 };
 
 inline constexpr uint64_t kHelloMagic = 0x4552495754464557;  // "WEFTWIRE"
-inline constexpr uint16_t kWireVersion = 1;
+inline constexpr uint16_t kWireVersion = 2;
 inline constexpr uint64_t kMinWindow = uint64_t{4} << 10;
 inline constexpr uint64_t kMaxWindow = uint64_t{1} << 30;
 
 struct Hello {
+  // A bit that a side does not know means nothing to it.
+  enum Feature : uint64_t {
+    kRdma = 1,     // Its backend has RDMA.
+    kInsists = 2,  // It takes no link but one of its backend.
+    kPrefers = 4,  // It wants its backend's link even without RDMA.
+  };
+  bool has(Feature feature) const { return (features & feature) != 0; }
+
   uint64_t incarnation = 0;  // Of the sender's transport.
   uint64_t connection = 0;   // Chosen by the dialler.
   uint64_t invitation = 0;   // 0 through a listener.
   uint64_t window = 0;
   uint64_t max_message_size = 0;
+  uint64_t features = 0;
+  uint64_t domain = 0;  // See Sharing::domain. 0 if it shares no memory.
+  std::string backend = {};
+  // The sender's end of the socket and the receiver's, as the sender sees them.
+  std::string local = {};
+  std::string peer = {};
 
   std::string Encode() const;
   // FailedPrecondition if the two sides have no version in common.
   static absl::StatusOr<Hello> Decode(std::string_view payload);
 };
+
+// The payload of a kTicket for the fabric.
+struct FabricTicket {
+  std::string invitation = {};  // The backend's ticket, if it has invitations.
+  // Otherwise its backend::Site. The port is 0 unless the sender listens.
+  std::string address = {};
+  uint16_t order = 0;
+  std::string method = {};
+
+  std::string Encode() const;
+  static absl::StatusOr<FabricTicket> Decode(std::string_view payload);
+};
+
+// What the peer says in a kReject or a kDecline, as text.
+absl::Status PeersReason(const Frame& frame, std::string_view payload);
 
 }  // namespace weft::internal
 

@@ -32,6 +32,15 @@ class FrameParser {
     }
   }
 
+  // The large frame that is half read, and how much of it is still to come.
+  const Frame& current() const { return current_; }
+  size_t unread() const { return unread_; }
+  // Those bytes have gone elsewhere than through Feed.
+  void Skip(size_t size) {
+    unread_ -= size;
+    current_.value += size;
+  }
+
  private:
   bool idle() const { return (held_ | unread_) == 0; }
 

@@ -21,27 +21,36 @@ std::string Encode(const Frame& frame, const std::string& payload = "") {
   return bytes + payload;
 }
 
-// Fleets upgrade host by host, so these bytes hold for as long as version 1 is
+// Fleets upgrade host by host, so these bytes hold for as long as version 2 is
 // spoken.
-TEST(Wire, Version1IsPinned) {
+TEST(Wire, Version2IsPinned) {
   EXPECT_EQ(absl::BytesToHexString(
                 Encode({FrameType::kData, kGroupLane, 0x01020304, 0x0a0b})),
             "05020000040302010b0a000000000000");
   EXPECT_EQ(Encode({FrameType::kHello, 0, 0, kHelloMagic}).substr(8),
             "WEFTWIRE");
-  EXPECT_EQ(absl::BytesToHexString(Hello{1, 2, 3, 4096, 5}.Encode()),
-            "01000100010000000000000002000000000000000300000000000000"
-            "00100000000000000500000000000000");
+  EXPECT_EQ(absl::BytesToHexString(
+                Hello{1, 2, 3, 4096, 5, 6, 7, "a", "b", "c"}.Encode()),
+            "02000200010000000000000002000000000000000300000000000000"
+            "00100000000000000500000000000000"
+            "06000000000000000700000000000000"
+            "010000006101000000620100000063");
+  EXPECT_EQ(Hello::kRdma + 2 * Hello::kInsists + 4 * Hello::kPrefers, 21U);
+  EXPECT_EQ(absl::BytesToHexString(FabricTicket{"a", "b", 3, "c"}.Encode()),
+            "0100000061010000006203000100000063");
 
   using enum FrameType;
   int number = 0;
   for (const FrameType type :
-       {kHello, kReady, kReject, kClose, kData, kEnd, kCredit, kSelect, kPut,
-        kGet, kFetchAdd, kCompareSwap, kSync, kReply, kAck}) {
+       {kHello,  kReady,   kReject, kClose,    kData,        kEnd,   kCredit,
+        kSelect, kPut,     kGet,    kFetchAdd, kCompareSwap, kSync,  kReply,
+        kAck,    kWelcome, kTicket, kDecline,  kWake,        kPlace, kFill}) {
     EXPECT_EQ(static_cast<int>(type), ++number);
   }
   EXPECT_EQ(LaneCapacity(4096), 5120U);
+  EXPECT_EQ(static_cast<int>(kFirstOptional), 128);
   EXPECT_EQ(kMaxRequests, 8192U);
+  EXPECT_EQ(kMaxPlaces, 256U);
 }
 
 TEST(Hello, AcceptsANewerPeerThatStillSpeaksThisVersion) {
@@ -51,7 +60,7 @@ TEST(Hello, AcceptsANewerPeerThatStillSpeaksThisVersion) {
   ASSERT_TRUE(hello.ok()) << hello.status();
   EXPECT_EQ(hello->max_message_size, 5U);
 
-  bytes[0] = 2;
+  bytes[0] = 3;
   EXPECT_EQ(Hello::Decode(bytes).status().code(),
             absl::StatusCode::kFailedPrecondition);
 }

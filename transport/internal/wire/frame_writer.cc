@@ -103,4 +103,16 @@ size_t FrameWriter::Lend(const Frame& frame, backend::Loan loan) {
   return size;
 }
 
+void FrameWriter::Gather(FrameType type, const Gathering& gathering,
+                         bool sync) {
+  Frame{type, 0, static_cast<uint32_t>(gathering.size())}.Store(cursor_);
+  cursor_ += Frame::kSize;
+  const auto at = static_cast<size_t>(cursor_ - begin_);
+  if (sync) Add({FrameType::kSync});
+  counters_.zero_copy_bytes += link_->SendGathered(
+      static_cast<size_t>(cursor_ - begin_), at, gathering.pieces());
+  Use({});
+  ++counters_.doorbells;
+}
+
 }  // namespace weft::internal

@@ -7,6 +7,7 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_WIRE_FRAME_WRITER_H_
 #define WEFT_TRANSPORT_INTERNAL_WIRE_FRAME_WRITER_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -40,6 +41,30 @@ class FrameWriter {
   static constexpr size_t kMinRoom = 64;
   // No link gains by borrowing less.
   static constexpr size_t kMinLoan = size_t{4} << 10;
+
+  // Pieces that a link sends from where they are, in one call.
+  class Gathering {
+   public:
+    // A smaller piece is copied sooner than the kernel finds it, and less in
+    // all is better packed with what follows.
+    static constexpr size_t kMinPiece = size_t{1} << 10;
+    static constexpr size_t kMinSize = size_t{32} << 10;
+
+    bool full() const { return count_ == pieces_.size(); }
+    size_t size() const { return size_; }
+    std::span<const std::span<const std::byte>> pieces() const {
+      return std::span(pieces_).first(count_);
+    }
+    void Add(std::span<const std::byte> piece) {
+      pieces_[count_++] = piece;
+      size_ += piece.size();
+    }
+
+   private:
+    std::array<std::span<const std::byte>, backend::Link::kMaxGathered> pieces_;
+    size_t count_ = 0;
+    size_t size_ = 0;
+  };
 
   // Whether a turn has framed enough. A link's buffer may hold a little under a
   // chunk, and the last few bytes would cost a send of their own.
@@ -99,6 +124,10 @@ class FrameWriter {
   // Sends `frame` with as much of `loan` as the link will borrow for its
   // payload. Returns how much: maybe nothing.
   size_t Lend(const Frame& frame, backend::Loan loan);
+
+  // Once Ready, on a link that gathers: sends a frame of `type` whose payload
+  // is the pieces, and a kSync behind it if `sync`. All that fits in room().
+  void Gather(FrameType type, const Gathering& gathering, bool sync = false);
 
   // Even an empty buffer has to go back before the engine is next driven.
   bool holds_buffer() const { return begin_ != nullptr; }

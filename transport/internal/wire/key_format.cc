@@ -1,5 +1,6 @@
 #include "weft/transport/internal/wire/key_format.h"
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -10,7 +11,6 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/internal/base/codec.h"
-#include "weft/transport/internal/base/text.h"
 
 namespace weft::internal {
 namespace {
@@ -18,11 +18,14 @@ namespace {
 struct Format {
   const char* noun;
   uint32_t magic;
-  uint8_t version;
 };
-constexpr Format kKey = {"key", 0x4b544657, 1};        // "WFTK"
-constexpr Format kTicket = {"ticket", 0x49544657, 1};  // "WFTI"
+constexpr Format kKey = {"key", 0x4b544657};        // "WFTK"
+constexpr Format kTicket = {"ticket", 0x49544657};  // "WFTI"
 
+// Each is written in the oldest version that holds it.
+constexpr uint8_t kNewestVersion = 2;
+
+constexpr size_t kMaxAddresses = 255;
 constexpr size_t kMaxSize = size_t{16} << 20;
 
 // Abseil has this only since 2023.
@@ -36,11 +39,9 @@ constexpr std::array<uint32_t, 256> kCrcTable = [] {
   return table;
 }();
 
-Encoder Begin(const Format& format, std::string_view backend) {
+Encoder Begin(const Format& format, uint8_t version, std::string_view backend) {
   Encoder encoder;
-  encoder.Add<uint32_t>(format.magic)
-      .Add<uint8_t>(format.version)
-      .AddString(backend);
+  encoder.Add<uint32_t>(format.magic).Add<uint8_t>(version).AddString(backend);
   return encoder;
 }
 
@@ -53,9 +54,9 @@ absl::Status Malformed(const Format& format) {
       absl::StrFormat("the %s is malformed", format.noun));
 }
 
-// Checks the seal, and returns a decoder of what is inside.
+// Checks the seal, and returns a decoder of what follows the version.
 absl::StatusOr<Decoder> Open(const Format& format, std::string_view bytes,
-                             std::string_view backend) {
+                             uint8_t& version) {
   constexpr size_t kSealSize = sizeof(uint32_t);
   if (bytes.size() < 2 * kSealSize || bytes.size() > kMaxSize ||
       LoadLittle<uint32_t>(bytes.data()) != format.magic) {
@@ -68,15 +69,11 @@ absl::StatusOr<Decoder> Open(const Format& format, std::string_view bytes,
         "the %s is damaged or cut short: its checksum is wrong", format.noun));
   }
   Decoder decoder(sealed.substr(sizeof(format.magic)));
-  if (const auto version = decoder.Read<uint8_t>(); version != format.version) {
+  version = decoder.Read<uint8_t>();
+  if (version < 1 || version > kNewestVersion) {
     return absl::InvalidArgumentError(absl::StrFormat(
-        "the %s has format version %d and this Weft reads %d; upgrade it",
-        format.noun, version, format.version));
-  }
-  if (const std::string_view name = decoder.ReadString(); name != backend) {
-    return absl::InvalidArgumentError(
-        absl::StrFormat("the %s is for backend %s, and this transport uses %s",
-                        format.noun, Quote(name), Quote(backend)));
+        "the %s has format version %d and this Weft reads 1 to %d; upgrade it",
+        format.noun, version, kNewestVersion));
   }
   return decoder;
 }
@@ -91,8 +88,8 @@ uint32_t Checksum(std::string_view bytes) {
   return ~crc;
 }
 
-std::string PackedKey::Encode(std::string_view backend) const {
-  Encoder encoder = Begin(kKey, backend);
+std::string PackedKey::Encode() const {
+  Encoder encoder = Begin(kKey, shared.empty() ? 1 : 2, backend);
   encoder.Add<uint64_t>(owner)
       .Add<uint64_t>(connection)
       .Add<uint64_t>(length)
@@ -105,14 +102,16 @@ std::string PackedKey::Encode(std::string_view backend) const {
   for (const Segment& segment : segments) {
     encoder.Add<uint64_t>(segment.length).AddString(segment.key);
   }
+  if (!shared.empty()) encoder.AddString(shared);
   return Seal(encoder);
 }
 
-absl::StatusOr<PackedKey> PackedKey::Decode(std::string_view bytes,
-                                            std::string_view backend) {
-  absl::StatusOr<Decoder> decoder = Open(kKey, bytes, backend);
+absl::StatusOr<PackedKey> PackedKey::Decode(std::string_view bytes) {
+  uint8_t version = 0;
+  absl::StatusOr<Decoder> decoder = Open(kKey, bytes, version);
   if (!decoder.ok()) return decoder.status();
   PackedKey key;
+  key.backend = decoder->ReadString();
   key.owner = decoder->Read<uint64_t>();
   key.connection = decoder->Read<uint64_t>();
   key.length = decoder->Read<uint64_t>();
@@ -128,6 +127,10 @@ absl::StatusOr<PackedKey> PackedKey::Decode(std::string_view bytes,
     uncovered -= length;
     key.segments.push_back({length, std::string(decoder->ReadString())});
   }
+  if (version >= 2) {
+    key.shared = decoder->ReadString();
+    if (key.shared.empty() || key.preamble == 0) return Malformed(kKey);
+  }
   if (!decoder->finished() || key.access > Access::kReadWrite ||
       key.atomics > Atomics::kNic || key.skew >= 8 || key.secret == 0 ||
       key.length > INT64_MAX || key.preamble % 8 != 0 ||
@@ -137,21 +140,41 @@ absl::StatusOr<PackedKey> PackedKey::Decode(std::string_view bytes,
   return key;
 }
 
-std::string Ticket::Encode(std::string_view backend) const {
-  Encoder encoder = Begin(kTicket, backend);
-  encoder.Add<uint64_t>(nonce).Add<uint8_t>(direct ? 1 : 0).AddString(address);
+std::string Ticket::Encode() const {
+  const bool one_way = addresses.size() == (direct.empty() ? 1 : 0);
+  Encoder encoder = Begin(kTicket, one_way ? 1 : 2, backend);
+  encoder.Add<uint64_t>(nonce);
+  if (one_way) {
+    encoder.Add<uint8_t>(direct.empty() ? 0 : 1)
+        .AddString(direct.empty() ? addresses[0] : direct);
+  } else {
+    const size_t count = std::min(addresses.size(), kMaxAddresses);
+    encoder.AddString(direct).Add<uint8_t>(static_cast<uint8_t>(count));
+    for (size_t i = 0; i < count; ++i) encoder.AddString(addresses[i]);
+  }
   return Seal(encoder);
 }
 
-absl::StatusOr<Ticket> Ticket::Decode(std::string_view bytes,
-                                      std::string_view backend) {
-  absl::StatusOr<Decoder> decoder = Open(kTicket, bytes, backend);
+absl::StatusOr<Ticket> Ticket::Decode(std::string_view bytes) {
+  uint8_t version = 0;
+  absl::StatusOr<Decoder> decoder = Open(kTicket, bytes, version);
   if (!decoder.ok()) return decoder.status();
   Ticket ticket;
+  ticket.backend = decoder->ReadString();
   ticket.nonce = decoder->Read<uint64_t>();
-  ticket.direct = decoder->Read<uint8_t>() != 0;
-  ticket.address = decoder->ReadString();
-  if (!decoder->finished()) return Malformed(kTicket);
+  if (version >= 2) {
+    ticket.direct = decoder->ReadString();
+    ticket.addresses.resize(decoder->Read<uint8_t>());
+  } else if (decoder->Read<uint8_t>() != 0) {
+    ticket.direct = decoder->ReadString();
+  } else {
+    ticket.addresses.resize(1);
+  }
+  for (std::string& address : ticket.addresses) address = decoder->ReadString();
+  if (!decoder->finished() ||
+      (ticket.direct.empty() && ticket.addresses.empty())) {
+    return Malformed(kTicket);
+  }
   return ticket;
 }
 

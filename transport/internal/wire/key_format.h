@@ -38,22 +38,25 @@ struct PackedKey {
   uint32_t preamble = 0;
   // They cover the memory in order. None: the checked path only.
   std::vector<Segment> segments;
+  // The key of shared memory that a peer on the same host can map. The segments
+  // then start after the preamble.
+  std::string shared = {};
+  std::string backend = {};  // The owner's.
 
-  std::string Encode(std::string_view backend) const;
+  std::string Encode() const;
   // InvalidArgument, with the cause.
-  static absl::StatusOr<PackedKey> Decode(std::string_view bytes,
-                                          std::string_view backend);
+  static absl::StatusOr<PackedKey> Decode(std::string_view bytes);
 };
 
+// It has at least one of the two ways to its maker.
 struct Ticket {
-  uint64_t nonce = 0;  // The side with the lower one dials.
-  // Whether `address` is a backend's ticket, or a listener's "host:port".
-  bool direct = false;
-  std::string address;
+  uint64_t nonce = 0;       // Where either could dial, the lower one does.
+  std::string direct = {};  // The backend's own ticket.
+  std::vector<std::string> addresses = {};  // A listener's, as "host:port".
+  std::string backend = {};
 
-  std::string Encode(std::string_view backend) const;
-  static absl::StatusOr<Ticket> Decode(std::string_view bytes,
-                                       std::string_view backend);
+  std::string Encode() const;
+  static absl::StatusOr<Ticket> Decode(std::string_view bytes);
 };
 
 // CRC-32C.

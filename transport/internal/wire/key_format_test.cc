@@ -37,6 +37,39 @@ constexpr char kTicketV1[] =
     "01"
     "0300000078797a"  // nonce, direct, address
     "cf9ebf24";
+constexpr char kListenerTicketV1[] =
+    "57465449"
+    "01"
+    "03000000756378"  // "WFTI", version, backend
+    "0807060504030201"
+    "00"
+    "03000000613a31"  // nonce, direct, address
+    "a1091cc8";
+constexpr char kKeyV2[] =
+    "5746544b"
+    "02"
+    "03000000756378"
+    "1817161514131211"
+    "2100000000000000"
+    "0030000000000000"
+    "4847464544434241"
+    "030104"
+    "00100000"
+    "02000000"
+    "0010000000000000020000006162"
+    "00200000000000000100000063"
+    "0100000073"  // shared
+    "9b605941";
+constexpr char kTicketV2[] =
+    "57465449"
+    "02"
+    "050000007665726273"
+    "0807060504030201"
+    "0300000078797a"  // nonce, direct
+    "02"
+    "03000000613a31"
+    "03000000623a31"  // addresses
+    "a0c9c740";
 
 std::string FromHex(std::string_view hex) {
   std::string bytes;
@@ -56,11 +89,13 @@ PackedKey SampleKey() {
           Atomics::kCpu,
           4,
           4096,
-          {{0x1000, "ab"}, {0x2000, "c"}}};
+          {{0x1000, "ab"}, {0x2000, "c"}},
+          "",
+          "ucx"};
 }
 
 ::testing::AssertionResult Refused(const std::string& bytes, const char* why) {
-  const absl::Status status = PackedKey::Decode(bytes, "ucx").status();
+  const absl::Status status = PackedKey::Decode(bytes).status();
   if (absl::IsInvalidArgument(status) &&
       absl::StrContains(status.message(), why)) {
     return ::testing::AssertionSuccess();
@@ -71,30 +106,43 @@ PackedKey SampleKey() {
 TEST(Checksum, IsCrc32c) { EXPECT_EQ(Checksum("123456789"), 0xe3069283); }
 
 TEST(PackedKey, Version1IsPinned) {
-  EXPECT_EQ(absl::BytesToHexString(SampleKey().Encode("ucx")), kKeyV1);
-  const auto key = PackedKey::Decode(FromHex(kKeyV1), "ucx");
+  EXPECT_EQ(absl::BytesToHexString(SampleKey().Encode()), kKeyV1);
+  const auto key = PackedKey::Decode(FromHex(kKeyV1));
   ASSERT_TRUE(key.ok()) << key.status();
-  EXPECT_EQ(key->Encode("ucx"), FromHex(kKeyV1));
+  EXPECT_EQ(key->Encode(), FromHex(kKeyV1));
+}
+
+TEST(PackedKey, Version2IsPinned) {
+  PackedKey sample = SampleKey();
+  sample.shared = "s";
+  EXPECT_EQ(absl::BytesToHexString(sample.Encode()), kKeyV2);
+  const auto key = PackedKey::Decode(FromHex(kKeyV2));
+  ASSERT_TRUE(key.ok()) << key.status();
+  EXPECT_EQ(key->Encode(), FromHex(kKeyV2));
+}
+
+void ExpectPinned(const Ticket& sample, const char* hex) {
+  EXPECT_EQ(absl::BytesToHexString(sample.Encode()), hex);
+  const auto ticket = Ticket::Decode(FromHex(hex));
+  ASSERT_TRUE(ticket.ok()) << ticket.status();
+  EXPECT_EQ(ticket->Encode(), FromHex(hex));
 }
 
 TEST(Ticket, Version1IsPinned) {
-  const Ticket sample = {0x0102030405060708, true, "xyz"};
-  EXPECT_EQ(absl::BytesToHexString(sample.Encode("verbs")), kTicketV1);
-  const auto ticket = Ticket::Decode(FromHex(kTicketV1), "verbs");
-  ASSERT_TRUE(ticket.ok()) << ticket.status();
-  EXPECT_EQ(ticket->Encode("verbs"), FromHex(kTicketV1));
+  ExpectPinned({0x0102030405060708, "xyz", {}, "verbs"}, kTicketV1);
+  ExpectPinned({0x0102030405060708, "", {"a:1"}, "ucx"}, kListenerTicketV1);
+}
+
+TEST(Ticket, Version2IsPinned) {
+  ExpectPinned({0x0102030405060708, "xyz", {"a:1", "b:1"}, "verbs"}, kTicketV2);
 }
 
 TEST(PackedKey, NamesANewerVersion) {
   std::string bytes = FromHex(kKeyV1);
-  bytes[4] = 2;
+  bytes[4] = 3;
   const size_t sealed = bytes.size() - sizeof(uint32_t);
   StoreLittle(&bytes[sealed], Checksum(bytes.substr(0, sealed)));
-  EXPECT_TRUE(Refused(bytes, "format version 2"));
-}
-
-TEST(PackedKey, NamesAnotherBackendAsText) {
-  EXPECT_TRUE(Refused(SampleKey().Encode("a\nb"), R"("a\nb")"));
+  EXPECT_TRUE(Refused(bytes, "format version 3"));
 }
 
 TEST(PackedKey, RefusesATicket) {
@@ -105,7 +153,7 @@ TEST(PackedKey, RefusesSegmentsThatDoNotCoverIt) {
   for (const uint64_t length : {0x2fff, 0x3001}) {
     PackedKey key = SampleKey();
     key.length = length;
-    EXPECT_TRUE(Refused(key.Encode("ucx"), "malformed"));
+    EXPECT_TRUE(Refused(key.Encode(), "malformed"));
   }
 }
 

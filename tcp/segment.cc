@@ -1,4 +1,4 @@
-#include "weft/ucx/segment.h"
+#include "weft/tcp/segment.h"
 
 #include <fcntl.h>
 #include <sys/ipc.h>
@@ -19,7 +19,7 @@
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/base/random.h"
 
-namespace weft::ucx {
+namespace weft::tcp {
 namespace {
 
 // The nonce follows the user's bytes, which keeps those page-aligned.
@@ -44,6 +44,14 @@ uint64_t SharedMemoryDomain() {
     return 0;
   }
   return Fnv1a(absl::StrCat(boot, space.st_ino, " ", geteuid()));
+}
+
+bool SegmentsArePlentiful() {
+  shminfo limits = {};
+  shm_info use = {};
+  return shmctl(0, IPC_INFO, reinterpret_cast<shmid_ds*>(&limits)) >= 0 &&
+         shmctl(0, SHM_INFO, reinterpret_cast<shmid_ds*>(&use)) >= 0 &&
+         static_cast<uint64_t>(use.used_ids) < limits.shmmni / 4 * 3;
 }
 
 std::optional<Segment> Segment::Create(size_t size) {
@@ -100,4 +108,4 @@ std::optional<Segment> Segment::Map(const SegmentName& name, int flags,
 
 void Segment::Detach::operator()(std::byte* data) const { shmdt(data); }
 
-}  // namespace weft::ucx
+}  // namespace weft::tcp

@@ -5,8 +5,8 @@
 // line. A short send travels in its slot, so the reader gets it with the line
 // that it polls. A longer one stays where it was written, in a circle of bytes.
 
-#ifndef WEFT_UCX_RING_H_
-#define WEFT_UCX_RING_H_
+#ifndef WEFT_TCP_RING_H_
+#define WEFT_TCP_RING_H_
 
 #include <atomic>
 #include <cstddef>
@@ -16,9 +16,9 @@
 #include <utility>
 
 #include "absl/functional/function_ref.h"
-#include "weft/ucx/segment.h"
+#include "weft/tcp/segment.h"
 
-namespace weft::ucx {
+namespace weft::tcp {
 
 class Ring {
  public:
@@ -128,6 +128,6 @@ class Ring {
   bool trimmed_ = true;
 };
 
-}  // namespace weft::ucx
+}  // namespace weft::tcp
 
-#endif  // WEFT_UCX_RING_H_
+#endif  // WEFT_TCP_RING_H_

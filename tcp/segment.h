@@ -1,23 +1,25 @@
 // Memory that two processes on one host share.
 //
-// It is a System V segment, which is also what UCX allocates: it needs no room
-// in /dev/shm, gets its pages when they are first touched, and goes with its
-// last user. Weft attaches it by itself because ucp_ep_rkey_unpack in UCX 1.13,
-// given a key whose segment has gone, releases a mapping that it never made.
+// It is a System V segment: that needs no room in /dev/shm and no process id in
+// common, gets its pages when they are first touched, and goes with its last
+// user.
 
-#ifndef WEFT_UCX_SEGMENT_H_
-#define WEFT_UCX_SEGMENT_H_
+#ifndef WEFT_TCP_SEGMENT_H_
+#define WEFT_TCP_SEGMENT_H_
 
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 
-namespace weft::ucx {
+namespace weft::tcp {
 
 // Equal in processes that can attach each other's segments: those of one user
 // in one IPC namespace of one running kernel. 0 if that cannot be told.
 uint64_t SharedMemoryDomain();
+
+// Whether over a quarter of the segments that the system allows are still free.
+bool SegmentsArePlentiful();
 
 struct SegmentName {
   uint32_t id = 0;
@@ -55,6 +57,6 @@ class Segment {
   SegmentName name_;
 };
 
-}  // namespace weft::ucx
+}  // namespace weft::tcp
 
-#endif  // WEFT_UCX_SEGMENT_H_
+#endif  // WEFT_TCP_SEGMENT_H_

@@ -1,4 +1,4 @@
-#include "weft/ucx/ring.h"
+#include "weft/tcp/ring.h"
 
 #include <sys/mman.h>
 
@@ -11,7 +11,7 @@
 #include <span>
 #include <utility>
 
-namespace weft::ucx {
+namespace weft::tcp {
 namespace {
 
 uint32_t BulkTaken(size_t size) {
@@ -131,4 +131,4 @@ void Ring::Trim() {
   madvise(out_, sizeof(Direction), MADV_REMOVE);
 }
 
-}  // namespace weft::ucx
+}  // namespace weft::tcp

@@ -1,4 +1,4 @@
-#include "weft/ucx/segment.h"
+#include "weft/tcp/segment.h"
 
 #include <atomic>
 #include <chrono>
@@ -10,7 +10,7 @@
 
 #include "gtest/gtest.h"
 
-namespace weft::ucx {
+namespace weft::tcp {
 namespace {
 
 TEST(SegmentTest, LastsAsLongAsAnyoneHoldsIt) {
@@ -70,4 +70,4 @@ TEST(SegmentTest, AnAbsurdSizeIsRefused) {
 }
 
 }  // namespace
-}  // namespace weft::ucx
+}  // namespace weft::tcp

@@ -1,4 +1,4 @@
-#include "weft/ucx/ring.h"
+#include "weft/tcp/ring.h"
 
 #include <algorithm>
 #include <chrono>
@@ -11,9 +11,9 @@
 #include <thread>
 
 #include "gtest/gtest.h"
-#include "weft/ucx/segment.h"
+#include "weft/tcp/segment.h"
 
-namespace weft::ucx {
+namespace weft::tcp {
 namespace {
 
 class RingTest : public ::testing::Test {
@@ -132,4 +132,4 @@ TEST_F(RingTest, ADamagedSlotIsNotDelivered) {
 }
 
 }  // namespace
-}  // namespace weft::ucx
+}  // namespace weft::tcp

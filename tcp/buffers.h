@@ -1,0 +1,64 @@
+// One engine's buffers. A link holds one only while it packs frames, or while
+// its socket is full, so an idle link holds none.
+
+#ifndef WEFT_TCP_BUFFERS_H_
+#define WEFT_TCP_BUFFERS_H_
+
+#include <algorithm>
+#include <cstddef>
+#include <memory>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace weft::tcp {
+
+using Buffer = std::unique_ptr<std::byte[]>;
+
+class Buffers {
+ public:
+  // The core's chunk, and the headers of the most pieces that it can be in.
+  static constexpr size_t kSize = size_t{264} << 10;
+
+  // Steady traffic then allocates nothing, even as a socket first fills.
+  Buffers() {
+    while (spare_.size() < kKept) Give(New());
+  }
+
+  // What links read into. Its bytes last until the next read.
+  std::span<std::byte> input() { return {input_.get(), kSize}; }
+
+  Buffer Take() {
+    if (spare_.empty()) return New();
+    Buffer buffer = std::move(spare_.back());
+    spare_.pop_back();
+    unneeded_ = std::min(unneeded_, spare_.size());
+    return buffer;
+  }
+  void Give(Buffer buffer) { spare_.push_back(std::move(buffer)); }
+
+  // Frees those that nobody has needed since the last call.
+  void Trim() {
+    if (unneeded_ > kKept) {
+      spare_.erase(spare_.begin(), spare_.begin() + (unneeded_ - kKept));
+    }
+    unneeded_ = spare_.size();
+  }
+
+ private:
+  static constexpr size_t kKept = 4;
+
+  // Its pages cost nothing until they are written.
+  static Buffer New() {
+    return std::make_unique_for_overwrite<std::byte[]>(kSize);
+  }
+
+  const Buffer input_ = New();
+  // A stack: what came back last is the likeliest to be cached.
+  std::vector<Buffer> spare_;
+  size_t unneeded_ = 0;
+};
+
+}  // namespace weft::tcp
+
+#endif  // WEFT_TCP_BUFFERS_H_

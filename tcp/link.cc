@@ -1,0 +1,298 @@
+#include "weft/tcp/link.h"
+
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+#include <sys/socket.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <system_error>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "weft/tcp/socket.h"
+#include "weft/tcp/wire.h"
+#include "weft/transport/internal/base/text.h"
+
+namespace weft::tcp {
+namespace {
+
+// A loan ends its send. Below this size, a copy that lets more bytes share the
+// system call is cheaper.
+constexpr size_t kMinLoan = size_t{32} << 10;
+
+// How much is read blindly, where the head of a large payload may come next.
+// The headers of a gathered send fit.
+constexpr size_t kGlance = size_t{4} << 10;
+constexpr int kReadsPerTurn = 8;
+
+iovec VectorOf(std::span<const std::byte> bytes) {
+  return {const_cast<std::byte*>(bytes.data()), bytes.size()};
+}
+
+msghdr MessageOf(std::span<iovec> vectors) {
+  msghdr message = {};
+  message.msg_iov = vectors.data();
+  message.msg_iovlen = vectors.size();
+  return message;
+}
+
+bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
+
+}  // namespace
+
+Link::Link(const TransportOptions& options, Poller& poller, Buffers& buffers,
+           Socket socket, backend::LinkEvents& events)
+    : options_(options),
+      poller_(poller),
+      buffers_(buffers),
+      socket_(std::move(socket)),
+      events_(events) {}
+
+Link::~Link() {
+  poller_.Forget(fd(), *this);
+  if (buffer_ != nullptr) buffers_.Give(std::move(buffer_));
+}
+
+absl::Status Link::Start() {
+  const int on = 1;
+  setsockopt(fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  KeepAlive(fd(), options_.peer_timeout);
+  return poller_.Watch(fd(), EPOLLOUT, *this);
+}
+
+Description Link::Describe() const {
+  return {.backend = {},
+          .peer = socket_.ends.peer.ToString(),
+          .device = socket_.interface,
+          .lanes = "tcp"};
+}
+
+void Link::Tick() {
+  // The core does not send a buffer that it has left empty.
+  if (!std::exchange(reserved_lately_, false) && buffer_ != nullptr &&
+      backlog_.empty()) {
+    buffers_.Give(std::move(buffer_));
+  }
+  if (state_ != State::kEnded && silence_.Lasts(fd(), options_.peer_timeout)) {
+    Fail(absl::UnavailableError(
+        "the peer's host stopped answering: it is gone, or the link is cut"));
+  }
+}
+
+void Link::Fail(const absl::Status& cause) {
+  state_ = State::kEnded;
+  poller_.Forget(fd(), *this);
+  events_.OnFailure(cause);
+}
+
+// ---- Input ----
+
+bool Link::OnEvents(uint32_t events) {
+  if (state_ == State::kConnecting) [[unlikely]] {
+    OnConnected();
+    return true;
+  }
+  const bool writable = (events & EPOLLOUT) != 0;
+  if (writable) WriteBacklog();
+  if (events == EPOLLOUT) return true;
+  return (state_ == State::kOpen ? Read() : ReadAnswer()) || writable;
+}
+
+void Link::OnConnected() {
+  int error = 0;
+  socklen_t size = sizeof(error);
+  getsockopt(fd(), SOL_SOCKET, SO_ERROR, &error, &size);
+  // A call to a free port of this host can be given that port, and meet itself.
+  if (socket_.ends.local.ToString() == socket_.ends.peer.ToString()) {
+    error = ECONNREFUSED;
+  }
+  if (error != 0) {
+    return Fail(absl::UnavailableError(
+        error == ECONNREFUSED
+            ? "the connection was refused; is the peer listening?"
+            : "the connection could not be made: " +
+                  std::generic_category().message(error)));
+  }
+  state_ = socket_.dialler ? State::kAwaitingAnswer : State::kOpen;
+  poller_.Change(fd(), EPOLLIN, *this);
+  events_.OnConnected();
+}
+
+bool Link::ReadAnswer() {
+  std::array<char, kGreetingSize> bytes;
+  const ssize_t size =
+      recv(fd(), bytes.data(), kGreetingSize - answer_.size(), 0);
+  if (size < 0 && WouldBlock()) return false;
+  if (size <= 0) {
+    Fail(absl::UnavailableError(
+        "the listener hung up unanswered: it has gone, does not allow the "
+        "interface that the call came in on, or is an older Weft"));
+    return true;
+  }
+  if (answer_.append(bytes.data(), size).size() < kGreetingSize) return true;
+  if (const absl::Status status = tcp::ReadAnswer(answer_); !status.ok()) {
+    Fail(status);
+  } else {
+    state_ = State::kOpen;
+    Read();
+  }
+  return true;
+}
+
+bool Link::Read() {
+  std::array<std::span<std::byte>, kMaxGathered> places;
+  bool placed = false;
+  for (int reads = 0; reads < kReadsPerTurn; ++reads) {
+    const size_t count = events_.Places(places);
+    // A receive may have ended. The user gets the chance to start the next.
+    if (count == 0 && placed) break;
+    placed = count > 0;
+    const Input input =
+        ReadInto(std::span(places).first(count),
+                 placed || reads == 0 ? kGlance : Buffers::kSize);
+    if (input == Input::kNone && reads == 0) return state_ == State::kEnded;
+    if (input != Input::kMore) break;
+  }
+  if (state_ != State::kEnded) poller_.NoteInput(*this);
+  return true;
+}
+
+// Fills `places`, and then takes up to `more` bytes.
+Link::Input Link::ReadInto(std::span<const std::span<std::byte>> places,
+                           size_t more) {
+  const std::span<std::byte> buffer = buffers_.input().first(more);
+  size_t room = 0;
+  ssize_t result;
+  if (places.empty()) [[likely]] {
+    result = recv(fd(), buffer.data(), buffer.size(), 0);
+  } else {
+    std::array<iovec, kMaxGathered + 1> vectors;
+    for (size_t i = 0; i < places.size(); ++i) {
+      vectors[i] = VectorOf(places[i]);
+      room += places[i].size();
+    }
+    vectors[places.size()] = VectorOf(buffer);
+    msghdr message = MessageOf(std::span(vectors).first(places.size() + 1));
+    result = recvmsg(fd(), &message, 0);
+    const int error = errno;
+    events_.OnPlaced(std::min<size_t>(std::max<ssize_t>(result, 0), room));
+    errno = error;
+  }
+  if (result <= 0) {
+    OnReadEnded(result);
+    return Input::kNone;
+  }
+  const auto size = static_cast<size_t>(result);
+  if (size > room) events_.OnBytes(buffer.first(size - room));
+  return size == room + more ? Input::kMore : Input::kAll;
+}
+
+void Link::OnReadEnded(ssize_t result) {
+  if (result < 0 && WouldBlock()) return;
+  const absl::Status cause =
+      result == 0
+          ? absl::UnavailableError("the peer closed the connection, or died")
+          : internal::SystemError("the connection was lost");
+  Fail(send_failure_.ok() ? cause : send_failure_);
+}
+
+// ---- Output ----
+
+std::span<std::byte> Link::Reserve() {
+  if (state_ == State::kEnded || !backlog_.empty() || !send_failure_.ok()) {
+    return {};
+  }
+  reserved_lately_ = true;
+  if (buffer_ == nullptr) buffer_ = buffers_.Take();
+  return {buffer_.get(), Buffers::kSize};
+}
+
+size_t Link::Borrowable(size_t staged, const backend::Loan& loan) {
+  const size_t size = std::min(loan.bytes.size(), Buffers::kSize - staged);
+  return size >= kMinLoan ? size : 0;
+}
+
+void Link::Send(size_t staged, const backend::Loan& loan) {
+  std::array vectors = {iovec{buffer_.get(), staged}, VectorOf(loan.bytes)};
+  WriteOrKeep(std::span(vectors).first(loan.bytes.empty() ? 1 : 2));
+  if (!loan.bytes.empty()) ++loans_returned_;
+}
+
+size_t Link::SendGathered(size_t staged, size_t at,
+                          std::span<const std::span<const std::byte>> pieces) {
+  std::array<iovec, kMaxGathered + 2> vectors;
+  size_t count = 0;
+  size_t size = 0;
+  vectors[count++] = {buffer_.get(), at};
+  for (const std::span<const std::byte> piece : pieces) {
+    vectors[count++] = VectorOf(piece);
+    size += piece.size();
+  }
+  vectors[count++] = {&buffer_[at], staged - at};
+  return std::clamp(WriteOrKeep(std::span(vectors).first(count)), at,
+                    at + size) -
+         at;
+}
+
+size_t Link::Write(std::span<iovec> vectors) {
+  if (state_ == State::kEnded || !send_failure_.ok()) return 0;
+  // Not as the socket connects: a call that loses to another says nothing.
+  if (!greeted_) [[unlikely]] {
+    greeted_ = true;
+    SendGreeting(fd(), socket_.dialler ? kCalling : kAnswered, /*more=*/true);
+  }
+  silence_.NoteSend();
+  const msghdr message = MessageOf(vectors);
+  const ssize_t size =
+      vectors.size() == 1
+          ? send(fd(), vectors[0].iov_base, vectors[0].iov_len, MSG_NOSIGNAL)
+          : sendmsg(fd(), &message, MSG_NOSIGNAL);
+  if (size >= 0) return size;
+  if (!WouldBlock()) {
+    send_failure_ = internal::SystemError("the connection was lost");
+    shutdown(fd(), SHUT_RDWR);  // So that the reads come to an end.
+  }
+  return 0;
+}
+
+size_t Link::WriteOrKeep(std::span<iovec> vectors) {
+  const size_t taken = Write(vectors);
+  size_t total = 0;
+  for (const iovec& vector : vectors) total += vector.iov_len;
+  Buffer rest;
+  if (taken < total && state_ != State::kEnded && send_failure_.ok()) {
+    rest = buffers_.Take();
+    std::byte* end = rest.get();
+    size_t skip = taken;
+    for (const iovec& vector : vectors) {
+      const size_t gone = std::min(skip, vector.iov_len);
+      skip -= gone;
+      end = std::copy_n(static_cast<const std::byte*>(vector.iov_base) + gone,
+                        vector.iov_len - gone, end);
+    }
+    backlog_ = {rest.get(), end};
+    poller_.Change(fd(), EPOLLIN | EPOLLOUT, *this);
+  }
+  buffers_.Give(std::exchange(buffer_, std::move(rest)));
+  return taken;
+}
+
+void Link::WriteBacklog() {
+  if (backlog_.empty()) return;
+  iovec vector = VectorOf(backlog_);
+  backlog_ = backlog_.subspan(Write({&vector, 1}));
+  if (!backlog_.empty() && send_failure_.ok()) return;
+  backlog_ = {};
+  buffers_.Give(std::move(buffer_));
+  poller_.Change(fd(), EPOLLIN, *this);
+  events_.OnProgress();
+}
+
+}  // namespace weft::tcp

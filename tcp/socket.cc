@@ -1,0 +1,32 @@
+#include "weft/tcp/socket.h"
+
+#include <sys/socket.h>
+
+#include <string_view>
+
+#include "absl/status/statusor.h"
+#include "weft/transport/internal/base/text.h"
+
+namespace weft::tcp {
+
+absl::StatusOr<internal::Descriptor> OpenSocket(int family) {
+  internal::Descriptor opened(
+      socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!opened) return internal::SystemError("cannot open a socket");
+  return opened;
+}
+
+backend::SocketAddress LocalAddressOf(int socket) {
+  sockaddr_storage storage = {};
+  auto* const address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof(storage);
+  getsockname(socket, address, &size);
+  return backend::SocketAddress(address);
+}
+
+void SendGreeting(int socket, std::string_view greeting, bool more) {
+  send(socket, greeting.data(), greeting.size(),
+       more ? MSG_NOSIGNAL | MSG_MORE : MSG_NOSIGNAL);
+}
+
+}  // namespace weft::tcp

@@ -1,0 +1,402 @@
+#include "weft/transport/internal/connection/link_set.h"
+
+#include <algorithm>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <utility>
+
+#include "absl/base/log_severity.h"
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "weft/transport/internal/base/random.h"
+#include "weft/transport/internal/host/sharing.h"
+#include "weft/transport/internal/loop/context.h"
+
+namespace weft::internal {
+namespace {
+
+Hello OwnHello(const Context& context, bool dialler, uint64_t invitation) {
+  const bool rdma = context.fabric != nullptr && context.fabric->has_rdma();
+  const bool prefers =
+      context.backend == "ucx" && context.options.ucx.force_native;
+  return {.incarnation = context.incarnation,
+          .connection = dialler ? RandomId() : 0,
+          .invitation = invitation,
+          .window = context.options.window,
+          .max_message_size = context.options.max_message_size,
+          .features = (rdma ? uint64_t{Hello::kRdma} : 0) |
+                      (context.insists() ? uint64_t{Hello::kInsists} : 0) |
+                      (prefers ? uint64_t{Hello::kPrefers} : 0),
+          .domain = context.sharing ? context.sharing->domain() : 0,
+          .backend = context.backend};
+}
+
+Frame Decline(Offered offered, absl::StatusCode code) {
+  return {FrameType::kDecline, static_cast<uint8_t>(offered), 0,
+          static_cast<uint64_t>(code)};
+}
+
+}  // namespace
+
+LinkSet::LinkSet(WorkerState& worker, Session& session,
+                 backend::LinkEvents& events, bool dialler, uint64_t invitation)
+    : worker_(worker),
+      session_(session),
+      events_(events),
+      handshake_(dialler, OwnHello(*worker.context(), dialler, invitation)),
+      deadline_(After(worker.context()->options.connect_timeout)) {}
+
+void LinkSet::Dial(Destination destination) {
+  worker_.Add(*this);
+  on_socket_ = worker_.engines().front_kind() == Engines::kSockets;
+  dialler_ = std::make_unique<Dialler>(worker_, static_cast<Observer&>(*this),
+                                       std::move(destination));
+  PumpDialler();
+}
+
+void LinkSet::Adopt(Engines::Kind kind, LinkFactory make_link) {
+  worker_.Add(*this);
+  on_socket_ = kind == Engines::kSockets;
+  first_ = std::make_unique<LinkSlot>(static_cast<Observer&>(*this),
+                                      worker_.engines(), kind);
+  const absl::Status status = first_->Hold(make_link(*first_));
+  if (!status.ok()) session_.Fail(status);
+}
+
+// The socket goes last, so that the peer hears of the end after the last bytes.
+void LinkSet::Cut() {
+  Leave();
+  Stop();
+  chosen_ = nullptr;
+  dialler_.reset();
+  ring_.reset();
+  setup_.reset();
+  fabric_.reset();
+  first_.reset();
+}
+
+void LinkSet::OnActivity() {
+  worker_.Activate(*this);
+  // It is most likely a wake-up, which need not wait for the pump.
+  if (ring_ != nullptr && ring_->holds_link()) {
+    static_cast<RingLink&>(ring_->link()).Wake();
+  }
+}
+
+void LinkSet::WakePeer() {
+  if (carrier().flushed()) carrier().Say({FrameType::kWake});
+}
+
+void LinkSet::Pump() {
+  if (dialler_ != nullptr) PumpDialler();
+  if (first_ == nullptr) return;
+  if (!session_.failed()) Greet();
+  for (const auto* slot : {&first_, &fabric_, &ring_}) TakeFrames(*slot);
+  if (setup_ != nullptr && !session_.failed()) PumpFabric();
+  WatchForLoss();
+  if (session_.failed() || open()) return;
+  if (awaits_admission()) {
+    session_.Activate();
+  } else if (handshake_.dialler() && handshake_.greeted()) {
+    Choose();
+  }
+}
+
+void LinkSet::PumpDialler() {
+  absl::StatusOr<std::unique_ptr<LinkSlot>> answered = dialler_->Pump();
+  if (answered.ok() && *answered == nullptr) return;
+  dialler_.reset();
+  if (!answered.ok()) return session_.Fail(answered.status());
+  first_ = *std::move(answered);
+}
+
+void LinkSet::Greet() {
+  if (!first_->connected()) return;
+  if (!std::exchange(introduced_, true)) {
+    const backend::LinkEnds ends = first_->link().ends();
+    local_ = ends.local;
+    if (on_socket_) handshake_.SetEnds(local_.ToString(), ends.peer.ToString());
+  }
+  if (const std::optional<std::string> hello = handshake_.TakeHello()) {
+    first_->Say({FrameType::kHello, 0, 0, kHelloMagic}, *hello);
+  }
+}
+
+// No frame destroys the slot that it came on.
+void LinkSet::TakeFrames(const std::unique_ptr<LinkSlot>& slot) {
+  if (slot == nullptr || slot->handed_over()) return;
+  slot->Flush();
+  while (!session_.failed() && !slot->handed_over()) {
+    const std::optional<LinkSlot::Received> received = slot->Take();
+    if (!received) return;
+    OnFrame(*slot, received->frame, received->payload);
+  }
+}
+
+void LinkSet::OnFrame(LinkSlot& slot, const Frame& frame,
+                      std::string_view payload) {
+  if (frame.type == FrameType::kReject) {
+    return session_.Fail(PeersReason(frame, payload));
+  }
+  if (on_socket_ && handshake_.greeted()) {
+    if (frame.type == FrameType::kWake) return;
+    if (&slot == first_.get() && frame.type == FrameType::kDecline) {
+      return OnDecline(frame, payload);
+    }
+    if (&slot == first_.get() && frame.type == FrameType::kTicket &&
+        chosen_ == nullptr) {
+      return OnTicket(static_cast<Offered>(frame.detail), payload);
+    }
+  }
+  if (const auto failure = handshake_.OnFrame(frame, payload)) {
+    return failure->tell_peer ? Reject(failure->cause)
+                              : session_.Fail(failure->cause);
+  }
+  if (frame.type == FrameType::kHello) return OnGreeted();
+
+  // The dialler's last frame chooses the link, and the answer comes on it.
+  LinkSlot& best = ring_ ? *ring_ : carrier();
+  if (&slot != &best ||
+      (on_socket_ && handshake_.insisted() && fabric_ == nullptr)) {
+    return session_.Fail(absl::UnavailableError(
+        "protocol error: the peer chose the wrong link"));
+  }
+  chosen_ = &slot;
+  if (handshake_.dialler()) Open();
+}
+
+void LinkSet::OnGreeted() {
+  const absl::Status common =
+      on_socket_ ? handshake_.CommonBackend() : absl::OkStatus();
+  if (!common.ok() && handshake_.insisted()) {
+    return Reject(absl::UnavailableError(absl::StrFormat(
+        "%s; a side that names its backend, or sets require_rdma, takes no "
+        "other",
+        common.message())));
+  }
+  Greet();
+  const bool possible = on_socket_ && worker_.engines().fabric() != nullptr;
+  if (possible && !common.ok()) fallback_ = std::string(common.message());
+  fabric_tried_ = !possible || !common.ok();
+  if (fabric_tried_ || !handshake_.dialler()) return;
+
+  const absl::StatusOr<FabricTicket> ticket = StartFabric();
+  if (!ticket.ok()) return GiveUpFabric(ticket.status(), /*tell_peer=*/true);
+  SayTicket(Offered::kFabric, ticket->Encode());
+  // The other half of the time is for falling back.
+  if (!handshake_.insisted()) {
+    const Instant now = Now();
+    constexpr Instant kLongestTrial = 30'000'000'000;
+    worker_.timers().Start(
+        *this, now + std::min((deadline_ - now) / 2, kLongestTrial));
+  }
+}
+
+void LinkSet::SayTicket(Offered offered, std::string_view payload) {
+  first_->Say({FrameType::kTicket, static_cast<uint8_t>(offered)}, payload);
+}
+
+void LinkSet::OnTicket(Offered offered, std::string_view payload) {
+  if (offered == Offered::kFabric) {
+    // It may have crossed this side's kDecline.
+    if (fabric_tried_ && setup_ == nullptr) return;
+    const absl::Status status = OnFabricTicket(payload);
+    if (!status.ok()) GiveUpFabric(status, /*tell_peer=*/true);
+  } else if (offered == Offered::kRing && handshake_.dialler()) {
+    ring_taken_ = ring_ != nullptr;
+  } else if (offered == Offered::kRing && StartRing(payload)) {
+    SayTicket(Offered::kRing, {});
+  } else {
+    first_->Say(Decline(offered, absl::StatusCode::kUnavailable));
+  }
+}
+
+void LinkSet::OnDecline(const Frame& frame, std::string_view payload) {
+  const auto offered = static_cast<Offered>(frame.detail);
+  if (offered == Offered::kRing && chosen_ == nullptr) ring_.reset();
+  if (offered == Offered::kFabric && (fabric_ != nullptr || !fabric_tried_)) {
+    GiveUpFabric(PeersReason(frame, payload), /*tell_peer=*/false);
+  }
+}
+
+// ---- The fabric's link ----
+
+absl::StatusOr<FabricTicket> LinkSet::StartFabric() {
+  fabric_tried_ = true;
+  Observer& observer = *this;
+  fabric_ =
+      std::make_unique<LinkSlot>(observer, worker_.engines(), Engines::kFabric);
+  setup_ = std::make_unique<FabricSetup>(*worker_.engines().fabric(), *fabric_,
+                                         observer, handshake_.dialler());
+  const Hello& own = handshake_.own();
+  const Hello& peer = handshake_.peer();
+  return setup_->Prepare(
+      {.local = local_,
+       .rdma = handshake_.both_have_rdma(),
+       .relayed = own.local != peer.peer || own.peer != peer.local});
+}
+
+absl::Status LinkSet::OnFabricTicket(std::string_view payload) {
+  const absl::StatusOr<FabricTicket> theirs = FabricTicket::Decode(payload);
+  if (!theirs.ok()) return theirs.status();
+  if (setup_ == nullptr) {
+    if (auto own = StartFabric(); !own.ok()) return own.status();
+  }
+  const auto answer = setup_->OnTicket(*theirs);
+  if (answer.ok() && *answer) SayTicket(Offered::kFabric, (*answer)->Encode());
+  return answer.status();
+}
+
+void LinkSet::PumpFabric() {
+  absl::Status status = setup_->Pump();
+  if (fabric_->connected()) {
+    Stop();
+    setup_.reset();
+    return;
+  }
+  status.Update(fabric_->failure());
+  // A link that fails because the peer has gone is no cause to fall back.
+  if (!status.ok() && first_->failure().ok()) {
+    GiveUpFabric(absl::IsResourceExhausted(status)
+                     ? status
+                     : absl::UnavailableError(status.message()),
+                 /*tell_peer=*/true);
+  }
+}
+
+void LinkSet::Fire() {
+  if (setup_ == nullptr || fabric_->connected() || session_.failed()) return;
+  GiveUpFabric(absl::UnavailableError(
+                   "the two sides' ports did not reach each other in time"),
+               /*tell_peer=*/true);
+  worker_.Activate(*this);
+}
+
+void LinkSet::GiveUpFabric(const absl::Status& cause, bool tell_peer) {
+  const absl::Status failure(
+      absl::IsResourceExhausted(cause) ? cause.code()
+                                       : absl::StatusCode::kUnavailable,
+      absl::StrFormat("no %s link: %s", handshake_.own().backend,
+                      cause.message()));
+  if (handshake_.insisted() || chosen_ != nullptr || ring_ != nullptr) {
+    return tell_peer ? Reject(failure) : session_.Fail(failure);
+  }
+  Stop();
+  fabric_tried_ = true;
+  setup_.reset();
+  fabric_.reset();
+  fallback_ = std::string(failure.message());
+  if (tell_peer) {
+    first_->Say(Decline(Offered::kFabric, cause.code()),
+                std::string(cause.message()));
+  }
+}
+
+// ---- The choice ----
+
+bool LinkSet::StartRing(std::optional<std::string_view> name) {
+  if (std::exchange(ring_tried_, true) || !handshake_.shares_memory()) {
+    return false;
+  }
+  auto slot = std::make_unique<LinkSlot>(static_cast<Observer&>(*this),
+                                         worker_.engines(), Engines::kRings);
+  Rings& rings = *worker_.engines().rings();
+  std::unique_ptr<backend::Link> link =
+      name ? rings.Attach(*name, *slot) : rings.Create(*slot);
+  if (link == nullptr || !slot->Hold(std::move(link)).ok()) return false;
+  ring_ = std::move(slot);
+  ring_->OnConnected();
+  return true;
+}
+
+// The dialler's part.
+void LinkSet::Choose() {
+  if (setup_ != nullptr || chosen_ != nullptr) return;
+  if (on_socket_ && !ring_tried_ && !carrier().link().Describe().rdma &&
+      StartRing(std::nullopt)) {
+    SayTicket(Offered::kRing, static_cast<RingLink&>(ring_->link()).name());
+  }
+  if (ring_ != nullptr && !ring_taken_) return;
+  chosen_ = ring_ ? ring_.get() : &carrier();
+  chosen_->Say(handshake_.TakeLast());
+}
+
+void LinkSet::WatchForLoss() {
+  // What the peer sent before it went, its welcome too, may still be unread.
+  const bool may_hold_bytes = open() || (chosen_ && handshake_.dialler());
+  for (const LinkSlot* slot : {ring_.get(), fabric_.get(), first_.get()}) {
+    if (slot == nullptr || slot->failure().ok() || slot->handed_over())
+      continue;
+    if (!may_hold_bytes || slot == chosen_) {
+      // The socket knows the better reason, if it knows one.
+      return session_.Fail(first_->failure().ok() ? slot->failure()
+                                                  : first_->failure());
+    }
+    if (!std::exchange(severed_, true)) chosen_->link().Sever(slot->failure());
+  }
+}
+
+// ---- The end of the opening ----
+
+void LinkSet::Admit() {
+  Open();
+  session_.writer().AddControl(handshake_.TakeLast());
+  session_.writer().Flush();
+}
+
+void LinkSet::Open() {
+  setup_.reset();
+  session_.AttachLink(chosen_->link());
+  session_.set_description(Describe());
+  if (!fallback_.empty()) {
+    session_.counters().fallbacks = 1;
+    session_.context()->Log(
+        absl::LogSeverity::kWarning,
+        absl::StrFormat("%s is served without %s, as %s", session_.Name(),
+                        handshake_.own().backend, fallback_));
+  }
+  if (fabric_ != nullptr) first_->Rest();
+  chosen_->HandOver(events_);
+}
+
+Description LinkSet::Describe() const {
+  Description description = carrier().link().Describe();
+  description.backend =
+      on_socket_ && fabric_ == nullptr ? "tcp" : handshake_.own().backend;
+  if (on_socket_) description.peer = handshake_.own().peer;
+  if (ring_ != nullptr) description.lanes.insert(0, "shm+");
+  description.fallback = fallback_;
+  return description;
+}
+
+// The session tells the peer, and gives it a moment to hear.
+void LinkSet::Reject(const absl::Status& cause) {
+  if (open() || !first_->flushed()) return session_.Fail(cause);
+  session_.Reject(cause);
+  session_.AttachLink(first_->link());
+  first_->HandOver(events_);
+}
+
+std::string LinkSet::Awaited() const {
+  if (dialler_ != nullptr && dialler_->resolving()) {
+    return "the name server has not answered";
+  }
+  if (dialler_ != nullptr && on_socket_) {
+    return "is the host up, and the port open in its firewall?";
+  }
+  if (setup_ != nullptr) {
+    return absl::StrFormat(
+        "the peer answered on the socket, but no %s link came up; can the two "
+        "sides' ports reach each other?",
+        handshake_.own().backend);
+  }
+  return absl::StrFormat(
+      "is the peer accepting, and its worker progressing?%s",
+      handshake_.greeted() ? "" : " It may also be an older Weft");
+}
+
+}  // namespace weft::internal
