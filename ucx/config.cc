@@ -75,9 +75,11 @@ void ChooseProbes(absl::Duration timeout, bool has_rdma, Chooser& chooser) {
 
 // By default each worker pins 45 MiB of buffers, to keep up with a NIC.
 void ChooseSmallPools(Chooser& chooser) {
-  chooser.Prefer("RC_", "RX_QUEUE_LEN", 256);
+  // Devices round one more than this up to a power of two.
+  chooser.Prefer("RC_", "RX_QUEUE_LEN", 255);
   chooser.Prefer("RC_", "RX_BUFS_GROW", 288);
   chooser.Prefer("RC_", "TX_BUFS_GROW", 64);
+  chooser.Prefer("", "ALLOC", "md,mmap,heap");  // Huge pages round each up.
 }
 
 // A forced close leaves the queue pair live for as long as its send queue, or

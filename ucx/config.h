@@ -18,8 +18,10 @@ namespace weft::ucx {
 // transfers six times slower.
 inline constexpr size_t kTcpSegmentSize = size_t{256} << 10;
 
-// What a worker locks on each RDMA port, with the small pools of buffers.
-inline constexpr size_t kLockedPerPort = size_t{3} << 20;
+// What UCX locks on each RDMA port, with the small pools of buffers: for a
+// worker in all, and of that for its first link.
+inline constexpr size_t kLockedPerWorker = size_t{3200} << 10;
+inline constexpr size_t kLockedForSending = size_t{640} << 10;
 
 // Names without "UCX_", and values. A later setting overrides an earlier one.
 using Settings = std::vector<std::pair<std::string, std::string>>;

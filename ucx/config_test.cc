@@ -113,8 +113,8 @@ TEST(ConfigTest, SmallPoolsAreForSoftRoceOrLittleLockedMemory) {
   EXPECT_FALSE(Choose({}, {.has_rdma = true}).contains("RC_RX_QUEUE_LEN"));
   EXPECT_EQ(Choose({}, {.has_rdma = true,
                         .short_of_locked_memory = true})["RC_RX_QUEUE_LEN"],
-            "256");
-  EXPECT_EQ(Choose({}, soft)["RC_RX_QUEUE_LEN"], "256");
+            "255");
+  EXPECT_EQ(Choose({}, soft)["RC_RX_QUEUE_LEN"], "255");
   EXPECT_EQ(Choose({.rdma = {.receive_depth = 64}}, soft)["RC_RX_QUEUE_LEN"],
             "64");
 }

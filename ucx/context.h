@@ -43,12 +43,6 @@ class Context {
   // The RDMA ports that the options allow.
   const std::vector<Device>& ports() const { return ports_; }
   const Host& host() const { return host_; }
-  // 0 where locked memory is no concern.
-  size_t locked_per_worker() const {
-    return lanes_.any_rdma && host_.short_of_locked_memory
-               ? kLockedPerPort * ports_.size()
-               : 0;
-  }
   // Names the variables that narrow UCX's choice, each after "; ".
   static std::string Restrictions();
   // Call it before UCX's TCP carries a link. See shims.h.

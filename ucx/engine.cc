@@ -23,6 +23,7 @@
 #include "weft/ucx/poller.h"
 #include "weft/ucx/request.h"
 #include "weft/ucx/site.h"
+#include "weft/ucx/region.h"
 
 namespace weft::ucx {
 namespace {
@@ -95,8 +96,12 @@ class Engine final : public backend::Engine {
 
   absl::StatusOr<backend::Site> ChooseSite(
       const backend::Meeting& meeting) override {
-    const absl::Status room =
+    absl::Status room =
         internal::CheckFreeDescriptors("a link on UCX", kDescriptorsPerLink);
+    if (room.ok() && meeting.rdma && !can_send_) {
+      room = CheckRoomToLock(context_, "a link", kLockedForSending);
+      can_send_ = room.ok();
+    }
     if (!room.ok()) return room;
     const Host& host = context_.host();
     if (meeting.rdma && host.has_rdma_cm) {
@@ -155,14 +160,16 @@ class Engine final : public backend::Engine {
   Poller poller_;
   std::vector<std::shared_ptr<Port>> ports_;
   const int fd_;
+  bool can_send_ = false;  // Whether there was room for its buffers on RDMA.
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
     const Context& context) {
-  const absl::Status room =
+  absl::Status room =
       internal::CheckFreeDescriptors("a UCX worker", kDescriptorsPerWorker);
+  if (room.ok()) room = CheckRoomToLock(context, "a worker", kLockedPerWorker);
   if (!room.ok()) return room;
   if (AllowsTcp(context.options(), context.host())) MakeRoomForLinks();
   ucp_worker_params_t params = {};

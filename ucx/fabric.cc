@@ -8,8 +8,6 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "weft/transport/internal/base/text.h"
-#include "weft/transport/internal/host/limits.h"
 #include "weft/transport/internal/host/pages.h"
 #include "weft/ucx/config.h"
 #include "weft/ucx/context.h"
@@ -37,19 +35,6 @@ class Fabric final : public backend::Fabric {
     return status;
   }
 
-  // UCX locks a worker's buffers as it first needs them. If it then cannot, it
-  // aborts, spins or stays silent (1.13 to 1.22), so this tries first.
-  absl::Status CheckRoomForWorker() const {
-    const size_t size = context_->locked_per_worker();
-    if (size == 0) return absl::OkStatus();
-    absl::Status status = internal::CheckLockedMemoryLimit("a worker", size);
-    if (!status.ok()) return status;
-    const auto trial = internal::PrivatePages::Map(kLockedPerPort);
-    if (!trial.ok()) return trial.status();
-    status = Region(*context_, Access::kLocal).Register(trial->bytes());
-    return status.ok() ? status : internal::Annotate("a worker", status);
-  }
-
   bool has_rdma() const override { return context_->lanes().any_rdma; }
 
   std::string Describe() const override {
@@ -58,7 +43,6 @@ class Fabric final : public backend::Fabric {
   }
 
   absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine() override {
-    if (absl::Status room = CheckRoomForWorker(); !room.ok()) return room;
     return ucx::CreateEngine(*context_);
   }
 
@@ -88,12 +72,11 @@ absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
     const TransportOptions& options) {
   absl::StatusOr<std::unique_ptr<Context>> context = Context::Create(options);
   if (!context.ok()) return context.status();
+  absl::Status status = CheckRoomToLock(**context, "a worker", kLockedPerWorker);
+  if (!status.ok()) return status;
   auto fabric = std::make_unique<Fabric>(*std::move(context));
-  if (fabric->has_rdma()) {
-    absl::Status status = fabric->OfferBeacon();
-    if (status.ok()) status = fabric->CheckRoomForWorker();
-    if (!status.ok()) return status;
-  }
+  if (fabric->has_rdma()) status = fabric->OfferBeacon();
+  if (!status.ok()) return status;
   return fabric;
 }
 

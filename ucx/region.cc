@@ -6,12 +6,16 @@
 #include <span>
 #include <string>
 #include <system_error>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/backend.h"
 #include "weft/ucx/log.h"
+#include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/host/limits.h"
+#include "weft/transport/internal/host/pages.h"
 
 namespace weft::ucx {
 namespace {
@@ -61,6 +65,20 @@ absl::Status Region::Register(std::span<std::byte> memory) {
   key_.rkey.assign(static_cast<const char*>(rkey), size);
   lib().ucp_rkey_buffer_release(rkey);
   return absl::OkStatus();
+}
+
+absl::Status CheckRoomToLock(const Context& context, std::string_view user,
+                             size_t size) {
+  if (!context.lanes().any_rdma || !context.host().short_of_locked_memory) {
+    return absl::OkStatus();
+  }
+  absl::Status status =
+      internal::CheckLockedMemoryLimit(user, size * context.ports().size());
+  if (!status.ok()) return status;
+  const auto trial = internal::PrivatePages::Map(size);
+  if (!trial.ok()) return trial.status();
+  status = Region(context, Access::kLocal).Register(trial->bytes());
+  return status.ok() ? status : internal::Annotate(user, status);
 }
 
 std::string Region::PackKey() const {

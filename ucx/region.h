@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "absl/status/status.h"
 #include "weft/transport/link.h"
@@ -37,6 +38,12 @@ class Region final : public backend::Region {
   ucp_mem_h handle_ = nullptr;
   Key key_;
 };
+
+// UCX locks its own buffers as it first needs them. If it then cannot, it aborts,
+// spins or stays silent (1.13 to 1.22). So where the limit is low, this tries
+// first whether `user` can lock `size` bytes on each port.
+absl::Status CheckRoomToLock(const Context& context, std::string_view user,
+                             size_t size);
 
 class NativeRegion final : public backend::RemoteRegion {
  public:

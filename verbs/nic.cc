@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cerrno>
@@ -50,7 +51,15 @@ Nic::Nic(PdHandle pd, uint8_t index, const DeviceLimits& limits)
     : pd_(std::move(pd)),
       index_(index),
       name_(ibv_get_device_name(pd_->context->device)),
+      had_file_(access(pd_->context->device->dev_path, F_OK) == 0),
       limits_(limits) {}
+
+void Nic::CheckPresent() {
+  if (had_file_ && access(context()->device->dev_path, F_OK) != 0 &&
+      errno == ENOENT) {
+    set_failed();
+  }
+}
 
 // No attribute gives the inline limit, or tells of the ibv_wr_ calls, so this
 // tries queue pairs. `exactly` refuses a smaller inline size.

@@ -43,6 +43,9 @@ class Nic {
   // none is acted on but the device's end: the failure of a queue pair reaches
   // its own engine as flushed receives.
   void ReadEvents(const LogSink& log);
+  // A driver that cannot take a device from its users, such as Soft-RoCE, gives
+  // no event as it is removed. It waits for them, with its file gone.
+  void CheckPresent();
   bool failed() const { return failed_.load(std::memory_order_relaxed); }
   void set_failed() { failed_.store(true, std::memory_order_relaxed); }
 
@@ -52,6 +55,7 @@ class Nic {
   const PdHandle pd_;
   const uint8_t index_;
   const std::string name_;
+  const bool had_file_;
   DeviceLimits limits_;
   std::atomic<bool> failed_ = false;
 };

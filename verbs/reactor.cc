@@ -74,6 +74,7 @@ bool Reactor::Arm() {
 }
 
 void Reactor::Tick() {
+  for (const std::unique_ptr<Nic>& nic : nics_.all()) nic->CheckPresent();
   for (Client* client = clients_.front(); client != nullptr;
        client = clients_.next(client)) {
     client->Tick();

@@ -355,6 +355,21 @@ WEFT_TEST(LockedMemory, UcxWorksUntilAWorkerNoLongerFitsAndThenSaysSo) {
   EXPECT_LT(workers.size(), 8u);
 }
 
+WEFT_TEST(LockedMemory, UcxLinkThatNoLongerFitsNamesTheLimit) {
+  BecomeAnOrdinaryUser();
+  Start("ucx");
+  Listener listener = Listen();
+  const Op<Endpoint> accept = listener.Accept();
+  std::vector<MemoryHandle> all;
+  while (all.size() < 8 * kMiB / (64 * kKiB)) {
+    auto more = transport().Allocate(64 * kKiB, Access::kLocal);
+    if (!more.ok()) break;
+    all.push_back(*std::move(more));
+  }
+  EXPECT_ERROR(worker().Connect(listener.address()), kResourceExhausted,
+               "RLIMIT_MEMLOCK");
+}
+
 WEFT_TEST(LockedMemory, ErrorNamesTheLimitOnVerbs) {
   ExpectErrorNamesTheLimitItsValueAndTheSize("verbs");
 }
