@@ -69,7 +69,10 @@ class Acceptors::Acceptor final : public backend::Acceptor,
         socket_(std::move(socket)),
         address_(LocalAddressOf(socket_.get())),
         on_call_(std::move(on_call)) {}
-  ~Acceptor() override { all_.poller_.Forget(socket_.get(), *this); }
+  ~Acceptor() override {
+    all_.poller_.Forget(socket_.get(), *this);
+    ender_.End(socket_.get());
+  }
 
   SocketAddress address() const override { return address_; }
 
@@ -177,6 +180,7 @@ class Acceptors::Acceptor final : public backend::Acceptor,
 
   Acceptors& all_;
   const Descriptor socket_;
+  const Ender ender_;
   const SocketAddress address_;
   backend::CallHandler on_call_;
   std::list<Caller> callers_;  // The earliest deadline first.

@@ -17,8 +17,11 @@ using Buffer = std::unique_ptr<std::byte[]>;
 
 class Buffers {
  public:
-  // The core's chunk, and the headers of the most pieces that it can be in.
-  static constexpr size_t kSize = size_t{264} << 10;
+  // The most that the core packs at a time, and that is read at a time: what a
+  // core's own cache holds well.
+  static constexpr size_t kPacked = size_t{264} << 10;
+  // The most that is sent with it from elsewhere. A full socket leaves both.
+  static constexpr size_t kGathered = size_t{1} << 20;
 
   // Steady traffic then allocates nothing, even as a socket first fills.
   Buffers() {
@@ -26,7 +29,7 @@ class Buffers {
   }
 
   // What links read into. Its bytes last until the next read.
-  std::span<std::byte> input() { return {input_.get(), kSize}; }
+  std::span<std::byte> input() { return {input_.get(), kPacked}; }
 
   Buffer Take() {
     if (spare_.empty()) return New();
@@ -50,7 +53,7 @@ class Buffers {
 
   // Its pages cost nothing until they are written.
   static Buffer New() {
-    return std::make_unique_for_overwrite<std::byte[]>(kSize);
+    return std::make_unique_for_overwrite<std::byte[]>(kPacked + kGathered);
   }
 
   const Buffer input_ = New();

@@ -46,10 +46,7 @@ class Engine final : public backend::Engine {
     return events;
   }
   int fd() const override { return poller_.fd(); }
-  bool Arm() override {
-    poller_.Arm();
-    return true;
-  }
+  bool Arm() override { return poller_.Arm(); }
   void Tick() override {
     for (Link* link = links_.front(); link != nullptr;
          link = links_.next(link)) {

@@ -1,5 +1,6 @@
 #include "weft/tcp/link.h"
 
+#include <linux/sock_diag.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
@@ -26,6 +27,7 @@ namespace {
 // A loan ends its send. Below this size, a copy that lets more bytes share the
 // system call is cheaper.
 constexpr size_t kMinLoan = size_t{32} << 10;
+constexpr size_t kAlwaysTried = 2 * kMinLoan;
 
 // How much is read blindly, where the head of a large payload may come next.
 // The headers of a gathered send fit.
@@ -57,6 +59,7 @@ Link::Link(const TransportOptions& options, Poller& poller, Buffers& buffers,
 
 Link::~Link() {
   poller_.Forget(fd(), *this);
+  ender_.End(fd());
   if (buffer_ != nullptr) buffers_.Give(std::move(buffer_));
 }
 
@@ -156,11 +159,12 @@ bool Link::Read() {
     placed = count > 0;
     const Input input =
         ReadInto(std::span(places).first(count),
-                 placed || reads == 0 ? kGlance : Buffers::kSize);
+                 placed || reads == 0 ? kGlance : Buffers::kPacked);
     if (input == Input::kNone && reads == 0) return state_ == State::kEnded;
     if (input != Input::kMore) break;
   }
-  if (state_ != State::kEnded) poller_.NoteInput(*this);
+  if (state_ != State::kEnded && backlog_.empty())
+    poller_.NoteInput(fd(), *this);
   return true;
 }
 
@@ -211,12 +215,24 @@ std::span<std::byte> Link::Reserve() {
   }
   reserved_lately_ = true;
   if (buffer_ == nullptr) buffer_ = buffers_.Take();
-  return {buffer_.get(), Buffers::kSize};
+  return {buffer_.get(), Buffers::kPacked};
 }
 
-size_t Link::Borrowable(size_t staged, const backend::Loan& loan) {
-  const size_t size = std::min(loan.bytes.size(), Buffers::kSize - staged);
-  return size >= kMinLoan ? size : 0;
+size_t Link::Borrowable(size_t /*staged*/, const backend::Loan& loan) {
+  const size_t size = loan.bytes.size();
+  if (size < kMinLoan) return 0;
+  return size <= kAlwaysTried ? size : std::min(size, Gatherable());
+}
+
+// About what the socket has room for, so that little is left over to copy.
+size_t Link::Gatherable() {
+  std::array<uint32_t, SK_MEMINFO_VARS> memory = {};
+  socklen_t size = sizeof(memory);
+  getsockopt(fd(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size);
+  const size_t limit = memory[SK_MEMINFO_SNDBUF];
+  const size_t room =
+      limit - std::min<size_t>(limit, memory[SK_MEMINFO_WMEM_QUEUED]);
+  return std::clamp(room, kAlwaysTried, Buffers::kGathered);
 }
 
 void Link::Send(size_t staged, const backend::Loan& loan) {

@@ -18,6 +18,7 @@
 #include "weft/tcp/buffers.h"
 #include "weft/tcp/poller.h"
 #include "weft/tcp/probes.h"
+#include "weft/tcp/socket.h"
 #include "weft/transport/insight.h"
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/base/list.h"
@@ -51,6 +52,7 @@ class Link final : public backend::Link,
   std::span<std::byte> Reserve() override;
   size_t Borrowable(size_t staged, const backend::Loan& loan) override;
   void Send(size_t staged, const backend::Loan& loan) override;
+  size_t Gatherable() override;
   size_t SendGathered(
       size_t staged, size_t at,
       std::span<const std::span<const std::byte>> pieces) override;
@@ -78,6 +80,7 @@ class Link final : public backend::Link,
   Poller& poller_;
   Buffers& buffers_;
   const Socket socket_;
+  const Ender ender_;
   backend::LinkEvents& events_;
 
   State state_ = State::kConnecting;

@@ -14,7 +14,8 @@
 namespace weft::tcp {
 namespace {
 
-constexpr uint64_t kMinStreak = 4;
+// Enough to pay for leaving epoll and coming back.
+constexpr int kMinStreak = 8;
 // Others then wait a few microseconds at the most.
 constexpr int kReadsBetweenEpolls = 16;
 
@@ -27,12 +28,17 @@ absl::Status Poller::Start() {
 }
 
 int Poller::Progress(bool clock_moved) {
-  if (clock_moved && !std::exchange(had_input_, false)) streak_ = 0;
-  if (clock_moved || reads_left_ == 0) return AskEpoll();
-  const bool found = last_reader_->OnEvents(EPOLLIN);
+  if (direct_ == nullptr) return AskEpoll();
+  int events = 0;
+  if (clock_moved || --reads_left_ <= 0) {
+    reads_left_ = kReadsBetweenEpolls;
+    events = AskEpoll();
+    if (clock_moved && !std::exchange(had_input_, false)) EndDirect();
+  }
+  if (direct_ == nullptr || !direct_->OnEvents(direct_events_)) return events;
   // The others' turn comes while this one's peer is busy with the answer.
-  reads_left_ = found ? 0 : std::max(reads_left_ - 1, 0);
-  return found ? 1 : 0;
+  reads_left_ = 0;
+  return events + 1;
 }
 
 int Poller::AskEpoll() {
@@ -41,12 +47,29 @@ int Poller::AskEpoll() {
       epoll_wait(epoll_.get(), ready.data(), static_cast<int>(ready.size()), 0);
   int events = 0;
   for (const epoll_event& event : std::span(ready).first(std::max(count, 0))) {
-    auto* const client = static_cast<Client*>(event.data.ptr);
-    if (client != last_reader_ || event.events != EPOLLIN) streak_ = 0;
-    events += client->OnEvents(event.events) ? 1 : 0;
+    if (static_cast<Client*>(event.data.ptr)->OnEvents(event.events)) ++events;
   }
-  reads_left_ = streak_ >= kMinStreak ? kReadsBetweenEpolls : 0;
   return events;
+}
+
+void Poller::NoteInput(int fd, Client& client) {
+  had_input_ = true;
+  if (&client == direct_ || !EndDirect()) return;
+  if (std::exchange(last_reader_, &client) != &client) streak_ = 0;
+  if (++streak_ < kMinStreak) return;
+  epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
+  direct_ = &client;
+  direct_fd_ = fd;
+  direct_events_ = EPOLLIN;
+}
+
+bool Poller::EndDirect() {
+  if (direct_ != nullptr) {
+    if (!Watch(direct_fd_, direct_events_, *direct_).ok()) return false;
+    direct_ = nullptr;
+    streak_ = 0;
+  }
+  return true;
 }
 
 absl::Status Poller::Watch(int fd, uint32_t events, Client& client) {
@@ -57,16 +80,19 @@ absl::Status Poller::Watch(int fd, uint32_t events, Client& client) {
 }
 
 void Poller::Change(int fd, uint32_t events, Client& client) {
+  if (&client == direct_) {
+    direct_events_ = events;
+    EndDirect();
+    return;
+  }
   epoll_event event = {.events = events, .data = {.ptr = &client}};
   epoll_ctl(epoll_.get(), EPOLL_CTL_MOD, fd, &event);
-  streak_ = reads_left_ = 0;
 }
 
 void Poller::Forget(int fd, Client& client) {
   epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, fd, nullptr);
-  if (&client != last_reader_) return;
-  last_reader_ = nullptr;
-  streak_ = reads_left_ = 0;
+  if (&client == direct_) direct_ = nullptr;
+  if (&client == last_reader_) last_reader_ = nullptr;
 }
 
 }  // namespace weft::tcp

@@ -1,7 +1,8 @@
 // Watches one engine's sockets.
 //
-// Asking epoll and then reading takes two system calls. So while one link alone
-// has traffic, most polls just read from it.
+// Asking epoll and then reading takes two system calls, and each packet for a
+// socket that epoll watches costs the kernel more. So while one link alone has
+// traffic, it leaves epoll, and polls read from it directly.
 
 #ifndef WEFT_TCP_POLLER_H_
 #define WEFT_TCP_POLLER_H_
@@ -30,27 +31,32 @@ class Poller {
 
   // As in backend::Engine.
   int Progress(bool clock_moved);
-  void Arm() { reads_left_ = 0; }
+  bool Arm() {
+    streak_ = 0;
+    return EndDirect();
+  }
 
   absl::Status Watch(int fd, uint32_t events, Client& client);
   void Change(int fd, uint32_t events, Client& client);
   // Closing `fd` is not enough, while a forked child has a copy.
   void Forget(int fd, Client& client);
 
-  // Says that `client` has read some bytes.
-  void NoteInput(Client& client) {
-    streak_ = &client == last_reader_ ? streak_ + 1 : 0;
-    last_reader_ = &client;
-    had_input_ = true;
-  }
+  // Says that `client`, which waits for input alone, has read some.
+  void NoteInput(int fd, Client& client);
 
  private:
   int AskEpoll();
+  // False if epoll has no memory to take the link back.
+  bool EndDirect();
 
   internal::Descriptor epoll_;
   Client* last_reader_ = nullptr;
-  uint64_t streak_ = 0;     // Its reads since another client had an event.
-  int reads_left_ = 0;      // Until epoll is asked again.
+  int streak_ = 0;  // Its reads since another's, or since a sleep.
+
+  Client* direct_ = nullptr;
+  int direct_fd_ = -1;
+  uint32_t direct_events_ = 0;
+  int reads_left_ = 0;      // Until epoll is asked about the others.
   bool had_input_ = false;  // Since the clock last moved.
 };
 

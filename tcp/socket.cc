@@ -1,6 +1,7 @@
 #include "weft/tcp/socket.h"
 
 #include <sys/socket.h>
+#include <unistd.h>
 
 #include <string_view>
 
@@ -14,6 +15,10 @@ absl::StatusOr<internal::Descriptor> OpenSocket(int family) {
       socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!opened) return internal::SystemError("cannot open a socket");
   return opened;
+}
+
+void Ender::End(int socket) const {
+  if (getpid() == owner_) shutdown(socket, SHUT_RDWR);
 }
 
 backend::SocketAddress LocalAddressOf(int socket) {

@@ -161,9 +161,11 @@ class Link {
   virtual void Send(size_t staged, const Loan& loan) = 0;
   // How many loans the fabric has let go of, counted in order.
   uint64_t loans_returned() const { return loans_returned_; }
+  // How many bytes of pieces the next SendGathered takes.
+  virtual size_t Gatherable() { return 0; }
   // Sends `staged` bytes with up to kMaxGathered `pieces` after the first `at`
-  // of them, no more in all than was reserved. The pieces are free on return.
-  // Returns how many of their bytes needed no copy.
+  // of them. The pieces are free on return. Returns how many of their bytes
+  // needed no copy.
   virtual size_t SendGathered(
       size_t /*staged*/, size_t /*at*/,
       std::span<const std::span<const std::byte>> /*pieces*/) {

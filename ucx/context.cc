@@ -206,6 +206,12 @@ absl::Status Context::Start() {
     host_.has_rdma_cm = false;
     report = Initialise(minor);
   }
+  if (report.ok() && host_.has_rdma && AllowsTcp(options_, host_) &&
+      !ParseContextLanes(*report).any_rdma) {
+    host_.has_rdma = host_.has_rdma_cm = false;
+    PrepareForTcp();
+    report = Initialise(minor);
+  }
   if (!report.ok()) return report.status();
   lanes_ = ParseContextLanes(*report);
   if (lanes_.transports.empty()) {

@@ -21,9 +21,9 @@
 #include "weft/ucx/link.h"
 #include "weft/ucx/log.h"
 #include "weft/ucx/poller.h"
+#include "weft/ucx/region.h"
 #include "weft/ucx/request.h"
 #include "weft/ucx/site.h"
-#include "weft/ucx/region.h"
 
 namespace weft::ucx {
 namespace {

@@ -72,7 +72,8 @@ absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
     const TransportOptions& options) {
   absl::StatusOr<std::unique_ptr<Context>> context = Context::Create(options);
   if (!context.ok()) return context.status();
-  absl::Status status = CheckRoomToLock(**context, "a worker", kLockedPerWorker);
+  absl::Status status =
+      CheckRoomToLock(**context, "a worker", kLockedPerWorker);
   if (!status.ok()) return status;
   auto fabric = std::make_unique<Fabric>(*std::move(context));
   if (fabric->has_rdma()) status = fabric->OfferBeacon();

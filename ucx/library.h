@@ -67,6 +67,7 @@ struct Library {
   WEFT_UCX_FUNCTIONS(WEFT_UCX_MEMBER)
 #undef WEFT_UCX_MEMBER
   ucs_list_link_t* ucs_config_global_list = nullptr;
+  bool loaded_by_weft = false;
 };
 
 // Fills the table, from `path` unless that is empty. Thread-safe. A process can

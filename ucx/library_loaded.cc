@@ -77,8 +77,8 @@ absl::Status CheckSameLibrary(void* present, const std::string& path) {
       "cannot load ", path, ": this process already holds another UCX"));
 }
 
-absl::Status FillTable(void* handle) {
-  Library table;
+absl::Status FillTable(void* handle, bool loaded_by_weft) {
+  Library table = {.loaded_by_weft = loaded_by_weft};
   const char* missing = nullptr;
   const auto find = [&]<class T>(const char* name, T& member) {
     member = reinterpret_cast<T>(dlsym(handle, name));
@@ -106,7 +106,7 @@ absl::Status LoadLibrary(const std::string& path) {
   if (void* const present = dlopen(kSoname, kOpenFlags | RTLD_NOLOAD)) {
     absl::Status status = CheckSameLibrary(present, chosen);
     if (!status.ok() || lib().ucp_cleanup != nullptr) return status;
-    return FillTable(present);
+    return FillTable(present, /*loaded_by_weft=*/false);
   }
 
   if (absl::Status status = CheckHooksCanRun(); !status.ok()) return status;
@@ -118,7 +118,7 @@ absl::Status LoadLibrary(const std::string& path) {
         "cannot load UCX: ", dlerror(),
         "; install it, or give the path of libucp in WEFT_UCX_LIBRARY"));
   }
-  return FillTable(handle);
+  return FillTable(handle, /*loaded_by_weft=*/true);
 }
 
 }  // namespace weft::ucx

@@ -1,11 +1,14 @@
 #include "weft/ucx/log.h"
 
+#include <sys/prctl.h>
+
 #include <algorithm>
 #include <cstdarg>
 #include <cstdio>
 #include <cstdlib>
 #include <mutex>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/base/log_severity.h"
@@ -23,12 +26,22 @@ absl::LogSeverity Severity(ucs_log_level_t level) {
                                      : absl::LogSeverity::kInfo;
 }
 
+bool OnUcxsThread() {
+  char name[16] = {};
+  prctl(PR_GET_NAME, name);
+  return std::string_view(name) == "async";
+}
+
 ucs_log_func_rc_t OnLog(const char* /*file*/, unsigned /*line*/,
                         const char* /*function*/, ucs_log_level_t level,
                         const ucs_log_component_config_t* /*component*/,
                         const char* format, va_list arguments) {
   const LogSink* const sink = CallScope::sink();
-  if (sink == nullptr) return UCS_LOG_FUNC_RC_CONTINUE;
+  static const bool user_has_log_file = std::getenv("UCX_LOG_FILE") != nullptr;
+  if (sink == nullptr &&
+      (user_has_log_file || !lib().loaded_by_weft || !OnUcxsThread())) {
+    return UCS_LOG_FUNC_RC_CONTINUE;
+  }
   char buffer[1024];
   std::vsnprintf(buffer, sizeof(buffer), format, arguments);
   std::string text = buffer;
@@ -38,13 +51,17 @@ ucs_log_func_rc_t OnLog(const char* /*file*/, unsigned /*line*/,
   // Some lines quote a peer.
   std::replace_if(
       text.begin(), text.end(), [](char c) { return c < ' ' || c > '~'; }, ' ');
+  if (sink == nullptr) {
+    // That thread serves every user. UCX would write to standard output.
+    std::fprintf(stderr, "UCX: %s\n", text.c_str());
+    return UCS_LOG_FUNC_RC_STOP;
+  }
   if (level <= UCS_LOG_LEVEL_WARN && current_complaint != nullptr &&
       current_complaint->empty()) {
     *current_complaint = text;
   }
 
   if (*sink) (*sink)(Severity(level), absl::StrCat("UCX: ", text));
-  static const bool user_has_log_file = std::getenv("UCX_LOG_FILE") != nullptr;
   const bool pass_on = user_has_log_file || level == UCS_LOG_LEVEL_FATAL;
   return pass_on ? UCS_LOG_FUNC_RC_CONTINUE : UCS_LOG_FUNC_RC_STOP;
 }

@@ -5,17 +5,17 @@
 #include <cstdint>
 #include <span>
 #include <string>
-#include <system_error>
 #include <string_view>
+#include <system_error>
 
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/backend.h"
-#include "weft/ucx/log.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/host/limits.h"
 #include "weft/transport/internal/host/pages.h"
+#include "weft/ucx/log.h"
 
 namespace weft::ucx {
 namespace {

@@ -39,9 +39,9 @@ class Region final : public backend::Region {
   Key key_;
 };
 
-// UCX locks its own buffers as it first needs them. If it then cannot, it aborts,
-// spins or stays silent (1.13 to 1.22). So where the limit is low, this tries
-// first whether `user` can lock `size` bytes on each port.
+// UCX locks its own buffers as it first needs them. If it then cannot, it
+// aborts, spins or stays silent (1.13 to 1.22). So where the limit is low, this
+// tries first whether `user` can lock `size` bytes on each port.
 absl::Status CheckRoomToLock(const Context& context, std::string_view user,
                              size_t size);
 

@@ -87,6 +87,13 @@ WEFT_TEST(Factory, NamedBackendRefusesAPeerThatLacksIt) {
   EXPECT_ERROR(Call(*plain, *ucx, ""), kUnavailable, "names its backend");
 }
 
+// As a host with RDMA but no rdma_cm is set up, which listens.
+WEFT_TEST(Factory, UcxListenerThatOffersAllDevicesServesOneThatDoesNot) {
+  const std::unique_ptr<Transport> plain = Make("ucx");
+  options().ucx.config = {{"CM_USE_ALL_DEVICES", "y"}};
+  EXPECT_EQ(Must(Call(*plain, *Make("ucx"), "")).backend, "ucx");
+}
+
 WEFT_TEST(Factory, ForceNativeStaysOnUcxUnderAuto) {
   options().ucx.force_native = true;
   const std::unique_ptr<Transport> own = Make("auto");

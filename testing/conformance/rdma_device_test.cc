@@ -17,6 +17,8 @@
 #include <vector>
 
 #include "absl/base/log_severity.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
 #include "weft/testing/conformance/targets.h"
 #include "weft/testing/harness.h"
 #include "weft/testing/members.h"
@@ -137,6 +139,26 @@ WEFT_TEST(Backends, InvitationOnVerbsOpensNoSocket) {
   EXPECT_EQ(OpenDescriptors().size(), descriptors);
 }
 
+WEFT_TEST(Backends, InvitationsUnderAutoStayOnVerbs) {
+  options().ucx.library = kNowhere;
+  ASSERT_EQ(Start("auto").backend(), "verbs");
+  Invitation one = Must(worker().Invite());
+  Invitation other = Must(worker().Invite());
+  const std::string ticket = other.ticket();
+  Op<Endpoint> joining = other.Connect(one.ticket());
+  Endpoint first = Must(one.Connect(ticket));
+  Endpoint second = Must(std::move(joining));
+  EXPECT_TRUE(first.description().rdma);
+  ASSERT_OK(first.Send(std::string("hello")));
+  EXPECT_EQ(Must(second.Recv()).bytes, "hello");
+
+  // One that is pending goes with its worker.
+  const Invitation absent = Must(worker().Invite());
+  joining = Must(worker().Invite()).Connect(absent.ticket());
+  worker() = Worker();
+  EXPECT_CODE(std::move(joining), kCancelled);
+}
+
 WEFT_TEST(Fallback, AutoSaysWhatTheInterfacesRuleOut) {
   std::string warnings;
   options().interfaces = {"lo"};
@@ -216,6 +238,33 @@ void ExpectTalk(const std::string& listening, const std::string& calling) {
 WEFT_TEST(Fallback, UcxServesVerbs) { ExpectTalk("ucx", "verbs"); }
 WEFT_TEST(Fallback, VerbsServesTcp) { ExpectTalk("verbs", "tcp"); }
 WEFT_TEST(Fallback, TcpServesUcx) { ExpectTalk("tcp", "ucx"); }
+
+// It stops progressing in mid-handshake, for over half of the caller's time.
+WEFT_TEST(Fallback, ABusyListenerKeepsRdma) {
+  options().connect_timeout = absl::Seconds(6);
+  Peer peer(kUnconnected, [](Party& test) {
+    LeadAutoTo("ucx");
+    worker();
+    test.Sync();
+    const Endpoint endpoint = Must(worker().Connect(test.Hear()));
+    EXPECT_TRUE(endpoint.description().rdma) << endpoint.description().fallback;
+    test.Sync();
+  });
+  LeadAutoTo("ucx");
+  Listener listener = Listen();
+  Op<Endpoint> accept = listener.Accept();
+  peer.Sync();
+  peer.Tell(listener.address());
+  const size_t descriptors = OpenDescriptors().size();
+  ProgressUntil([&] { return OpenDescriptors().size() > descriptors; });
+  for (int turn = 0; turn < 4; ++turn) {
+    absl::SleepFor(absl::Milliseconds(30));
+    worker().Progress();
+  }
+  absl::SleepFor(absl::Milliseconds(3500));
+  const Endpoint endpoint = Must(std::move(accept));
+  peer.Sync();
+}
 
 WEFT_TEST(Fallback, RequireRdmaRefusesAPeerWithNothingInCommon) {
   Peer peer(kUnconnected, [](Party& test) {

@@ -52,9 +52,9 @@ WEFT_TEST(Socket, IgnoresWhatALaterVersionAdds) {
   EXPECT_TRUE(heard.starts_with("WEFTOPEN"));
 
   later.Send(optional + Frame(17, /*a later kind of link*/ 9, 0, "ticket") +
-             Frame(2, 0, kConnection));
+             Frame(2, 0, kConnection) + optional.substr(0, 100));
   Endpoint endpoint = Must(std::move(accept));
-  later.Send(optional + Frame(5, 0, 0, "bytes"));
+  later.Send(optional.substr(100) + optional + Frame(5, 0, 0, "bytes"));
   std::string received(5, '\0');
   ASSERT_OK(endpoint.StreamRecvAll(received));
   EXPECT_EQ(received, "bytes");

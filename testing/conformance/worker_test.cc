@@ -19,10 +19,10 @@
 #include <memory>
 #include <random>
 #include <string>
+#include <string_view>
 #include <thread>
 #include <utility>
 #include <vector>
-#include <string_view>
 
 #include "absl/time/clock.h"
 #include "absl/time/time.h"
@@ -331,6 +331,24 @@ WEFT_TEST(Guest, Rule13_ListensOnlyOnTheAllowedInterface) {
 
 WEFT_PATH_TEST(Guest, Rule12_ForkLeavesTheParentUnharmed) {
   WhileInUse([] { EXPECT_EQ(StartProcess([] { _exit(0); })->Join(), ""); });
+}
+
+WEFT_TEST(Guest, Rule12_ForkedChildHidesNoAbortAndHoldsNoPort) {
+  WEFT_REQUIRE(kProcesses);
+  Peer peer([](Party& test) {
+    EXPECT_CODE(test->WhenClosed(), kUnavailable);
+    test.Sync();
+  });
+  Listener listener = Listen();
+  const std::string address = listener.address();
+  const std::unique_ptr<Activity> child =
+      StartProcess([] { absl::SleepFor(2 * Patience()); });
+  peer->Abort();
+  listener = Listener();
+  ASSERT_OK(worker().Listen(address));
+  peer.Sync();
+  kill(child->pid(), SIGKILL);
+  child->Join();
 }
 
 WEFT_TEST(Guest, Rule12_WritesNothingToStandardOutput) {

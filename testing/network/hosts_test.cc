@@ -175,6 +175,23 @@ WEFT_HOSTS_TEST(2, EveryAddressOfANameIsTried) {
   ExpectConnects(host, "10.0.0.1:4711", "Store:4711");
 }
 
+WEFT_HOSTS_TEST(1, AnAddressThatHangsUpIsPassedOver) {
+  PlugEth0(host);
+  host.Write("/etc/hosts", "127.0.1.1 node1\n");
+  TransportOptions confined = options();
+  confined.interfaces = {"eth0"};
+  Peer server(kUnconnected, [&](Party& test) {
+    options() = confined;
+    Listener listener = Must(worker().Listen("node1:4711"));
+    test.Tell(listener.address());
+    Endpoint endpoint = Must(listener.Accept());
+    test.Sync();
+  });
+  const Endpoint endpoint = Must(worker().Connect(server.Hear()));
+  EXPECT_EQ(endpoint.description().peer, "10.0.0.1:4711");
+  server.Sync();
+}
+
 WEFT_HOSTS_TEST(1, Rule10_ASlowNameServerHoldsUpNothing) {
   PlugEth0(host);
   host.Write("/etc/resolv.conf",

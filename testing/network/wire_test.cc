@@ -299,14 +299,39 @@ WEFT_TEST(Wire, AHostWithNoRdmaTalksToOneThatHasIt) {
 
 WEFT_TEST(Wire, PortsThatDoNotReachEachOtherCostOnlyRdma) {
   WEFT_REQUIRE(kRdmaDevice);
-  options().connect_timeout = absl::Seconds(4);
+  options().connect_timeout = absl::Seconds(6);
   StartUnderAuto(configuration().backend);
   worker();
   OtherHost other;
   Shell("ip rule add pref 1 iif $WIRE ipproto udp blackhole");
   other.Sync();
   ExpectServedOnTheSocket(other, "no " + configuration().backend + " link");
+  Invitation invitation = Must(worker().Invite());
+  other.Tell(invitation.ticket());
+  EXPECT_EQ(Must(invitation.Connect(other.Hear())).description().backend,
+            "tcp");
+  other.Sync();
   Shell("ip rule delete pref 1");
+}
+
+// As on InfiniBand without IPoIB.
+WEFT_TEST(Wire, PortsWithNoIpAddressGoToVerbs) {
+  WEFT_REQUIRE(kRdmaDevice);
+  const std::string own = configuration().host + "/24 dev $WIRE";
+  Shell("ip address flush dev $WIRE scope global");
+  options().interfaces = {};
+  options().backend = "auto";
+  Node::Current().transport = Must(CreateTransport(options()));
+  EXPECT_EQ(transport().backend(), "verbs");
+  EXPECT_TRUE(Contains(transport().reason(), "rdma_cm"));
+  OtherHost other;
+  Invitation invitation = Must(worker().Invite());
+  other.Tell(invitation.ticket());
+  const Endpoint endpoint = Must(invitation.Connect(other.Hear()));
+  EXPECT_TRUE(endpoint.description().rdma);
+  other.Sync();
+  Shell("ip address add " + own);
+  other.Sync();
 }
 
 // The removal ends only with the test's process, which holds the device open.

@@ -1,6 +1,5 @@
 #include "weft/transport/internal/connection/dialler.h"
 
-#include <cstddef>
 #include <memory>
 #include <string>
 #include <utility>
@@ -30,60 +29,81 @@ Dialler::Dialler(WorkerState& worker, LinkSlot::Observer& observer,
                  Destination destination)
     : worker_(worker),
       observer_(observer),
-      destination_(std::move(destination)) {
-  if (resolving()) {
-    failure_ = worker.resolver().Resolve(destination_.name, *this);
-  }
+      port_(destination.port),
+      resolving_(destination.addresses.empty()),
+      untried_(std::move(destination.addresses)) {
+  if (!resolving_) return;
+  failure_ = worker.resolver().Resolve(destination.name, *this);
+  resolving_ = failure_.ok();
 }
 
 void Dialler::OnResolved(const absl::StatusOr<ResolvedHost>& host) {
   observer_.OnActivity();
+  resolving_ = false;
   failure_ = host.status();
   if (!host.ok()) return;
-  auto& addresses = destination_.addresses;
-  addresses = host->addresses;
-  // The options may rule loopback out.
+  untried_ = host->addresses;
+  // Either side's options may rule loopback out.
   if (host->own_name) {
     const auto own = LocalAddresses(worker_.context()->options.interfaces);
-    if (own.ok()) addresses.insert(addresses.end(), own->begin(), own->end());
+    if (own.ok()) untried_.insert(untried_.end(), own->begin(), own->end());
   }
-  for (auto& address : addresses) address.set_port(destination_.port);
+  for (backend::SocketAddress& address : untried_) address.set_port(port_);
 }
 
 absl::StatusOr<std::unique_ptr<LinkSlot>> Dialler::Pump() {
-  for (size_t i = 0; i < calls_.size(); ++i) {
-    if (calls_[i] == nullptr) continue;
-    if (calls_[i]->connected()) return std::move(calls_[i]);
-    if (!calls_[i]->failure().ok()) NoteFailure(i, calls_[i]->failure());
+  several_ |= untried_.size() > 1;
+  for (auto call = calls_.begin(); call != calls_.end();) {
+    if (call->slot->connected()) {
+      std::unique_ptr<LinkSlot> slot = std::move(call->slot);
+      answered_ = call->address;
+      calls_.erase(call);
+      for (const Call& other : calls_) untried_.push_back(other.address);
+      calls_.clear();
+      Stop();
+      return slot;
+    }
+    if (call->slot->failure().ok()) {
+      ++call;
+    } else {
+      NoteFailure(call->address, call->slot->failure());
+      call = calls_.erase(call);
+    }
   }
   Engines& engines = worker_.engines();
-  while (!started() && calls_.size() < destination_.addresses.size()) {
-    const size_t index = calls_.size();
-    LinkSlot& call = *calls_.emplace_back(
-        std::make_unique<LinkSlot>(observer_, engines, engines.front_kind()));
-    worker_.timers().Start(*this, After(kHeadStart));
+  while (!started() && !untried_.empty()) {
+    Call call = {
+        untried_.front(),
+        std::make_unique<LinkSlot>(observer_, engines, engines.front_kind())};
+    untried_.erase(untried_.begin());
     const absl::Status status =
-        call.Hold(engines.front().Connect(destination_.addresses[index], call));
-    if (!status.ok()) NoteFailure(index, status);
+        call.slot->Hold(engines.front().Connect(call.address, *call.slot));
+    if (status.ok()) {
+      calls_.push_back(std::move(call));
+      worker_.timers().Start(*this, After(kHeadStart));
+    } else {
+      NoteFailure(call.address, status);
+    }
   }
-  if (!failure_.ok() && failures_ == destination_.addresses.size()) {
-    return failure_;
-  }
+  if (calls_.empty() && !resolving_) return failure_;
   return nullptr;
 }
 
-void Dialler::NoteFailure(size_t index, const absl::Status& cause) {
+bool Dialler::TryOthers(const absl::Status& cause) {
+  NoteFailure(answered_, cause);
+  return !untried_.empty();
+}
+
+void Dialler::NoteFailure(const backend::SocketAddress& address,
+                          const absl::Status& cause) {
   const absl::Status named =
-      destination_.addresses.size() == 1
-          ? cause
-          : Annotate(destination_.addresses[index].ToString(), cause);
+      several_ ? Annotate(address.ToString(), cause) : cause;
   failure_ =
-      failures_++ == 0
+      failure_.ok()
           ? named
           : absl::Status(
                 absl::IsUnavailable(failure_) ? named.code() : failure_.code(),
                 absl::StrFormat("%s; %s", failure_.message(), named.message()));
-  calls_[index].reset();
   Stop();
 }
 

@@ -5,7 +5,6 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_CONNECTION_DIALLER_H_
 #define WEFT_TRANSPORT_INTERNAL_CONNECTION_DIALLER_H_
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -39,18 +38,29 @@ class Dialler final : private Resolver::Client, private Timer {
 
   // The link that has answered, or null for now.
   absl::StatusOr<std::unique_ptr<LinkSlot>> Pump();
-  bool resolving() const { return destination_.addresses.empty(); }
+  // That link has failed after all. False if no other address is left.
+  bool TryOthers(const absl::Status& cause);
+  bool resolving() const { return resolving_; }
 
  private:
   void OnResolved(const absl::StatusOr<ResolvedHost>& host) override;
   void Fire() override { observer_.OnActivity(); }
-  void NoteFailure(size_t index, const absl::Status& cause);
+  void NoteFailure(const backend::SocketAddress& address,
+                   const absl::Status& cause);
+
+  struct Call {
+    backend::SocketAddress address;
+    std::unique_ptr<LinkSlot> slot;
+  };
 
   WorkerState& worker_;
   LinkSlot::Observer& observer_;
-  Destination destination_;
-  std::vector<std::unique_ptr<LinkSlot>> calls_;  // By address. Null if failed.
-  size_t failures_ = 0;
+  const uint16_t port_;
+  bool resolving_;
+  bool several_ = false;  // Whether there is more than one address.
+  std::vector<backend::SocketAddress> untried_;
+  std::vector<Call> calls_;
+  backend::SocketAddress answered_;
   absl::Status failure_;
 };
 

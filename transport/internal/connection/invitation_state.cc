@@ -123,12 +123,14 @@ absl::StatusOr<InvitationState::Way> InvitationState::FindWay(
   Way way = {.theirs = *theirs,
              .direct = direct_ != nullptr && !theirs->direct.empty() &&
                        theirs->backend == ticket_.backend,
+             .listens = listener_ != nullptr && !theirs->addresses.empty(),
              .dialler = ticket_.nonce < theirs->nonce};
-  if (way.direct) return way;
-  if (listener_ == nullptr && theirs->addresses.empty()) {
-    return absl::InvalidArgumentError("the ticket is of another kind");
-  }
-  if (listener_ == nullptr || theirs->addresses.empty()) {
+  if (!way.listens && way.direct) return way;
+  if (!way.listens) {
+    if (listener_ == nullptr && theirs->addresses.empty()) {
+      return absl::InvalidArgumentError("the ticket is of another kind");
+    }
+    way.listens = true;
     way.dialler = listener_ == nullptr;
   }
   if (!way.dialler) return way;

@@ -12,10 +12,13 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/backend.h"
+#include "weft/transport/internal/async/handle_op.h"
 #include "weft/transport/internal/base/owner.h"
 #include "weft/transport/internal/base/random.h"
 #include "weft/transport/internal/base/ref.h"
+#include "weft/transport/internal/connection/connection.h"
 #include "weft/transport/internal/connection/dialler.h"
+#include "weft/transport/internal/connection/either_way.h"
 #include "weft/transport/internal/connection/link_set.h"
 #include "weft/transport/internal/connection/listener_state.h"
 #include "weft/transport/internal/connection/open_connection.h"
@@ -42,9 +45,10 @@ class InvitationState final : public LoopMember {
   // How to reach the maker of a ticket.
   struct Way {
     Ticket theirs;
-    bool direct = false;  // By the backends' own tickets.
+    bool direct = false;   // By the backends' own tickets.
+    bool listens = false;  // By either side's listener.
     bool dialler = false;
-    Destination destination = {};  // For a dialler that is not direct.
+    Destination destination = {};  // For the dialler of a listener.
   };
   // InvalidArgument if there is none.
   absl::StatusOr<Way> FindWay(std::string_view peer_ticket) const;
@@ -54,6 +58,11 @@ class InvitationState final : public LoopMember {
 
  private:
   absl::Status Listen(const backend::SocketAddress& local);
+  template <class Handle>
+  Op<Handle> ConnectDirectly(const Way& way, bool held);
+  // A function that starts that way.
+  template <class Handle>
+  auto ByListener(Way way);
   void Shutdown() override {
     direct_.reset();
     listener_.reset();
@@ -68,19 +77,44 @@ class InvitationState final : public LoopMember {
 void Release(InvitationState* invitation);
 
 template <class Handle>
+Op<Handle> InvitationState::ConnectDirectly(const Way& way, bool held) {
+  const auto join = [&](backend::LinkEvents& events) {
+    return direct_->Join(way.theirs.direct, way.dialler, events);
+  };
+  return OpenConnection<Handle>(
+      *worker_,
+      {way.dialler, "by invitation", ticket_.nonce ^ way.theirs.nonce, held},
+      [&](LinkSet& links) { links.Adopt(Engines::kFabric, join); });
+}
+
+template <class Handle>
+auto InvitationState::ByListener(Way way) {
+  return [&worker = *worker_, listener = std::move(listener_),
+          pair = ticket_.nonce ^ way.theirs.nonce,
+          way = std::move(way)]() mutable {
+    return way.dialler ? Dial<Handle>(worker, std::move(way.destination), pair)
+                       : ListenerState::AcceptInvited<Handle>(
+                             std::move(listener), pair);
+  };
+}
+
+template <class Handle>
 Op<Handle> InvitationState::Connect(Way way) {
-  const uint64_t pair = ticket_.nonce ^ way.theirs.nonce;
-  if (way.direct) {
-    const auto join = [&](backend::LinkEvents& events) {
-      return direct_->Join(way.theirs.direct, way.dialler, events);
-    };
-    return OpenConnection<Handle>(
-        *worker_, {way.dialler, "by invitation", pair},
-        [&](LinkSet& links) { links.Adopt(Engines::kFabric, join); });
-  }
-  return way.dialler
-             ? Dial<Handle>(*worker_, std::move(way.destination), pair)
-             : ListenerState::AcceptInvited<Handle>(std::move(listener_), pair);
+  if (!way.listens) return ConnectDirectly<Handle>(way, /*held=*/false);
+  if (!way.direct) return ByListener<Handle>(std::move(way))();
+
+  class HandleEitherWayOp final : public HandleOp<Handle, EitherWayOp> {
+   public:
+    using HandleOp<Handle, EitherWayOp>::HandleOp;
+    void Deliver(Connection* connection) override { this->Hold(connection); }
+  };
+  const bool dialler = way.dialler;
+  auto direct = ConnectDirectly<Owner<Connection>>(way, /*held=*/!dialler);
+  auto* op = worker_->NewOp<HandleEitherWayOp>(
+      *worker_, dialler, std::move(direct),
+      ByListener<Owner<Connection>>(std::move(way)));
+  return OpAccess::Wrap<Handle>(op).WithTimeout(
+      worker_->context()->options.connect_timeout);
 }
 
 }  // namespace weft::internal

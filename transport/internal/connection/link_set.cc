@@ -12,12 +12,19 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
+#include "absl/time/time.h"
 #include "weft/transport/internal/base/random.h"
 #include "weft/transport/internal/host/sharing.h"
 #include "weft/transport/internal/loop/context.h"
 
 namespace weft::internal {
 namespace {
+
+// A link that is late may only lack the peer's progress. So it is given up only
+// after the peer has answered this many times on the socket.
+constexpr int kChecks = 10;
+constexpr absl::Duration kTimeBetweenChecks = absl::Milliseconds(20);
+constexpr absl::Duration kLongestTrial = absl::Seconds(30);
 
 Hello OwnHello(const Context& context, bool dialler, uint64_t invitation) {
   const bool rdma = context.fabric != nullptr && context.fabric->has_rdma();
@@ -92,11 +99,12 @@ void LinkSet::WakePeer() {
 }
 
 void LinkSet::Pump() {
-  if (dialler_ != nullptr) PumpDialler();
+  if (dialling() && !session_.failed()) PumpDialler();
   if (first_ == nullptr) return;
   if (!session_.failed()) Greet();
   for (const auto* slot : {&first_, &fabric_, &ring_}) TakeFrames(*slot);
-  if (setup_ != nullptr && !session_.failed()) PumpFabric();
+  if (fabric_ != nullptr && !session_.failed()) PumpFabric();
+  if (dialler_ != nullptr && Redial()) return;
   WatchForLoss();
   if (session_.failed() || open()) return;
   if (awaits_admission()) {
@@ -108,10 +116,21 @@ void LinkSet::Pump() {
 
 void LinkSet::PumpDialler() {
   absl::StatusOr<std::unique_ptr<LinkSlot>> answered = dialler_->Pump();
-  if (answered.ok() && *answered == nullptr) return;
-  dialler_.reset();
   if (!answered.ok()) return session_.Fail(answered.status());
   first_ = *std::move(answered);
+}
+
+// What has answered at one address may not be the peer, or may hang up.
+bool LinkSet::Redial() {
+  if (session_.failed() || !absl::IsUnavailable(first_->failure()) ||
+      !dialler_->TryOthers(first_->failure())) {
+    return false;
+  }
+  first_.reset();
+  introduced_ = false;
+  handshake_.Restart();
+  worker_.Activate(*this);
+  return true;
 }
 
 void LinkSet::Greet() {
@@ -147,8 +166,7 @@ void LinkSet::OnFrame(LinkSlot& slot, const Frame& frame,
     if (&slot == first_.get() && frame.type == FrameType::kDecline) {
       return OnDecline(frame, payload);
     }
-    if (&slot == first_.get() && frame.type == FrameType::kTicket &&
-        chosen_ == nullptr) {
+    if (&slot == first_.get() && frame.type == FrameType::kTicket) {
       return OnTicket(static_cast<Offered>(frame.detail), payload);
     }
   }
@@ -170,6 +188,7 @@ void LinkSet::OnFrame(LinkSlot& slot, const Frame& frame,
 }
 
 void LinkSet::OnGreeted() {
+  dialler_.reset();
   const absl::Status common =
       on_socket_ ? handshake_.CommonBackend() : absl::OkStatus();
   if (!common.ok() && handshake_.insisted()) {
@@ -187,13 +206,6 @@ void LinkSet::OnGreeted() {
   const absl::StatusOr<FabricTicket> ticket = StartFabric();
   if (!ticket.ok()) return GiveUpFabric(ticket.status(), /*tell_peer=*/true);
   SayTicket(Offered::kFabric, ticket->Encode());
-  // The other half of the time is for falling back.
-  if (!handshake_.insisted()) {
-    const Instant now = Now();
-    constexpr Instant kLongestTrial = 30'000'000'000;
-    worker_.timers().Start(
-        *this, now + std::min((deadline_ - now) / 2, kLongestTrial));
-  }
 }
 
 void LinkSet::SayTicket(Offered offered, std::string_view payload) {
@@ -201,8 +213,9 @@ void LinkSet::SayTicket(Offered offered, std::string_view payload) {
 }
 
 void LinkSet::OnTicket(Offered offered, std::string_view payload) {
+  // It may have crossed this side's kDecline, and its choice.
+  if (chosen_ != nullptr) return;
   if (offered == Offered::kFabric) {
-    // It may have crossed this side's kDecline.
     if (fabric_tried_ && setup_ == nullptr) return;
     const absl::Status status = OnFabricTicket(payload);
     if (!status.ok()) GiveUpFabric(status, /*tell_peer=*/true);
@@ -217,6 +230,9 @@ void LinkSet::OnTicket(Offered offered, std::string_view payload) {
 
 void LinkSet::OnDecline(const Frame& frame, std::string_view payload) {
   const auto offered = static_cast<Offered>(frame.detail);
+  if (offered == Offered::kNothing && setup_ != nullptr) {
+    worker_.timers().Start(*this, After(kTimeBetweenChecks));
+  }
   if (offered == Offered::kRing && chosen_ == nullptr) ring_.reset();
   if (offered == Offered::kFabric && (fabric_ != nullptr || !fabric_tried_)) {
     GiveUpFabric(PeersReason(frame, payload), /*tell_peer=*/false);
@@ -248,17 +264,21 @@ absl::Status LinkSet::OnFabricTicket(std::string_view payload) {
   }
   const auto answer = setup_->OnTicket(*theirs);
   if (answer.ok() && *answer) SayTicket(Offered::kFabric, (*answer)->Encode());
+  if (handshake_.dialler() && !handshake_.insisted()) {
+    // The other half of the time is for falling back.
+    const absl::Duration left = absl::Nanoseconds(deadline_ - Now());
+    worker_.timers().Start(*this, After(std::min(left / 2, kLongestTrial)));
+  }
   return answer.status();
 }
 
 void LinkSet::PumpFabric() {
-  absl::Status status = setup_->Pump();
+  absl::Status status = setup_ ? setup_->Pump() : absl::OkStatus();
   if (fabric_->connected()) {
     Stop();
     setup_.reset();
-    return;
   }
-  status.Update(fabric_->failure());
+  if (chosen_ == nullptr) status.Update(fabric_->failure());
   // A link that fails because the peer has gone is no cause to fall back.
   if (!status.ok() && first_->failure().ok()) {
     GiveUpFabric(absl::IsResourceExhausted(status)
@@ -270,6 +290,7 @@ void LinkSet::PumpFabric() {
 
 void LinkSet::Fire() {
   if (setup_ == nullptr || fabric_->connected() || session_.failed()) return;
+  if (checks_++ < kChecks) return SayTicket(Offered::kNothing, {});
   GiveUpFabric(absl::UnavailableError(
                    "the two sides' ports did not reach each other in time"),
                /*tell_peer=*/true);
@@ -285,15 +306,15 @@ void LinkSet::GiveUpFabric(const absl::Status& cause, bool tell_peer) {
   if (handshake_.insisted() || chosen_ != nullptr || ring_ != nullptr) {
     return tell_peer ? Reject(failure) : session_.Fail(failure);
   }
+  if (tell_peer) {
+    first_->Say(Decline(Offered::kFabric, cause.code()),
+                std::string(cause.message()));
+  }
   Stop();
   fabric_tried_ = true;
   setup_.reset();
   fabric_.reset();
   fallback_ = std::string(failure.message());
-  if (tell_peer) {
-    first_->Say(Decline(Offered::kFabric, cause.code()),
-                std::string(cause.message()));
-  }
 }
 
 // ---- The choice ----
@@ -382,10 +403,10 @@ void LinkSet::Reject(const absl::Status& cause) {
 }
 
 std::string LinkSet::Awaited() const {
-  if (dialler_ != nullptr && dialler_->resolving()) {
+  if (dialling() && dialler_->resolving()) {
     return "the name server has not answered";
   }
-  if (dialler_ != nullptr && on_socket_) {
+  if (dialling() && on_socket_) {
     return "is the host up, and the port open in its firewall?";
   }
   if (setup_ != nullptr) {

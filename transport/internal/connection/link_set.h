@@ -76,10 +76,12 @@ class LinkSet final : public LoopMember,
   void WakePeer() override;
   void Fire() override;
 
+  bool dialling() const { return dialler_ != nullptr && first_ == nullptr; }
   bool open() const { return chosen_ != nullptr && chosen_->handed_over(); }
   LinkSlot& carrier() const { return fabric_ ? *fabric_ : *first_; }
 
   void PumpDialler();
+  bool Redial();
   void Greet();
   void TakeFrames(const std::unique_ptr<LinkSlot>& slot);
   void OnFrame(LinkSlot& slot, const Frame& frame, std::string_view payload);
@@ -112,10 +114,11 @@ class LinkSet final : public LoopMember,
   bool ring_tried_ = false;
   bool ring_taken_ = false;
   bool severed_ = false;
+  int checks_ = 0;
   backend::SocketAddress local_;
   std::string fallback_;
 
-  std::unique_ptr<Dialler> dialler_;
+  std::unique_ptr<Dialler> dialler_;  // Until the peer has greeted.
   std::unique_ptr<LinkSlot> first_;
   std::unique_ptr<LinkSlot> fabric_;
   std::unique_ptr<FabricSetup> setup_;  // Until the fabric's link is up.

@@ -84,6 +84,13 @@ void LinkSlot::HandOver(backend::LinkEvents& target) {
   target.OnConnected();
   if (taken_ < input.size()) {
     target.OnBytes(std::as_bytes(std::span(input).subspan(taken_)));
+  } else if (taken_ > input.size()) {
+    // The target is to skip what is still to come of an optional frame.
+    std::array<std::byte, Frame::kSize> header;
+    Frame{FrameType::kFirstOptional, 0,
+          static_cast<uint32_t>(taken_ - input.size())}
+        .Store(header.data());
+    target.OnBytes(header);
   }
   if (!failure_.ok()) target.OnFailure(failure_);
 }

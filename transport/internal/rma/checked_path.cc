@@ -59,11 +59,17 @@ inline size_t CheckedPath::CopyPut(const Run& run, size_t most) {
 bool CheckedPath::GatherPut(OneSidedOp& op, size_t& budget) {
   using Gathering = FrameWriter::Gathering;
   constexpr size_t kHeaders = (backend::Link::kMaxGathered + 3) * Frame::kSize;
-  if (op.cursor.run.length < Gathering::kMinPiece || op.copied ||
-      !writer_.Ready() || writer_.room() < kHeaders + Gathering::kMinSize) {
+  const size_t first = op.cursor.run.length;
+  if (first < Gathering::kMinPiece || op.copied ||
+      (first < Gathering::kMinSize && op.cursor.rest().empty()) ||
+      !writer_.Ready()) {
     return false;
   }
-  const size_t most = std::min(budget, writer_.room() - kHeaders);
+  if (writer_.room() < kHeaders) {
+    writer_.Flush();
+    if (!writer_.Ready()) return false;
+  }
+  const size_t most = std::min(budget, session_.link().Gatherable());
   const KeyState& key = *op.cursor.run.key;
   PieceCursor cursor = op.cursor;
   Gathering gathering;
@@ -88,7 +94,8 @@ bool CheckedPath::GatherPut(OneSidedOp& op, size_t& budget) {
   if (sync) Expect(op, nullptr, 0);
   unsynced_ = !sync;
   op.cursor = cursor;
-  budget = FrameWriter::Enough(gathering.size(), budget)
+  // The next operation does better with a turn of its own.
+  budget = FrameWriter::Enough(gathering.size(), std::min(budget, kChunk))
                ? 0
                : budget - gathering.size();
   session_.counters().transfers += gathering.pieces().size();
@@ -155,6 +162,8 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
 }
 
 bool CheckedPath::IssueGet(OneSidedOp& op, size_t& budget) {
+  // Requests leave in bursts, as each packet of them slows the answers.
+  if (starved_ && bytes_owed_ > kMaxBytesOwed / 2) return false;
   PieceCursor cursor = op.cursor;
   size_t frames = 0;
   while (has_room() && bytes_owed_ < kMaxBytesOwed && writer_.Ready()) {
@@ -168,6 +177,7 @@ bool CheckedPath::IssueGet(OneSidedOp& op, size_t& budget) {
     if (!cursor.on(Path::kChecked)) break;
   }
   op.cursor = cursor;
+  starved_ = bytes_owed_ >= kMaxBytesOwed;
   budget -= std::min(budget, frames * Frame::kSize);
   session_.counters().transfers += frames;
   return frames > 0;

@@ -86,6 +86,7 @@ class CheckedPath {
   Loans& loans_;
   uint64_t selected_ = 0;
   bool unsynced_ = false;  // Whether puts have left since the last kSync.
+  bool starved_ = false;   // Whether gets have met the bound on bytes_owed_.
   size_t bytes_owed_ = 0;
   Fifo<Request> requests_;
 };

@@ -109,7 +109,8 @@ class OneSided {
   // faster.
   void Pump() {
     if (const OneSidedOp* op = queue_.front()) {
-      PumpQueue(op->cursor.on(Path::kMapped) ? 8 * kChunk + 256 : kChunk);
+      PumpQueue(op->cursor.on(Path::kMapped) ? 8 * kChunk + 256
+                                             : session_.chunk());
     }
   }
   void Trim();

@@ -171,7 +171,7 @@ void Responder::Serve() {
                 Access::kRead);
       if (memory.empty()) break;
       if (session_.traits().gathers) {
-        const size_t gathered = ServeGathered(kChunk - spent);
+        const size_t gathered = ServeGathered();
         spent += gathered;
         if (gathered > 0) continue;
       }
@@ -190,10 +190,14 @@ void Responder::Serve() {
   Unpin();
 }
 
-size_t Responder::ServeGathered(size_t budget) {
+size_t Responder::ServeGathered() {
   using Gathering = FrameWriter::Gathering;
-  if (answers_.front().length < Gathering::kMinPiece) return 0;
-  const size_t most = std::min(budget, writer_.room() - Frame::kSize);
+  const size_t first = answers_.front().length;
+  if (first < Gathering::kMinPiece ||
+      first * answers_.size() < Gathering::kMinSize) {
+    return 0;
+  }
+  const size_t most = std::min(kGatheredChunk, session_.link().Gatherable());
   Gathering gathering;
   size_t whole = 0;
   size_t part = 0;  // Of the answer after those.

@@ -126,7 +126,7 @@ class Responder {
   size_t ServeFromView(size_t budget);
   // Sends large answers from where they are, if there are enough. Returns their
   // size.
-  size_t ServeGathered(size_t budget);
+  size_t ServeGathered();
   // Those of `length` bytes at `offset` that lie in the view, from the first
   // on.
   std::span<std::byte> InView(uint64_t offset, size_t length) const;

@@ -111,12 +111,12 @@ Op<void> LaneSender::Shutdown(OpState* gate) {
 Op<void> LaneSender::Enqueue(SendOp* op) {
   const bool first = queue_.empty();
   queue_.PushBack(op);
-  if (first) PumpQueue();
+  if (first) PumpQueue(kChunk);
   return OpAccess::Wrap<void>(op);
 }
 
-void LaneSender::PumpQueue() {
-  size_t budget = kChunk + kMessageHeaderSize;
+void LaneSender::PumpQueue(size_t chunk) {
+  size_t budget = chunk + kMessageHeaderSize;
   while (auto* op = static_cast<SendOp*>(queue_.front())) {
     if (op->gate && !op->gate->done()) return;
     if (op->unsent == 0) {

@@ -54,7 +54,7 @@ class LaneSender {
   void OnCredit(uint64_t limit) { limit_ = std::max(limit_, limit); }
   // Frames up to a chunk.
   void Pump() {
-    if (!queue_.empty()) PumpQueue();
+    if (!queue_.empty()) PumpQueue(session_.chunk());
   }
   void End(const absl::Status& error);
 
@@ -69,7 +69,7 @@ class LaneSender {
   }
   bool SendAtOnce(const Outgoing& outgoing);
   Op<void> Enqueue(SendOp* op);
-  void PumpQueue();
+  void PumpQueue(size_t chunk);
   size_t FrameSome(SendOp& op, size_t most);
 
   Session& session_;

@@ -37,6 +37,9 @@ class OpenHandshake {
     own_.peer = std::move(peer);
   }
 
+  // For a dialler whose link has failed before the answer.
+  void Restart() { hello_sent_ = false; }
+
   // Takes the peer's frames, but for those that bring links up.
   std::optional<Failure> OnFrame(const Frame& frame, std::string_view payload);
   // This side's Hello, once, when it is due.

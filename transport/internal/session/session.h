@@ -6,6 +6,7 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_SESSION_SESSION_H_
 #define WEFT_TRANSPORT_INTERNAL_SESSION_SESSION_H_
 
+#include <cstddef>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -16,6 +17,7 @@
 #include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/event_loop.h"
+#include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/internal/wire/frame_writer.h"
 #include "weft/transport/link.h"
 #include "weft/transport/op.h"
@@ -40,6 +42,8 @@ class Session final : private FrameWriter::Events {
   const Context* context() const { return context_; }
   backend::Link& link() const { return *link_; }
   const backend::LinkTraits& traits() const { return traits_; }
+  // What a source of output moves in a turn, outside a posting call.
+  size_t chunk() const { return traits_.gathers ? kGatheredChunk : kChunk; }
   const Description& description() const { return description_; }
   Counters& counters() { return counters_; }
   FrameWriter& writer() { return writer_; }

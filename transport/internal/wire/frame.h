@@ -16,6 +16,9 @@ namespace weft::internal {
 
 // The most that one source of output moves in one turn.
 inline constexpr size_t kChunk = size_t{256} << 10;
+// Or outside a posting call, in one send that a link gathers. Each such send
+// ends in a short packet, which costs the kernel as much as a full one.
+inline constexpr size_t kGatheredChunk = size_t{1} << 20;
 // Gets, atomics and syncs that an endpoint may leave unanswered.
 inline constexpr size_t kMaxRequests = 8192;
 // Places that may wait for their bytes.
@@ -48,7 +51,8 @@ enum class FrameType : uint8_t {
 };
 
 // A link that comes up from what is said on the socket.
-enum class Offered : uint8_t { kFabric, kRing };
+// One of an unknown kind is declined, and kNothing only asks for that answer.
+enum class Offered : uint8_t { kFabric, kRing, kNothing };
 
 // Independent byte sequences, each with its own credits. All but the stream
 // hold messages: a 64-bit size, a 64-bit tag, and the bytes.

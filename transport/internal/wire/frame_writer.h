@@ -126,7 +126,7 @@ class FrameWriter {
   size_t Lend(const Frame& frame, backend::Loan loan);
 
   // Once Ready, on a link that gathers: sends a frame of `type` whose payload
-  // is the pieces, and a kSync behind it if `sync`. All that fits in room().
+  // is the pieces, and a kSync behind it if `sync`.
   void Gather(FrameType type, const Gathering& gathering, bool sync = false);
 
   // Even an empty buffer has to go back before the engine is next driven.
