@@ -92,7 +92,8 @@ class Invitation {
 
   // Uses up the invitation, leaving it empty. Both sides call this within
   // connect_timeout of each other. InvalidArgument, which uses up nothing, for
-  // a damaged ticket, another backend's, or this invitation's own.
+  // a damaged ticket, this invitation's own, or one of a backend that this
+  // transport cannot talk to.
   Op<Endpoint> Connect(std::string_view peer_ticket);
 
  private:

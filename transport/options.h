@@ -1,6 +1,6 @@
 // Options of a transport and of its workers. A bad value is refused by name,
-// with InvalidArgument. The two ends of a connection need agree only on the
-// backend.
+// with InvalidArgument. The two ends of a connection need not agree on any,
+// unless one names its backend.
 
 #ifndef WEFT_TRANSPORT_OPTIONS_H_
 #define WEFT_TRANSPORT_OPTIONS_H_
@@ -19,7 +19,7 @@
 
 namespace weft {
 
-// Settings of every queue pair, on either backend. Unset means the backend's
+// Settings of every queue pair, on UCX and verbs. Unset means the backend's
 // default. A connection over TCP has no queue pair.
 struct RdmaOptions {
   // Transfers in flight: 8 to 16384, of which UCX uses at most 2048.
@@ -34,10 +34,11 @@ struct RdmaOptions {
   std::optional<size_t> max_transfer_size = {};
 };
 
-// Used when the backend is UCX.
+// But for the first, these are used when the backend is UCX. Setting one of
+// those makes "auto" take UCX even on a host with no RDMA device.
 struct UcxOptions {
-  // Between processes on one host, use shared memory: a ring for streams and
-  // messages, and the mapped path for memory from Allocate.
+  // Between processes on one host, on any backend, use shared memory: a ring
+  // in place of TCP, and the mapped path for memory from Allocate.
   bool shared_memory = true;
   // Use ucp_put_nbx and ucp_get_nbx on any lane. Without RDMA, UCX emulates
   // them and checks nothing, so a stale key can corrupt its owner's memory.
@@ -62,9 +63,10 @@ struct VerbsOptions {
 using LogSink = std::function<void(absl::LogSeverity, std::string_view)>;
 
 struct TransportOptions {
-  // "ucx", "verbs" or "auto". WEFT_BACKEND decides where this says "auto".
+  // "ucx", "verbs", "tcp" or "auto". WEFT_BACKEND decides where this says
+  // "auto".
   std::string backend = "auto";
-  // Refuse to run on TCP.
+  // Refuse to start without RDMA, and refuse a peer that would need TCP.
   bool require_rdma = false;
   // The network interfaces that may be used. Empty: all.
   std::vector<std::string> interfaces = {};

@@ -38,18 +38,20 @@ class Transport {
   virtual absl::StatusOr<MemoryHandle> RegisterReadOnly(Bytes memory,
                                                         Access access) = 0;
   // Zeroed, page-aligned memory, in huge pages where the system offers them.
-  // UCX peers on this host reach it by the mapped path.
+  // Peers on this host reach it by the mapped path.
   virtual absl::StatusOr<MemoryHandle> Allocate(size_t size, Access access) = 0;
 
-  // "ucx" or "verbs", and a sentence on why it was chosen.
+  // "ucx", "verbs" or "tcp", and a sentence on why it was chosen.
   virtual std::string_view backend() const = 0;
   virtual std::string_view reason() const = 0;
 };
 
-// A named backend never falls back. "auto" takes UCX, and falls back to verbs
-// when UCX is not linked, is not installed or fails to start, or has no RDMA
-// transport although there is a usable device. Unavailable, with each backend's
-// reason, when none works; InvalidArgument for a bad option or backend name.
+// "auto" takes UCX where that has RDMA, else verbs where there is a usable
+// device, else TCP. It serves a peer that chose otherwise over TCP, unless
+// require_rdma is set. A named backend never falls back, and refuses a peer
+// that lacks it. Unavailable, with each backend's reason, when none works;
+// ResourceExhausted if a limit of the process is the cause; InvalidArgument for
+// a bad option or backend name.
 absl::StatusOr<std::unique_ptr<Transport>> CreateTransport(
     const TransportOptions& options = {});
 

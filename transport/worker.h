@@ -38,20 +38,24 @@ class Worker {
   // False when empty, and in the callbacks that the destructor runs.
   explicit operator bool() const;
 
-  // Addresses are "host:port", "[::1]:port" or "ucx://host:port". A host name
-  // is looked up during the call, which can block. InvalidArgument for a
-  // malformed address, FailedPrecondition for another backend's.
+  // Addresses are "host:port", "[::1]:port" or "ucx://host:port", and name a
+  // TCP port whatever the backend. InvalidArgument for a malformed one;
+  // FailedPrecondition for the scheme of a backend that this transport cannot
+  // talk to. Listen and Invite can block while they look a host name up.
 
   // Port 0 picks one. Unavailable if the address is taken or not this host's.
+  // If this host's own name means loopback here, as on Debian, listening on
+  // that name means every allowed interface.
   absl::StatusOr<Listener> Listen(std::string_view host_port);
 
-  // Done when the endpoint is usable. Unavailable if nothing listens there,
+  // Tries every address of a name, and never blocks. Done when the endpoint is
+  // usable. Unavailable if nothing listens there,
   // PermissionDenied if rejected, DeadlineExceeded after connect_timeout.
   Op<Endpoint> Connect(std::string_view address);
 
   // Starts a connection without a listener. `host` is the local address at
-  // which the peer reaches this side; by default, the best of the allowed
-  // interfaces and devices. On verbs it needs no IP.
+  // which the peer reaches this side; by default, the ticket offers all that
+  // are allowed. Between verbs hosts it needs no IP.
   absl::StatusOr<Invitation> Invite(std::string_view host = {});
 
   // Does a bounded amount of work, runs callbacks, and returns the number of

@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/match.h"
+#include "absl/strings/numbers.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
@@ -117,6 +119,18 @@ bool AllowsTcp(const TransportOptions& options, const Host& host) {
   return !options.require_rdma && (options.backend == "ucx" || !host.has_rdma);
 }
 
+// The move may be to a bridge that leads nowhere. But without rdma_cm, it is
+// the only way on to RDMA.
+bool UsesAllDevices(const TransportOptions& options, const Host& host) {
+  bool all = host.has_rdma && !host.has_rdma_cm;
+  for (const auto& [name, value] : options.ucx.config) {
+    if (name != "CM_USE_ALL_DEVICES") continue;
+    all = absl::EqualsIgnoreCase(value, "on") ||
+          (absl::SimpleAtob(value, &all) && all);
+  }
+  return all;
+}
+
 Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   Chooser chooser(host);
   const bool tcp = AllowsTcp(options, host);
@@ -147,11 +161,8 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   chooser.Demand("SOCKADDR_TLS_PRIORITY", !host.has_rdma_cm ? "tcp"
                                           : tcp             ? "rdmacm,tcp"
                                                             : "rdmacm");
-  // A link stays on the device that was dialled. Otherwise UCX may move it to
-  // any, even a bridge that leads nowhere. But without rdma_cm, that move is
-  // the only way on to RDMA.
   chooser.Demand("CM_USE_ALL_DEVICES",
-                 host.has_rdma && !host.has_rdma_cm ? "y" : "n");
+                 UsesAllDevices(options, host) ? "y" : "n");
   // Peers must agree on these: UCX 1.13 does not negotiate them, and overruns
   // its buffer when a segment is larger than it expects.
   chooser.Demand("TCP_TX_SEG_SIZE", kTcpSegmentSize);

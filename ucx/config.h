@@ -43,6 +43,10 @@ struct Host {
 // served on Weft's socket.
 bool AllowsTcp(const TransportOptions& options, const Host& host);
 
+// Whether a link may move from the device that was dialled to any other. UCX
+// 1.13 aborts if only one side of a link allows that.
+bool UsesAllDevices(const TransportOptions& options, const Host& host);
+
 // Weft's own settings: tuning, which gives way to the environment, then what
 // safety and `options` demand, which does not. `options.ucx.config` is not in
 // it. A name may be unknown to some versions of UCX.

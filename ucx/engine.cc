@@ -96,28 +96,11 @@ class Engine final : public backend::Engine {
 
   absl::StatusOr<backend::Site> ChooseSite(
       const backend::Meeting& meeting) override {
-    absl::Status room =
-        internal::CheckFreeDescriptors("a link on UCX", kDescriptorsPerLink);
-    if (room.ok() && meeting.rdma && !can_send_) {
-      room = CheckRoomToLock(context_, "a link", kLockedForSending);
-      can_send_ = room.ok();
+    absl::StatusOr<backend::Site> site = FindSite(meeting);
+    if (site.ok() && UsesAllDevices(context_.options(), context_.host())) {
+      site->method += ", and moves to any device";
     }
-    if (!room.ok()) return room;
-    const Host& host = context_.host();
-    if (meeting.rdma && host.has_rdma_cm) {
-      return SiteOnRdma(meeting, context_.ports(),
-                        context_.options().interfaces);
-    }
-    if (!AllowsTcp(context_.options(), host)) {
-      return absl::UnavailableError(
-          "only one side has RDMA, and it does not use UCX's own TCP");
-    }
-    if (poller_.clients() >= kMaxLinks) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "a worker holds at most ", kMaxLinks, " links over UCX's TCP"));
-    }
-    context_.PrepareForTcp();
-    return SiteOnTcp(meeting, host);
+    return site;
   }
 
   absl::StatusOr<std::unique_ptr<backend::Acceptor>> Listen(
@@ -151,6 +134,31 @@ class Engine final : public backend::Engine {
   }
 
  private:
+  absl::StatusOr<backend::Site> FindSite(const backend::Meeting& meeting) {
+    absl::Status room =
+        internal::CheckFreeDescriptors("a link on UCX", kDescriptorsPerLink);
+    if (room.ok() && meeting.rdma && !can_send_) {
+      room = CheckRoomToLock(context_, "a link", kLockedForSending);
+      can_send_ = room.ok();
+    }
+    if (!room.ok()) return room;
+    const Host& host = context_.host();
+    if (meeting.rdma && host.has_rdma_cm) {
+      return SiteOnRdma(meeting, context_.ports(),
+                        context_.options().interfaces);
+    }
+    if (!AllowsTcp(context_.options(), host)) {
+      return absl::UnavailableError(
+          "only one side has RDMA, and it does not use UCX's own TCP");
+    }
+    if (poller_.clients() >= kMaxLinks) {
+      return absl::ResourceExhaustedError(absl::StrCat(
+          "a worker holds at most ", kMaxLinks, " links over UCX's TCP"));
+    }
+    context_.PrepareForTcp();
+    return SiteOnTcp(meeting, host);
+  }
+
   void DropFinishedPorts() {
     std::erase_if(ports_, [](const auto& port) { return port->Finish(); });
   }

@@ -1,14 +1,12 @@
 // The UCX backend. Linking this package registers it as "ucx".
 //
 //   fabric, context, config   start UCX from the options
-//   engine, poller, acceptor  drive a worker, and listen
-//   link                      greets the peer, then uses one of:
-//     connection, request       a UCX endpoint
-//     ring, segment             memory shared within a host
+//   engine, poller            drive a worker
+//   site, acceptor            where a link comes up, and its listener
+//   link, connection, request a UCX endpoint, which greets the peer
 //   region, wire              registered memory and its keys
-//   library, log, shims       libucp in somebody else's process
-//   doorway, probes, spare,   serve the shims
-//   imports
+//   library, log              libucp in somebody else's process
+//   shims                     mend UCX's own TCP
 
 #ifndef WEFT_UCX_FABRIC_H_
 #define WEFT_UCX_FABRIC_H_

@@ -44,10 +44,9 @@ absl::StatusOr<backend::Site> SiteOnTcp(const backend::Meeting& meeting,
         own.address.host().starts_with("169.254.")) {
       continue;
     }
-    // A side with RDMA listens. With rdma_cm it would dial that first and wait
-    // for it to fail, and without it would wait for an offer of more devices.
+    // A dialler that has rdma_cm would first wait for that to fail.
     return backend::Site{own.address,
-                         static_cast<uint16_t>(host.has_rdma ? 1 : 0),
+                         static_cast<uint16_t>(host.has_rdma_cm ? 1 : 0),
                          "by UCX's own TCP"};
   }
   return absl::UnavailableError(

@@ -87,11 +87,14 @@ WEFT_TEST(Factory, NamedBackendRefusesAPeerThatLacksIt) {
   EXPECT_ERROR(Call(*plain, *ucx, ""), kUnavailable, "names its backend");
 }
 
-// As a host with RDMA but no rdma_cm is set up, which listens.
-WEFT_TEST(Factory, UcxListenerThatOffersAllDevicesServesOneThatDoesNot) {
+// As a host with RDMA but no rdma_cm is set up.
+WEFT_TEST(Factory, UcxThatMovesToAnyDeviceRefusesOneThatDoesNot) {
   const std::unique_ptr<Transport> plain = Make("ucx");
   options().ucx.config = {{"CM_USE_ALL_DEVICES", "y"}};
-  EXPECT_EQ(Must(Call(*plain, *Make("ucx"), "")).backend, "ucx");
+  const std::unique_ptr<Transport> moving = Make("ucx");
+  EXPECT_ERROR(Call(*plain, *moving, ""), kUnavailable, "any device");
+  EXPECT_ERROR(Call(*moving, *plain, ""), kUnavailable, "any device");
+  EXPECT_EQ(Must(Call(*moving, *moving, "")).backend, "ucx");
 }
 
 WEFT_TEST(Factory, ForceNativeStaysOnUcxUnderAuto) {

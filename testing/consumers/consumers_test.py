@@ -23,6 +23,7 @@ UCX_MODULES = ["ucx"]
 VERBS_MODULES = ["libibverbs", "librdmacm"]
 # So that the caller's WEFT_BACKEND and the like decide nothing.
 JOB_ENVIRONMENT = {"PATH": os.defpath}
+ON_UCX = JOB_ENVIRONMENT | {"WEFT_BACKEND": "ucx"}
 
 settings = None  # The command line.
 
@@ -64,14 +65,15 @@ class Consumer(unittest.TestCase):
         cls.workspace = Workspace(settings.work / name, settings.bazel, flags, values)
         cls.addClassCleanup(cls.workspace.shut_down)
 
-    def assert_runs_job_on_ucx(self, label, *flags):
+    def assert_runs_job(self, label, *flags):
         program = self.workspace.build(label, *flags)
-        self.assertRegex(run(program, env=JOB_ENVIRONMENT).stdout, r"^OK on ucx: ")
+        self.assertRegex(run(program, env=JOB_ENVIRONMENT).stdout, r"^OK on tcp: ")
+        self.assertRegex(run(program, env=ON_UCX).stdout, r"^OK on ucx: ")
         return program
 
     def assert_leaves_process_alone(self, label):
         def state(program):
-            lines = run(self.workspace.build(program), "--state", env=JOB_ENVIRONMENT).stdout.splitlines()
+            lines = run(self.workspace.build(program), "--state", env=ON_UCX).stdout.splitlines()
             return [line for line in lines if line.startswith("state: ")]
 
         expected = state("//app:without_weft")
@@ -101,11 +103,11 @@ class WithWorkspace(Consumer):
         self.workspace.fetch_weft_by("monorepo/WORKSPACE")
 
     def test_archive(self):
-        self.assert_runs_job_on_ucx("//app:both")
+        self.assert_runs_job("//app:every_backend")
 
     def test_git_repository(self):
         self.workspace.fetch_weft_by("variants/git_repository/WORKSPACE")
-        self.assert_runs_job_on_ucx("//app:both")
+        self.assert_runs_job("//app:every_backend")
 
     def test_own_abseil_wins(self):
         self.workspace.fetch_weft_by("variants/own_abseil/WORKSPACE")
@@ -114,7 +116,7 @@ class WithWorkspace(Consumer):
 
     def test_ucx_needs_no_rdma_core(self):
         absent = self.workspace.without_packages(*VERBS_MODULES)
-        program = self.assert_runs_job_on_ucx("//app:ucx_only", absent)
+        program = self.assert_runs_job("//app:ucx_only", absent)
         self.assertEqual(matching("/(infiniband|rdma)/", self.workspace.headers_read("//app:ucx_only", absent)), [])
         self.assertNotRegex(run("ldd", program).stdout, "libibverbs|librdmacm")
         self.assertRegex(
@@ -131,9 +133,16 @@ class WithWorkspace(Consumer):
             "apt install pkgconf libucx-dev", self.workspace.bazel("build", absent, "//app:ucx_only", ok=False).stderr
         )
 
+    def test_tcp_needs_no_vendor_library(self):
+        absent = self.workspace.without_packages(*UCX_MODULES, *VERBS_MODULES)
+        program = self.workspace.build("//app:tcp_only", absent)
+        self.assertRegex(run(program, env=JOB_ENVIRONMENT).stdout, r"^OK on tcp: ")
+        self.assertEqual(matching(VENDOR_HEADER, self.workspace.headers_read("//app:tcp_only", absent)), [])
+        self.assertNotRegex(run("ldd", program).stdout, "libuc[mpst]|libibverbs|librdmacm")
+
     def test_public_headers_include_no_vendor_header(self):
-        self.workspace.build("//app:both")
-        headers = self.workspace.headers_read("//app:both")
+        self.workspace.build("//app:every_backend")
+        headers = self.workspace.headers_read("//app:every_backend")
         self.assertTrue(matching(VENDOR_HEADER, headers), "the backends' own sources read them")
         outside_backends = {
             source: paths for source, paths in headers.items() if not re.search("/(ucx|verbs)/", source)
@@ -148,7 +157,7 @@ class WithWorkspace(Consumer):
         self.assertCountEqual(visible, in_full)
 
     def test_signals_and_environment(self):
-        self.assert_leaves_process_alone("//app:both")
+        self.assert_leaves_process_alone("//app:every_backend")
 
     def test_cc_test_in_guest(self):
         self.assert_test_passes("//testing:rdma_guest_test")
@@ -182,16 +191,16 @@ class WithBzlmod(Consumer):
         self.workspace.fetch_weft_by("monorepo/MODULE.bazel")
 
     def test_local_path_override(self):
-        self.assert_runs_job_on_ucx("//app:both")
+        self.assert_runs_job("//app:every_backend")
 
     def test_git_override(self):
         self.workspace.fetch_weft_by("variants/git_override/MODULE.bazel")
-        self.assert_runs_job_on_ucx("//app:both")
+        self.assert_runs_job("//app:every_backend")
 
     def test_own_libraries_win(self):
         absent = self.workspace.without_packages(*UCX_MODULES, *VERBS_MODULES)
-        program = self.assert_runs_job_on_ucx("//app:both", absent)
-        headers = self.workspace.headers_read("//app:both", absent)
+        program = self.assert_runs_job("//app:every_backend", absent)
+        headers = self.workspace.headers_read("//app:every_backend", absent)
         # The rest of /usr/include/rdma is the kernel's.
         self.assertEqual(matching("^/usr/.*/(absl/|uc[mpst]/|infiniband/|rdma/rdma_(cma|verbs))", headers), [])
         for own in ["abseil-cpp.*/status.h", "prefix/include/ucp/", "prefix/include/infiniband/"]:

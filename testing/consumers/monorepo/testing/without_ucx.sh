@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
 # Usage: without_ucx.sh PROGRAM
 #
-# Runs a lone copy of a program that has both backends, where UCX's files do not
+# Runs a lone copy of a program that has every backend, where UCX's files do not
 # exist, and expects it to fall back to verbs.
 set -euo pipefail
 
