@@ -74,14 +74,14 @@ absl::Status Port::Listen(const backend::SocketAddress& address) {
   if (status != UCS_OK)
     return absl::UnavailableError(complaint.Explain(status));
   address_ = ToAddress(attributes.sockaddr);
-  doorway_.emplace(address_);
+  pending_.emplace(address_);
   return absl::OkStatus();
 }
 
 void Port::OnRequest(ucp_conn_request_h request) {
   ++calls_;
   auto call = std::make_unique<Call>(shared_from_this(), request);
-  if (doorway_) doorway_->Pass(call->caller());
+  if (pending_) pending_->Pass(call->caller());
   if (!closed_) on_call_(std::move(call));
 }
 
@@ -98,9 +98,9 @@ bool Port::Finish() {
     // (1.13 to 1.22).
     const CallScope scope(log_);
     const Rejecting rejecting;
-    if (doorway_) doorway_->Shut();
+    if (pending_) pending_->Shut();
     WithWorkerLocked(worker_.get(), [this] { listener_.reset(); });
-    doorway_.reset();
+    pending_.reset();
   }
   return listener_ == nullptr;
 }
@@ -113,7 +113,9 @@ void Port::Settle(absl::FunctionRef<void(ucp_listener_h)> settle) {
 
 Acceptor::~Acceptor() {
   port_.Close();
-  if (!DropsStaleEvents()) poller_.RunUcx();
+  // Before 1.18, an event that the worker missed on a closed socket would go to
+  // whatever takes its number next.
+  poller_.RunUcx();
 }
 
 Call::Call(std::shared_ptr<Port> port, ucp_conn_request_h request)

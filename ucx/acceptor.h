@@ -14,8 +14,8 @@
 #include "weft/transport/backend.h"
 #include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
-#include "weft/ucx/doorway.h"
 #include "weft/ucx/library.h"
+#include "weft/ucx/pending_callers.h"
 #include "weft/ucx/poller.h"
 
 namespace weft::ucx {
@@ -50,7 +50,7 @@ class Port : public std::enable_shared_from_this<Port> {
   backend::CallHandler on_call_;
   backend::SocketAddress address_;
 
-  std::optional<Doorway> doorway_;
+  std::optional<PendingCallers> pending_;
   Owned<ucp_listener, &Library::ucp_listener_destroy> listener_;
   // Not under a mutex: UCX holds its worker's lock when it brings a request,
   // and takes that lock when it is given one back.

@@ -19,7 +19,7 @@
 #include "weft/ucx/config.h"
 #include "weft/ucx/lanes.h"
 #include "weft/ucx/library.h"
-#include "weft/ucx/spare.h"
+#include "weft/ucx/spare_descriptor.h"
 
 namespace weft::ucx {
 

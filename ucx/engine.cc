@@ -39,6 +39,10 @@ constexpr size_t kMaxLinks = 16000;
 constexpr int kDescriptorsPerWorker = 32;
 constexpr int kDescriptorsPerLink = 8;
 
+absl::Status CheckDescriptors() {
+  return internal::CheckFreeDescriptors("a link on UCX", kDescriptorsPerLink);
+}
+
 // The setting is the whole process's, and later versions have no such limit.
 void MakeRoomForLinks() {
   constexpr char kName[] = "ASYNC_MAX_EVENTS";
@@ -117,6 +121,9 @@ class Engine final : public backend::Engine {
 
   absl::StatusOr<std::unique_ptr<backend::Link>> Connect(
       const SocketAddress& address, LinkEvents& events) override {
+    // Once more, as a dialler that UCX cannot find an interface for just
+    // stalls.
+    if (absl::Status room = CheckDescriptors(); !room.ok()) return room;
     auto link =
         std::make_unique<Link>(context_, poller_, pool_, address, events);
     if (absl::Status status = link->Dial(); !status.ok()) return status;
@@ -135,8 +142,7 @@ class Engine final : public backend::Engine {
 
  private:
   absl::StatusOr<backend::Site> FindSite(const backend::Meeting& meeting) {
-    absl::Status room =
-        internal::CheckFreeDescriptors("a link on UCX", kDescriptorsPerLink);
+    absl::Status room = CheckDescriptors();
     if (room.ok() && meeting.rdma && !can_send_) {
       room = CheckRoomToLock(context_, "a link", kLockedForSending);
       can_send_ = room.ok();

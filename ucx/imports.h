@@ -15,8 +15,7 @@ struct Import {
 
 // Changes the import table of `library`, a handle from dlopen, and no code. The
 // rest of the process is unaffected. Does nothing but on x86-64 and AArch64.
-// False if it changed nothing.
-bool Redirect(void* library, std::span<const Import> imports);
+void Redirect(void* library, std::span<const Import> imports);
 
 }  // namespace weft::ucx
 

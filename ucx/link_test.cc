@@ -25,6 +25,7 @@
 #include "absl/time/time.h"
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
+#include "weft/testing/usage.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
@@ -210,6 +211,20 @@ TEST_F(LinkTest, ADroppedCallIsRejected) {
     ASSERT_TRUE(RunUntil([&] { return !near.failure.ok(); }));
     ASSERT_EQ(near.failure.code(), absl::StatusCode::kUnavailable);
   }
+}
+
+TEST_F(LinkTest, AnAcceptThatLacksADescriptorDoesNoLastingHarm) {
+  Start();
+  {
+    End near;
+    End far;
+    Dial(near);
+    // The answer opens a socket to the dialler's worker, which has none for it.
+    const testing::DescriptorHoard hoard(/*spare=*/1);
+    far.link = server_->Accept(std::move(call_), far).value();
+    absl::SleepFor(absl::Milliseconds(50));
+  }
+  Connect(near_, far_);
 }
 
 TEST_F(LinkTest, AClosedPortIsUnavailable) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <random>
 #include <string>
 #include <utility>
 #include <vector>
@@ -301,6 +302,73 @@ WEFT_TEST(Listener, Rule11_MayDieAtAnyMomentOfACall) {
         << status;
     if (WorkerKeepsClosedQueuePairs() && round % 200 == 199) {
       Node::Current().worker = Worker();
+    }
+  }
+}
+
+// Each side stops at every step of the opening, with a pause before and after
+// in which a backend's own thread can act.
+WEFT_TEST(Listener, Rule11_EitherSideMayGiveUpAtAnyStepOfAnOpening) {
+  std::mt19937 random(1);
+  Worker other;
+  const auto pause = [&] {
+    if (random() % 2 == 0) absl::SleepFor(absl::Microseconds(random() % 300));
+  };
+  for (size_t round = 0; round < Scaled(400, 20'000); ++round) {
+    if (!other || (WorkerKeepsClosedQueuePairs() && round % 100 == 0)) {
+      Node::Current().worker = Worker();
+      other = Must(transport().CreateWorker());
+    }
+    Listener listener = Listen();
+    Op<Endpoint> accept = listener.Accept();
+    Op<Endpoint> call = other.Connect(listener.address());
+    for (size_t steps = round % 20; steps > 0; --steps) {
+      (steps % 2 == 0 ? worker() : other).Progress();
+      pause();
+    }
+    if (random() % 2 == 0) {
+      call.Cancel();
+    } else {
+      listener = Listener();
+    }
+    pause();
+    ProgressUntil([&] {
+      other.Progress();
+      return call.done();
+    });
+    const absl::Status status = StatusOf(std::move(call));
+    ASSERT_FALSE(absl::IsDeadlineExceeded(status)) << status;
+  }
+}
+
+WEFT_TEST(Listener, Rule9_ShortageAtAnyStepOfAnOpeningDoesNoLastingHarm) {
+  WEFT_REQUIRE(kSockets);
+  Worker other = Must(transport().CreateWorker());
+  const auto progress = [&](int steps) {
+    for (; steps > 0; --steps) {
+      (steps % 2 == 0 ? worker() : other).Progress();
+      absl::SleepFor(absl::Microseconds(100));
+    }
+  };
+  for (int round = 0; round < 48; ++round) {
+    Worker& listening = round % 2 == 0 ? worker() : other;
+    Worker& calling = round % 2 == 0 ? other : worker();
+    for (const bool shortage : {true, false}) {
+      Listener listener = Must(listening.Listen(configuration().host + ":0"));
+      const Op<Endpoint> accept = listener.Accept();
+      Op<Endpoint> call = calling.Connect(listener.address());
+      if (shortage) {
+        progress(round / 2);
+        // One side can open a socket, which the other then cannot accept.
+        const DescriptorHoard hoard(/*spare=*/1);
+        progress(10);
+        continue;
+      }
+      ProgressUntil([&] {
+        other.Progress();
+        return call.done();
+      });
+      ASSERT_OK(StatusOf(std::move(call)));
     }
   }
 }

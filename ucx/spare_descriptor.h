@@ -5,8 +5,8 @@
 // listener's port it spins instead. So a descriptor is kept spare, with which
 // the caller can be accepted and turned away.
 
-#ifndef WEFT_UCX_SPARE_H_
-#define WEFT_UCX_SPARE_H_
+#ifndef WEFT_UCX_SPARE_DESCRIPTOR_H_
+#define WEFT_UCX_SPARE_DESCRIPTOR_H_
 
 #include <sys/socket.h>
 
@@ -33,4 +33,4 @@ int AcceptOrTurnAway(int listener, sockaddr* address, socklen_t* size);
 
 }  // namespace weft::ucx
 
-#endif  // WEFT_UCX_SPARE_H_
+#endif  // WEFT_UCX_SPARE_DESCRIPTOR_H_

@@ -1,4 +1,4 @@
-#include "weft/ucx/spare.h"
+#include "weft/ucx/spare_descriptor.h"
 
 #include <sys/eventfd.h>
 #include <sys/socket.h>

@@ -4,8 +4,8 @@
 // destroyed, and follows a dangling pointer when the request arrives. It shows
 // them to nobody, so they are noted where it accepts them: see shims.h.
 
-#ifndef WEFT_UCX_DOORWAY_H_
-#define WEFT_UCX_DOORWAY_H_
+#ifndef WEFT_UCX_PENDING_CALLERS_H_
+#define WEFT_UCX_PENDING_CALLERS_H_
 
 #include <sys/socket.h>
 
@@ -17,12 +17,12 @@
 namespace weft::ucx {
 
 // One for each listener, which it must outlive. Thread-safe.
-class Doorway {
+class PendingCallers {
  public:
-  explicit Doorway(const backend::SocketAddress& listener);
-  Doorway(const Doorway&) = delete;
-  Doorway& operator=(const Doorway&) = delete;
-  ~Doorway();
+  explicit PendingCallers(const backend::SocketAddress& listener);
+  PendingCallers(const PendingCallers&) = delete;
+  PendingCallers& operator=(const PendingCallers&) = delete;
+  ~PendingCallers();
 
   // Stands in for UCX's accept, on any of its listening sockets.
   static int Accept(int listener, sockaddr* address, socklen_t* size);
@@ -44,4 +44,4 @@ class Doorway {
 
 }  // namespace weft::ucx
 
-#endif  // WEFT_UCX_DOORWAY_H_
+#endif  // WEFT_UCX_PENDING_CALLERS_H_

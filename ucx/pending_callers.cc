@@ -1,4 +1,4 @@
-#include "weft/ucx/doorway.h"
+#include "weft/ucx/pending_callers.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -12,15 +12,15 @@
 
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/socket_address.h"
-#include "weft/ucx/spare.h"
+#include "weft/ucx/spare_descriptor.h"
 
 namespace weft::ucx {
 namespace {
 
-// The mutex guards each doorway's members too.
+// The mutex guards each listener's members too.
 struct Registry {
   std::mutex mutex;
-  std::vector<Doorway*> doorways;
+  std::vector<PendingCallers*> listeners;
 };
 
 Registry& GetRegistry() {
@@ -43,44 +43,44 @@ std::string PortOf(const std::string& address) {
 
 }  // namespace
 
-Doorway::Doorway(const backend::SocketAddress& listener)
+PendingCallers::PendingCallers(const backend::SocketAddress& listener)
     : address_(listener.ToString()) {
   const std::lock_guard lock(GetRegistry().mutex);
   // The newest goes first, in case one that has just unbound is still here.
-  GetRegistry().doorways.insert(GetRegistry().doorways.begin(), this);
+  GetRegistry().listeners.insert(GetRegistry().listeners.begin(), this);
 }
 
-Doorway::~Doorway() {
+PendingCallers::~PendingCallers() {
   const std::lock_guard lock(GetRegistry().mutex);
-  std::erase(GetRegistry().doorways, this);
+  std::erase(GetRegistry().listeners, this);
 }
 
-int Doorway::Accept(int listener, sockaddr* address, socklen_t* size) {
+int PendingCallers::Accept(int listener, sockaddr* address, socklen_t* size) {
   const int socket = AcceptOrTurnAway(listener, address, size);
   if (socket < 0) return socket;
   const std::string bound = AddressOf(listener, getsockname);
   const std::lock_guard lock(GetRegistry().mutex);
-  for (Doorway* const doorway : GetRegistry().doorways) {
-    if (doorway->address_ != bound) continue;
+  for (PendingCallers* const pending : GetRegistry().listeners) {
+    if (pending->address_ != bound) continue;
     const std::string caller = AddressOf(socket, getpeername);
-    if (doorway->shut_ || caller.empty()) {
+    if (pending->shut_ || caller.empty()) {
       close(socket);
       errno = EAGAIN;
       return -1;
     }
-    doorway->callers_[socket] = caller;
+    pending->callers_[socket] = caller;
     break;
   }
   return socket;
 }
 
-void Doorway::Pass(const backend::SocketAddress& caller) {
+void PendingCallers::Pass(const backend::SocketAddress& caller) {
   const std::string name = caller.ToString();
   const std::lock_guard lock(GetRegistry().mutex);
   std::erase_if(callers_, [&](const auto& one) { return one.second == name; });
 }
 
-void Doorway::Shut() {
+void PendingCallers::Shut() {
   const std::lock_guard lock(GetRegistry().mutex);
   shut_ = true;
   for (auto& [number, caller] : callers_) HangUp(number, caller);
@@ -88,7 +88,7 @@ void Doorway::Shut() {
 }
 
 // After this, a read finds only the end.
-void Doorway::HangUp(int number, const std::string& caller) const {
+void PendingCallers::HangUp(int number, const std::string& caller) const {
   // UCX may close the socket at any moment, and its number may be reused. A
   // copy stays what it is, and both of its ends show whether it is the one.
   BorrowSpareDescriptor([&] {
