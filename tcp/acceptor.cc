@@ -217,7 +217,7 @@ absl::StatusOr<std::unique_ptr<backend::Acceptor>> Acceptors::Listen(
   }
   auto acceptor =
       std::make_unique<Acceptor>(*this, *std::move(socket), std::move(on_call));
-  const absl::Status status = poller_.Watch(fd, kListenerEvents, *acceptor);
+  absl::Status status = poller_.Watch(fd, kListenerEvents, *acceptor);
   if (!status.ok()) return status;
   acceptors_.PushBack(acceptor.get());
   return acceptor;

@@ -32,8 +32,8 @@ int Poller::Progress(bool clock_moved) {
   int events = 0;
   if (clock_moved || --reads_left_ <= 0) {
     reads_left_ = kReadsBetweenEpolls;
-    events = AskEpoll();
     if (clock_moved && !std::exchange(had_input_, false)) EndDirect();
+    events = AskEpoll();
   }
   if (direct_ == nullptr || !direct_->OnEvents(direct_events_)) return events;
   // The others' turn comes while this one's peer is busy with the answer.

@@ -118,7 +118,7 @@ class Endpoint {
   // for another endpoint's key or another transport's handle.
 
   // Takes what the peer's PackKey gave, and chooses the path. InvalidArgument
-  // if it is damaged, of another backend or of a newer format;
+  // if it is damaged, not of the peer's backend or of a newer format;
   // FailedPrecondition if it is not this peer's, or a grant to someone else.
   absl::StatusOr<RemoteKey> UnpackKey(std::string_view packed);
 

@@ -139,7 +139,7 @@ class Joiner {
               internal::CallHost(worker_, 0, std::string(root), deadline_))
             .Wait();
     if (!endpoint.ok()) return endpoint.status();
-    const absl::Status invited =
+    absl::Status invited =
         InviteFrom(1, options_.host.empty() ? HostThatReached(*endpoint, root)
                                             : options_.host);
     if (!invited.ok()) return invited;

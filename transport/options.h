@@ -87,7 +87,8 @@ struct TransportOptions {
   // InfiniteDuration() turns the probes off.
   absl::Duration peer_timeout = absl::Seconds(10);
 
-  // Receives Weft's log and UCX's. Without one, nothing is logged.
+  // Receives Weft's log and UCX's. Without one, nothing is logged, but by UCX's
+  // own thread, whose warnings always go to standard error.
   LogSink log = {};
 
   RdmaOptions rdma = {};

@@ -113,8 +113,7 @@ void Port::Settle(absl::FunctionRef<void(ucp_listener_h)> settle) {
 
 Acceptor::~Acceptor() {
   port_.Close();
-  // Before 1.18, an event that the worker missed on a closed socket would go to
-  // whatever takes its number next.
+  // Takes the events missed on closed sockets, where no shim drops them.
   poller_.RunUcx();
 }
 

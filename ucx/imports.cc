@@ -38,8 +38,9 @@ class Image {
   }
 
   // `table` and `size` are the dynamic tags of one list of relocations.
-  void Rebind(int64_t table, int64_t size,
+  bool Rebind(int64_t table, int64_t size,
               std::span<const Import> imports) const {
+    bool changed = false;
     const auto* const symbols = Pointer<Elf64_Sym>(DT_SYMTAB);
     const auto* const names = Pointer<char>(DT_STRTAB);
     for (const Elf64_Rela& relocation : std::span(
@@ -47,9 +48,10 @@ class Image {
       const Elf64_Sym& symbol = symbols[ELF64_R_SYM(relocation.r_info)];
       for (const Import& import : imports) {
         if (import.name != names + symbol.st_name) continue;
-        Store(map_.l_addr + relocation.r_offset, import.replacement);
+        changed |= Store(map_.l_addr + relocation.r_offset, import.replacement);
       }
     }
+    return changed;
   }
 
  private:
@@ -72,12 +74,13 @@ class Image {
                                                           : value);
   }
 
-  void Store(uintptr_t slot, void* function) const {
+  bool Store(uintptr_t slot, void* function) const {
     const bool sealed = slot >= relro_start_ && slot < relro_end_;
     void* const page = reinterpret_cast<void*>(PageOf(slot));
-    if (sealed && mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) return;
+    if (sealed && mprotect(page, 1, PROT_READ | PROT_WRITE) != 0) return false;
     *reinterpret_cast<void**>(slot) = function;
     if (sealed) mprotect(page, 1, PROT_READ);
+    return true;
   }
 
   const link_map& map_;
@@ -88,14 +91,14 @@ class Image {
 
 }  // namespace
 
-void Redirect(void* library, std::span<const Import> imports) {
+bool Redirect(void* library, std::span<const Import> imports) {
   link_map* map = nullptr;
-  if (!kSlotsHoldAddresses || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0) {
-    return;
-  }
+  if (!kSlotsHoldAddresses || dlinfo(library, RTLD_DI_LINKMAP, &map) != 0)
+    return false;
   const Image image(*map);
-  image.Rebind(DT_JMPREL, DT_PLTRELSZ, imports);
-  image.Rebind(DT_RELA, DT_RELASZ, imports);  // Those built with -fno-plt.
+  const bool changed = image.Rebind(DT_JMPREL, DT_PLTRELSZ, imports);
+  // Those built with -fno-plt.
+  return image.Rebind(DT_RELA, DT_RELASZ, imports) || changed;
 }
 
 }  // namespace weft::ucx

@@ -15,7 +15,8 @@ struct Import {
 
 // Changes the import table of `library`, a handle from dlopen, and no code. The
 // rest of the process is unaffected. Does nothing but on x86-64 and AArch64.
-void Redirect(void* library, std::span<const Import> imports);
+// False if it changed nothing.
+bool Redirect(void* library, std::span<const Import> imports);
 
 }  // namespace weft::ucx
 

@@ -213,6 +213,35 @@ TEST_F(LinkTest, ADroppedCallIsRejected) {
   }
 }
 
+// Each thread's sockets take the numbers that the others' have just had.
+TEST_F(LinkTest, ARejectionLeavesNoEventForAnotherThreadsWorker) {
+  Start();
+  const auto reject_calls = [&] {
+    const auto client = fabric_->CreateEngine().value();
+    const auto server = fabric_->CreateEngine().value();
+    const absl::Time deadline = absl::Now() + absl::Seconds(60);
+    for (int round = 0; round < 300; ++round) {
+      std::unique_ptr<backend::Call> call;
+      const auto acceptor =
+          server->Listen(Loopback(), [&](auto one) { call = std::move(one); })
+              .value();
+      End near;
+      near.link = client->Connect(acceptor->address(), near).value();
+      while (call == nullptr) {
+        ASSERT_LT(absl::Now(), deadline) << near.failure;
+        client->Progress(/*clock_moved=*/true);
+        server->Progress(/*clock_moved=*/true);
+        std::this_thread::yield();
+      }
+      call.reset();
+      absl::SleepFor(absl::Microseconds(round % 4 * 50));
+    }
+  };
+  const std::jthread second(reject_calls);
+  const std::jthread third(reject_calls);
+  reject_calls();
+}
+
 TEST_F(LinkTest, AnAcceptThatLacksADescriptorDoesNoLastingHarm) {
   Start();
   {

@@ -9,6 +9,8 @@
 #include <ucs/type/status.h>
 #include <unistd.h>
 
+#include <array>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
@@ -33,6 +35,9 @@ int TimerfdCreate(int clock, int flags) {
 ucs_status_t (*real_send)(int, const void*, size_t*);
 ucs_status_t (*real_sendv)(int, iovec*, size_t, size_t*);
 ucs_status_t (*real_modify_handler)(int, uint8_t);
+ucs_status_t (*real_remove_handler)(int, int);
+ucs_status_t (*real_queue_event)(void*, uint64_t);
+ucs_status_t (*real_take_event)(void*, uint64_t*);
 
 using Handler = void (*)(int fd, uint8_t events, void* argument);
 constexpr uint8_t kWritable = 1 << 1;  // UCS_EVENT_SET_EVWRITE
@@ -102,13 +107,47 @@ ucs_status_t ModifyHandler(int fd, uint8_t events) {
   return real_modify_handler(fd, events);
 }
 
+// How often each descriptor has lost its handler. Higher numbers are UCX's
+// timers. Without a lock, as UCX can queue an event from a signal handler.
+std::array<uint32_t, 1'000'000> generations;
+
+// A queued event has its descriptor in the high half, and its kinds in the
+// lowest byte. The descriptor's generation goes between them.
+constexpr uint64_t kStampBits = 0xffffff00;
+uint64_t StampFor(uint64_t event) {
+  const size_t fd = event >> 32;
+  return fd < generations.size() ? std::atomic_ref(generations[fd]) << 8 : 0;
+}
+
+ucs_status_t RemoveHandler(int id, int wait) {
+  const ucs_status_t status = real_remove_handler(id, wait);
+  if (static_cast<size_t>(id) < generations.size()) {
+    ++std::atomic_ref(generations[id]);
+  }
+  return status;
+}
+
+ucs_status_t QueueEvent(void* queue, uint64_t event) {
+  return real_queue_event(queue, event | StampFor(event));
+}
+
+ucs_status_t TakeEvent(void* queue, uint64_t* event) {
+  ucs_status_t status;
+  while ((status = real_take_event(queue, event)) == UCS_OK) {
+    const uint64_t stamp = *event & kStampBits;
+    *event &= ~kStampBits;
+    if (stamp == StampFor(*event)) break;
+  }
+  return status;
+}
+
 void* Address(auto* function) { return reinterpret_cast<void*>(function); }
 
 template <class Function>
-void Wrap(void* library, const char* name, Function*& real, Function* wrapper) {
+bool Wrap(void* library, const char* name, Function*& real, Function* wrapper) {
   real = reinterpret_cast<Function*>(dlsym(library, name));
   const Import import = {name, Address(wrapper)};
-  if (real != nullptr) Redirect(library, {&import, 1});
+  return real != nullptr && Redirect(library, {&import, 1});
 }
 
 void Install() {
@@ -130,6 +169,14 @@ void Install() {
     real_socket_handler =
         reinterpret_cast<Handler>(dlsym(uct, "uct_tcp_sa_data_handler"));
     Wrap(uct, "ucs_async_set_event_handler", real_set_handler, &SetHandler);
+    // From 1.18 on, UCX drops a removed handler's events itself, with this.
+    void* const ucs = dlopen("libucs.so.0", kIfLoaded);
+    if (dlsym(ucs, "ucs_mpmc_queue_remove_if") == nullptr &&
+        Wrap(ucs, "ucs_mpmc_queue_pull", real_take_event, &TakeEvent) &&
+        Wrap(ucs, "ucs_mpmc_queue_push", real_queue_event, &QueueEvent)) {
+      Wrap(uct, "ucs_async_remove_handler", real_remove_handler,
+           &RemoveHandler);
+    }
   }
 }
 

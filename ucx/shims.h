@@ -10,9 +10,11 @@
 //    was the reply to an emulated get. (SendingToADeadPeerLosesNoneOfItsBytes)
 // 3. It queues events by descriptor number. "Writable" for a socket that has
 //    since been closed can reach the next caller's, and abort the process.
-//    (Listener.Rule11_EitherSideMayGiveUpAtAnyStepOfAnOpening)
+//    (Listener.Rule11_EitherSideMayGiveUpAtAnyStepOfAnOpening) Before 1.18, so
+//    can any event that a busy worker missed, once another worker has that
+//    number. (ARejectionLeavesNoEventForAnotherThreadsWorker)
 // 4. A caller in mid-request outlives its listener: see pending_callers.h.
-//    (The same test)
+//    (Listener.Rule11_EitherSideMayGiveUpAtAnyStepOfAnOpening)
 // 5. A shortage of descriptors ruins a worker for good: see spare_descriptor.h.
 //    (AnAcceptThatLacksADescriptorDoesNoLastingHarm)
 

@@ -120,7 +120,7 @@ absl::StatusOr<std::unique_ptr<backend::Acceptor>> Listen(
     const SocketAddress& address, backend::CallHandler on_call) {
   auto acceptor = std::make_unique<Acceptor>(reactor.nics(), waiting_calls,
                                              std::move(on_call));
-  const absl::Status status = acceptor->Start(reactor, address);
+  absl::Status status = acceptor->Start(reactor, address);
   if (!status.ok()) return status;
   return acceptor;
 }

@@ -246,7 +246,7 @@ absl::StatusOr<std::unique_ptr<backend::Link>> Dial(
     Reactor& reactor, const SocketAddress& address,
     backend::LinkEvents& events) {
   auto link = std::make_unique<CmLink>(reactor, events, address);
-  const absl::Status status = link->Dial(address);
+  absl::Status status = link->Dial(address);
   if (!status.ok()) return status;
   return link;
 }

@@ -1,28 +1,42 @@
 #include "weft/transport/internal/connection/either_way.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
 #include "absl/time/time.h"
 #include "weft/transport/internal/base/clock.h"
 
 namespace weft::internal {
 namespace {
 
-constexpr absl::Duration kHeadStart = absl::Seconds(1);
+constexpr absl::Duration kLongestHeadStart = absl::Seconds(1);
 
 }  // namespace
 
-EitherWayOp::EitherWayOp(Executor& executor, bool dialler, Way direct,
+EitherWayOp::EitherWayOp(Executor& executor, bool dialler,
+                         absl::Duration timeout, Way direct,
                          absl::AnyInvocable<Way()> start_socket)
     : OpState(executor, "Connect by invitation"),
       dialler_(dialler),
       direct_(std::move(direct)),
       start_socket_(std::move(start_socket)) {
   OpAccess::State(direct_)->Notify(&direct_watcher_);
-  dialler ? executor.timers().Start(timer_, After(kHeadStart)) : StartSocket();
+  executor.timers().Start(deadline_, After(timeout));
+  const absl::Duration head_start = std::min(timeout / 4, kLongestHeadStart);
+  dialler ? executor.timers().Start(timer_, After(head_start)) : StartSocket();
+}
+
+void EitherWayOp::GiveUp() {
+  Withdraw();
+  Finish(absl::DeadlineExceededError(absl::StrFormat(
+      "Connect by invitation: no answer within connect_timeout, directly or on "
+      "a socket; has the peer called Connect, and is its worker "
+      "progressing?%s%s",
+      failure_.ok() ? "" : " One way failed: ", failure_.message())));
 }
 
 void EitherWayOp::StartSocket() {
@@ -53,6 +67,7 @@ void EitherWayOp::Look() {
 }
 
 void EitherWayOp::Withdraw() {
+  deadline_.Stop();
   timer_.Stop();
   start_socket_ = nullptr;
   direct_ = {};

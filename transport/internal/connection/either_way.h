@@ -7,6 +7,7 @@
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "weft/transport/internal/async/executor.h"
 #include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/internal/async/timers.h"
@@ -22,8 +23,8 @@ class EitherWayOp : public OpState {
   using Way = Op<Owner<Connection>>;
 
   // Unless this side dials, `direct` is held: see Connection::Opening.
-  EitherWayOp(Executor& executor, bool dialler, Way direct,
-              absl::AnyInvocable<Way()> start_socket);
+  EitherWayOp(Executor& executor, bool dialler, absl::Duration timeout,
+              Way direct, absl::AnyInvocable<Way()> start_socket);
 
  protected:
   // Takes the connection that has won.
@@ -38,6 +39,7 @@ class EitherWayOp : public OpState {
 
   void StartSocket();
   void Look();
+  void GiveUp();
   void Withdraw() override;
 
   const bool dialler_;
@@ -48,6 +50,7 @@ class EitherWayOp : public OpState {
   Watcher direct_watcher_{*this};
   Watcher socket_watcher_{*this};
   MethodTimer<EitherWayOp, &EitherWayOp::StartSocket> timer_{*this};
+  MethodTimer<EitherWayOp, &EitherWayOp::GiveUp> deadline_{*this};
 };
 
 }  // namespace weft::internal

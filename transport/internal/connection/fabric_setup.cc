@@ -48,7 +48,7 @@ absl::StatusOr<std::optional<FabricTicket>> FabricSetup::OnTicket(
   if (invitation_ == nullptr) return OnSite(theirs);
   std::optional<FabricTicket> answer;
   if (!dialler_) answer = OwnTicket();
-  const absl::Status status =
+  absl::Status status =
       slot_.Hold(invitation_->Join(theirs.invitation, dialler_, slot_));
   if (!status.ok()) return status;
   return answer;
@@ -67,7 +67,7 @@ absl::StatusOr<std::optional<FabricTicket>> FabricSetup::OnSite(
     return absl::UnavailableError("protocol error: a malformed ticket");
   }
   if (address->port() != 0) {
-    const absl::Status status = slot_.Hold(engine_.Connect(*address, slot_));
+    absl::Status status = slot_.Hold(engine_.Connect(*address, slot_));
     if (!status.ok()) return status;
     return std::nullopt;
   }

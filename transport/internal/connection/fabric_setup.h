@@ -44,8 +44,9 @@ class FabricSetup {
   const bool dialler_;
   std::unique_ptr<backend::Invitation> invitation_;
   backend::Site site_;
-  std::vector<std::unique_ptr<backend::Call>> calls_;  // The first is taken.
   std::unique_ptr<backend::Acceptor> acceptor_;
+  // The first is taken. They go before the acceptor, which can then unbind.
+  std::vector<std::unique_ptr<backend::Call>> calls_;
 };
 
 }  // namespace weft::internal

@@ -89,8 +89,8 @@ Op<Handle> InvitationState::ConnectDirectly(const Way& way, bool held) {
 
 template <class Handle>
 auto InvitationState::ByListener(Way way) {
-  return [&worker = *worker_, listener = std::move(listener_),
-          pair = ticket_.nonce ^ way.theirs.nonce,
+  const uint64_t pair = ticket_.nonce ^ way.theirs.nonce;
+  return [&worker = *worker_, listener = std::move(listener_), pair,
           way = std::move(way)]() mutable {
     return way.dialler ? Dial<Handle>(worker, std::move(way.destination), pair)
                        : ListenerState::AcceptInvited<Handle>(
@@ -111,10 +111,9 @@ Op<Handle> InvitationState::Connect(Way way) {
   const bool dialler = way.dialler;
   auto direct = ConnectDirectly<Owner<Connection>>(way, /*held=*/!dialler);
   auto* op = worker_->NewOp<HandleEitherWayOp>(
-      *worker_, dialler, std::move(direct),
-      ByListener<Owner<Connection>>(std::move(way)));
-  return OpAccess::Wrap<Handle>(op).WithTimeout(
-      worker_->context()->options.connect_timeout);
+      *worker_, dialler, worker_->context()->options.connect_timeout,
+      std::move(direct), ByListener<Owner<Connection>>(std::move(way)));
+  return OpAccess::Wrap<Handle>(op);
 }
 
 }  // namespace weft::internal

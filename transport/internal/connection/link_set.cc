@@ -265,9 +265,13 @@ absl::Status LinkSet::OnFabricTicket(std::string_view payload) {
   const auto answer = setup_->OnTicket(*theirs);
   if (answer.ok() && *answer) SayTicket(Offered::kFabric, (*answer)->Encode());
   if (handshake_.dialler() && !handshake_.insisted()) {
-    // The other half of the time is for falling back.
-    const absl::Duration left = absl::Nanoseconds(deadline_ - Now());
-    worker_.timers().Start(*this, After(std::min(left / 2, kLongestTrial)));
+    // The rest of the time is for falling back. Two invitations that could
+    // connect directly have spent some of theirs on that.
+    const bool second_try =
+        handshake_.own().invitation != 0 && !theirs->invitation.empty();
+    const absl::Duration share =
+        absl::Nanoseconds(deadline_ - Now()) / (second_try ? 4 : 2);
+    worker_.timers().Start(*this, After(std::min(share, kLongestTrial)));
   }
   return answer.status();
 }
