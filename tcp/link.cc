@@ -105,7 +105,7 @@ bool Link::OnEvents(uint32_t events) {
   const bool writable = (events & EPOLLOUT) != 0;
   if (writable) WriteBacklog();
   if (events == EPOLLOUT) return true;
-  return (state_ == State::kOpen ? Read() : ReadAnswer()) || writable;
+  return (state_ == State::kOpen ? ReadSocket() : ReadAnswer()) || writable;
 }
 
 void Link::OnConnected() {
@@ -144,12 +144,12 @@ bool Link::ReadAnswer() {
     Fail(status);
   } else {
     state_ = State::kOpen;
-    Read();
+    ReadSocket();
   }
   return true;
 }
 
-bool Link::Read() {
+bool Link::ReadSocket() {
   std::array<std::span<std::byte>, kMaxGathered> places;
   bool placed = false;
   for (int reads = 0; reads < kReadsPerTurn; ++reads) {
@@ -257,7 +257,7 @@ size_t Link::SendGathered(size_t staged, size_t at,
          at;
 }
 
-size_t Link::Write(std::span<iovec> vectors) {
+size_t Link::WriteSocket(std::span<iovec> vectors) {
   if (state_ == State::kEnded || !send_failure_.ok()) return 0;
   // Not as the socket connects: a call that loses to another says nothing.
   if (!greeted_) [[unlikely]] {
@@ -279,7 +279,7 @@ size_t Link::Write(std::span<iovec> vectors) {
 }
 
 size_t Link::WriteOrKeep(std::span<iovec> vectors) {
-  const size_t taken = Write(vectors);
+  const size_t taken = WriteSocket(vectors);
   size_t total = 0;
   for (const iovec& vector : vectors) total += vector.iov_len;
   Buffer rest;
@@ -303,7 +303,7 @@ size_t Link::WriteOrKeep(std::span<iovec> vectors) {
 void Link::WriteBacklog() {
   if (backlog_.empty()) return;
   iovec vector = VectorOf(backlog_);
-  backlog_ = backlog_.subspan(Write({&vector, 1}));
+  backlog_ = backlog_.subspan(WriteSocket({&vector, 1}));
   if (!backlog_.empty() && send_failure_.ok()) return;
   backlog_ = {};
   buffers_.Give(std::move(buffer_));

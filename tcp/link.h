@@ -66,12 +66,12 @@ class Link final : public backend::Link,
   bool OnEvents(uint32_t events) override;
   void OnConnected();
   bool ReadAnswer();
-  bool Read();
+  bool ReadSocket();
   Input ReadInto(std::span<const std::span<std::byte>> places, size_t more);
   void OnReadEnded(ssize_t result);
 
   // Returns how many bytes the socket took.
-  size_t Write(std::span<iovec> vectors);
+  size_t WriteSocket(std::span<iovec> vectors);
   size_t WriteOrKeep(std::span<iovec> vectors);
   void WriteBacklog();
   void Fail(const absl::Status& cause);
