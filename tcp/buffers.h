@@ -13,7 +13,10 @@
 
 namespace weft::tcp {
 
-using Buffer = std::unique_ptr<std::byte[]>;
+struct Unmap {
+  void operator()(std::byte* buffer) const;
+};
+using Buffer = std::unique_ptr<std::byte[], Unmap>;
 
 class Buffers {
  public:
@@ -52,9 +55,7 @@ class Buffers {
   static constexpr size_t kKept = 4;
 
   // Its pages cost nothing until they are written.
-  static Buffer New() {
-    return std::make_unique_for_overwrite<std::byte[]>(kPacked + kGathered);
-  }
+  static Buffer New();
 
   const Buffer input_ = New();
   // A stack: what came back last is the likeliest to be cached.

@@ -91,6 +91,21 @@ int Engines::ProgressEach(bool clock_moved) {
   return events;
 }
 
+// While one engine has all the links. The sockets' turn can wait one period, so
+// that their system call does not stand between a NIC's event and the user.
+int Engines::StartPeriod() {
+  if (states_[kFabric].users == 0 || engines_[kSockets] == nullptr) {
+    return ProgressEach(/*clock_moved=*/true);
+  }
+  ++period_;
+  const int events = Note(kFabric, only_->Progress(/*clock_moved=*/true));
+  sockets_skipped_ = events > 0 && !sockets_skipped_;
+  if (sockets_skipped_) return events;
+  const int calls = engines_[kSockets]->Progress(/*clock_moved=*/true);
+  if (calls > 0) only_ = nullptr;
+  return events + Note(kSockets, calls);
+}
+
 bool Engines::Arm() {
   may_have_slept_ = true;
   only_ = nullptr;

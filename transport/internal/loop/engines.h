@@ -53,8 +53,8 @@ class Engines {
 
   // As in backend::Engine.
   int Progress(bool clock_moved) {
-    if (only_ != nullptr && !clock_moved) return only_->Progress(false);
-    return ProgressEach(clock_moved);
+    if (only_ == nullptr) return ProgressEach(clock_moved);
+    return clock_moved ? StartPeriod() : only_->Progress(false);
   }
   std::vector<int> fds() const;
   bool Arm();
@@ -68,6 +68,7 @@ class Engines {
   };
 
   int ProgressEach(bool clock_moved);
+  int StartPeriod();
   bool Recent(uint64_t period) const { return period_ - period <= 1; }
   bool Wanted(Kind kind) const {
     return states_[kind].users > 0 || Recent(states_[kind].active_in);
@@ -84,6 +85,7 @@ class Engines {
   uint64_t cheap_active_in_ = 0;
   int cheap_work_ = 0;  // Since every engine in use was polled.
   bool may_have_slept_ = false;
+  bool sockets_skipped_ = false;  // In the last period.
 };
 
 }  // namespace weft::internal
