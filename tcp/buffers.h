@@ -4,6 +4,8 @@
 #ifndef WEFT_TCP_BUFFERS_H_
 #define WEFT_TCP_BUFFERS_H_
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstddef>
 #include <memory>
@@ -11,12 +13,11 @@
 #include <utility>
 #include <vector>
 
+#include "weft/transport/internal/host/pages.h"
+
 namespace weft::tcp {
 
-struct Unmap {
-  void operator()(std::byte* buffer) const;
-};
-using Buffer = std::unique_ptr<std::byte[], Unmap>;
+using Buffer = std::unique_ptr<internal::PrivatePages>;
 
 class Buffers {
  public:
@@ -32,7 +33,7 @@ class Buffers {
   }
 
   // What links read into. Its bytes last until the next read.
-  std::span<std::byte> input() { return {input_.get(), kPacked}; }
+  std::span<std::byte> input() { return input_->bytes().first(kPacked); }
 
   Buffer Take() {
     if (spare_.empty()) return New();
@@ -55,7 +56,13 @@ class Buffers {
   static constexpr size_t kKept = 4;
 
   // Its pages cost nothing until they are written.
-  static Buffer New();
+  static Buffer New() {
+    // A failure ends the process, as one of operator new does.
+    auto pages = internal::PrivatePages::Map(kPacked + kGathered).value();
+    // Neighbours merge, and a few written bytes would then fill a huge page.
+    madvise(pages.bytes().data(), pages.bytes().size(), MADV_NOHUGEPAGE);
+    return std::make_unique<internal::PrivatePages>(std::move(pages));
+  }
 
   const Buffer input_ = New();
   // A stack: what came back last is the likeliest to be cached.

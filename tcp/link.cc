@@ -59,6 +59,9 @@ Link::Link(const TransportOptions& options, Poller& poller, Buffers& buffers,
 
 Link::~Link() {
   poller_.Forget(fd(), *this);
+  // The kernel drops what a closed socket holds once its backoff is at the
+  // limit.
+  LimitBackoff(fd(), absl::InfiniteDuration());
   ender_.End(fd());
   if (buffer_ != nullptr) buffers_.Give(std::move(buffer_));
 }
@@ -123,6 +126,7 @@ void Link::OnConnected() {
             : "the connection could not be made: " +
                   std::generic_category().message(error)));
   }
+  LimitBackoff(fd(), options_.peer_timeout);
   state_ = socket_.dialler ? State::kAwaitingAnswer : State::kOpen;
   poller_.Change(fd(), EPOLLIN, *this);
   events_.OnConnected();
@@ -215,7 +219,7 @@ std::span<std::byte> Link::Reserve() {
   }
   reserved_lately_ = true;
   if (buffer_ == nullptr) buffer_ = buffers_.Take();
-  return {buffer_.get(), Buffers::kPacked};
+  return buffer_->bytes().first(Buffers::kPacked);
 }
 
 size_t Link::Borrowable(size_t /*staged*/, const backend::Loan& loan) {
@@ -236,7 +240,8 @@ size_t Link::Gatherable() {
 }
 
 void Link::Send(size_t staged, const backend::Loan& loan) {
-  std::array vectors = {iovec{buffer_.get(), staged}, VectorOf(loan.bytes)};
+  std::array vectors = {VectorOf(buffer_->bytes().first(staged)),
+                        VectorOf(loan.bytes)};
   WriteOrKeep(std::span(vectors).first(loan.bytes.empty() ? 1 : 2));
   if (!loan.bytes.empty()) ++loans_returned_;
 }
@@ -246,12 +251,12 @@ size_t Link::SendGathered(size_t staged, size_t at,
   std::array<iovec, kMaxGathered + 2> vectors;
   size_t count = 0;
   size_t size = 0;
-  vectors[count++] = {buffer_.get(), at};
+  vectors[count++] = VectorOf(buffer_->bytes().first(at));
   for (const std::span<const std::byte> piece : pieces) {
     vectors[count++] = VectorOf(piece);
     size += piece.size();
   }
-  vectors[count++] = {&buffer_[at], staged - at};
+  vectors[count++] = VectorOf(buffer_->bytes().subspan(at, staged - at));
   return std::clamp(WriteOrKeep(std::span(vectors).first(count)), at,
                     at + size) -
          at;
@@ -285,7 +290,7 @@ size_t Link::WriteOrKeep(std::span<iovec> vectors) {
   Buffer rest;
   if (taken < total && state_ != State::kEnded && send_failure_.ok()) {
     rest = buffers_.Take();
-    std::byte* end = rest.get();
+    std::byte* end = rest->bytes().data();
     size_t skip = taken;
     for (const iovec& vector : vectors) {
       const size_t gone = std::min(skip, vector.iov_len);
@@ -293,7 +298,7 @@ size_t Link::WriteOrKeep(std::span<iovec> vectors) {
       end = std::copy_n(static_cast<const std::byte*>(vector.iov_base) + gone,
                         vector.iov_len - gone, end);
     }
-    backlog_ = {rest.get(), end};
+    backlog_ = {rest->bytes().data(), end};
     poller_.Change(fd(), EPOLLIN | EPOLLOUT, *this);
   }
   buffers_.Give(std::exchange(buffer_, std::move(rest)));

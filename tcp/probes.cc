@@ -29,6 +29,13 @@ void KeepAlive(int socket, absl::Duration timeout) {
   set(SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
+void LimitBackoff(int socket, absl::Duration timeout) {
+  constexpr int kRtoMaxMs = 44;  // TCP_RTO_MAX_MS, which older headers lack.
+  const auto longest = static_cast<int>(absl::ToInt64Milliseconds(
+      std::clamp(timeout / 5, absl::Seconds(1), absl::Minutes(2))));
+  setsockopt(socket, IPPROTO_TCP, kRtoMaxMs, &longest, sizeof(longest));
+}
+
 bool Silence::Lasts(int socket, absl::Duration timeout) {
   if (!sent_) return false;
   int queued = 0;

@@ -15,6 +15,11 @@ namespace weft::tcp {
 // seconds allow, and after two at the least.
 void KeepAlive(int socket, absl::Duration timeout);
 
+// The kernel probes a peer that has stopped reading ever more rarely, at last
+// every two minutes. From Linux 6.15 on, this keeps the probes close enough for
+// Silence to see a cut within `timeout`. Call it once `socket` is connected.
+void LimitBackoff(int socket, absl::Duration timeout);
+
 class Silence {
  public:
   void NoteSend() { sent_ = true; }

@@ -36,6 +36,9 @@ Configuration Choose() {
       if (!HasIpv6Loopback()) {
         chosen.lacks[Capability::kIpv6] = "this host has no address ::1";
       }
+      if (!std::ifstream("/proc/sys/net/ipv4/tcp_rto_max_ms")) {
+        chosen.lacks[Capability::kBackoffLimit] = "it came with Linux 6.15";
+      }
       return chosen;
     }
   }
@@ -64,6 +67,8 @@ std::string Name(Capability capability) {
       return "RDMA device";
     case Capability::kIpv6:
       return "IPv6";
+    case Capability::kBackoffLimit:
+      return "a limit on TCP's backoff";
   }
   return "unknown";
 }

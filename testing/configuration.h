@@ -36,6 +36,7 @@ enum class Capability {
   kNamespaces,     // A peer may enter Linux namespaces of its own.
   kRdmaDevice,     // The link is on a device. Only Weft's own tests ask.
   kIpv6,           // Its host has IPv6 on loopback.
+  kBackoffLimit,   // Its kernel can limit a TCP socket's backoff.
 };
 
 struct Configuration {

@@ -215,20 +215,49 @@ WEFT_HOSTS_TEST(2, InterfacesThatAreNotAllowedCarryNothing) {
   ExpectConnects(host, "*:4713", "10.0.0.1:4713");
 }
 
+// This host's packets then go to nobody, and nothing says so.
+void CutEth0(Host& host) {
+  Shell(absl::StrCat("ip neighbour replace 10.0.0.", 3 - host.number(),
+                     " lladdr 02:00:00:00:00:09 dev eth0"));
+}
+
 WEFT_HOSTS_TEST(2, Rule9_ACutFailsBusyAndIdleLinksInTime) {
   PlugEth0(host);
   options().peer_timeout = absl::Seconds(3);
   Endpoint idle = Must(Call(host, "10.0.0.1:4711", "10.0.0.1:4711"));
   Endpoint busy = Must(Call(host, "10.0.0.1:4712", "10.0.0.1:4712"));
-  // Packets then go to nobody, and nothing says so.
-  Shell(absl::StrCat("ip neighbour replace 10.0.0.", 3 - host.number(),
-                     " lladdr 02:00:00:00:00:09 dev eth0"));
+  CutEth0(host);
   host.Sync();
   const absl::Duration limit = options().peer_timeout + absl::Seconds(1);
   Op<void> idle_end = idle.WhenClosed().WithTimeout(limit);
   busy.Send(std::string(kMiB, 'x')).Detach();
   EXPECT_CODE(busy.WhenClosed().WithTimeout(limit), kUnavailable);
   EXPECT_CODE(std::move(idle_end), kUnavailable);
+}
+
+void CutAfterAStall(Host& host) {
+  PlugEth0(host);
+  options().peer_timeout = absl::Seconds(5);
+  Endpoint endpoint = Must(Call(host, "10.0.0.1:4711", "10.0.0.1:4711"));
+  host.Sync();
+  const absl::Duration stall = absl::Seconds(6);
+  const absl::Duration limit = options().peer_timeout + absl::Seconds(1);
+  if (host.number() == 2) {
+    absl::SleepFor(stall);
+    CutEth0(host);
+    return absl::SleepFor(limit);
+  }
+  endpoint.Send(std::string(2 * kMiB, 'x')).Detach();
+  ASSERT_OK(worker().Sleep(stall));
+  ASSERT_OK(endpoint.status());  // A peer that only does not read is not dead.
+  CutEth0(host);
+  EXPECT_CODE(endpoint.WhenClosed().WithTimeout(limit), kUnavailable);
+}
+
+WEFT_TEST(Hosts, Rule9_ACutIsNoticedThoughThePeerHasLongStoppedReading) {
+  WEFT_REQUIRE(kNamespaces);
+  WEFT_REQUIRE(kBackoffLimit);
+  OnHosts(2, CutAfterAStall);
 }
 
 WEFT_HOSTS_TEST(3, GroupsFormPastAnEarlierBridge) {
