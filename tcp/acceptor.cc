@@ -67,7 +67,7 @@ class Acceptors::Acceptor final : public backend::Acceptor,
   Acceptor(Acceptors& all, Descriptor socket, backend::CallHandler on_call)
       : all_(all),
         socket_(std::move(socket)),
-        address_(LocalAddressOf(socket_.get())),
+        address_(internal::BoundAddress(socket_.get())),
         on_call_(std::move(on_call)) {}
   ~Acceptor() override {
     all_.poller_.Forget(socket_.get(), *this);
@@ -140,8 +140,8 @@ class Acceptors::Acceptor final : public backend::Acceptor,
   bool Allowed(int socket) const {
     const auto& interfaces = all_.options_.interfaces;
     return interfaces.empty() || !address_.is_wildcard() ||
-           internal::Allows(interfaces,
-                            internal::InterfaceWith(LocalAddressOf(socket)));
+           internal::Allows(interfaces, internal::InterfaceWith(
+                                            internal::BoundAddress(socket)));
   }
 
   void Await(Descriptor socket, const SocketAddress& address) {

@@ -103,7 +103,7 @@ class Engine final : public backend::Engine {
   absl::StatusOr<std::unique_ptr<backend::Link>> Adopt(
       internal::Descriptor descriptor, const SocketAddress& peer, bool dialler,
       LinkEvents& events) {
-    const SocketAddress local = LocalAddressOf(descriptor.get());
+    const SocketAddress local = internal::BoundAddress(descriptor.get());
     Link::Socket socket = {
         std::move(descriptor), {local, peer}, InterfaceWith(local), dialler};
     auto link = std::make_unique<Link>(options_, poller_, buffers_,

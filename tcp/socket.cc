@@ -21,14 +21,6 @@ void Ender::End(int socket) const {
   if (getpid() == owner_) shutdown(socket, SHUT_RDWR);
 }
 
-backend::SocketAddress LocalAddressOf(int socket) {
-  sockaddr_storage storage = {};
-  auto* const address = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof(storage);
-  getsockname(socket, address, &size);
-  return backend::SocketAddress(address);
-}
-
 void SendGreeting(int socket, std::string_view greeting, bool more) {
   send(socket, greeting.data(), greeting.size(),
        more ? MSG_NOSIGNAL | MSG_MORE : MSG_NOSIGNAL);

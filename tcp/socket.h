@@ -10,7 +10,6 @@
 
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/base/descriptor.h"
-#include "weft/transport/socket_address.h"
 
 namespace weft::tcp {
 
@@ -26,8 +25,6 @@ class Ender {
  private:
   const pid_t owner_ = getpid();
 };
-
-backend::SocketAddress LocalAddressOf(int socket);
 
 // The first bytes on a socket always fit. A failure shows in the next read.
 void SendGreeting(int socket, std::string_view greeting, bool more = false);

@@ -356,6 +356,7 @@ Op<Grant> Endpoint::GrantAccess(absl::Span<const LocalSlice> slices,
   op->Hold(grant);
   grant->connection = internal::Ref(state_.get());
   grant->key.owner = session.context()->incarnation;
+  grant->key.backend = session.context()->backend;
   grant->key.connection = state_->handshake().connection();
   state_->responder().AddGrant(*grant);
   if (op->WindowsFit()) {

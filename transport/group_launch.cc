@@ -23,6 +23,7 @@
 #include "weft/transport/internal/group/launcher.h"
 #include "weft/transport/internal/group/rendezvous.h"
 #include "weft/transport/internal/host/address.h"
+#include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/listener.h"
 #include "weft/transport/op.h"
 #include "weft/transport/socket_address.h"
@@ -54,7 +55,7 @@ Task<absl::StatusOr<HostAnswer>> CallAndJoin(Worker& worker, int host,
 // reached `root` on `endpoint`. Empty if that tells nothing.
 std::string HostThatReached(const Endpoint& endpoint, std::string_view root) {
   const backend::SocketAddress local = internal::LocalAddressOf(endpoint);
-  if (local.is_wildcard() || local.host().find('%') != std::string::npos) {
+  if (local.is_wildcard() || internal::HasScope(local)) {
     return "";
   }
   if (!local.is_loopback()) return local.host();

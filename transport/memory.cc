@@ -68,9 +68,7 @@ Access RemoteKey::access() const {
 
 std::string Grant::PackKey() const {
   if (state_ == nullptr) return "";
-  internal::PackedKey key = state_->key;
-  key.backend = state_->connection->session().context()->backend;
-  return key.Encode();
+  return state_->key.Encode();
 }
 
 Path Grant::path() const {

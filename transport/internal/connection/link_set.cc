@@ -285,10 +285,7 @@ void LinkSet::PumpFabric() {
   if (chosen_ == nullptr) status.Update(fabric_->failure());
   // A link that fails because the peer has gone is no cause to fall back.
   if (!status.ok() && first_->failure().ok()) {
-    GiveUpFabric(absl::IsResourceExhausted(status)
-                     ? status
-                     : absl::UnavailableError(status.message()),
-                 /*tell_peer=*/true);
+    GiveUpFabric(status, /*tell_peer=*/true);
   }
 }
 
@@ -311,7 +308,7 @@ void LinkSet::GiveUpFabric(const absl::Status& cause, bool tell_peer) {
     return tell_peer ? Reject(failure) : session_.Fail(failure);
   }
   if (tell_peer) {
-    first_->Say(Decline(Offered::kFabric, cause.code()),
+    first_->Say(Decline(Offered::kFabric, failure.code()),
                 std::string(cause.message()));
   }
   Stop();

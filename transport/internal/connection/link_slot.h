@@ -87,8 +87,8 @@ class LinkSlot final : public RingLink::Events {
   absl::Status failure_;
   std::string output_;
   std::string input_;
-  size_t taken_ =
-      0;  // Of the input. An optional frame may take it past the end.
+  // Of the input. An optional frame may take it past the end.
+  size_t taken_ = 0;
 };
 
 }  // namespace weft::internal

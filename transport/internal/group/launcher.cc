@@ -126,6 +126,12 @@ Launch FromTorchrun(Environment& environment) {
   return launch;
 }
 
+std::string RootOnThisHost(std::string_view local_host,
+                           const std::string& job_id) {
+  return HostPort(local_host.empty() ? "127.0.0.1" : local_host,
+                  PortOf(job_id));
+}
+
 Launch FromMpirun(Environment& environment, std::string_view local_host) {
   Launch launch =
       ReadMember(environment, "OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE");
@@ -137,8 +143,7 @@ Launch FromMpirun(Environment& environment, std::string_view local_host) {
         "the job spans several hosts, and mpirun does not say which has rank "
         "0; pass -x WEFT_ROOT=host:port");
   }
-  launch.root = HostPort(local_host.empty() ? "127.0.0.1" : local_host,
-                         PortOf(launch.job_id));
+  launch.root = RootOnThisHost(local_host, launch.job_id);
   return launch;
 }
 
@@ -166,8 +171,7 @@ Launch FromPmi(Environment& environment, std::string_view local_host) {
         "does not say which has rank 0; pass -genv WEFT_ROOT host:port");
   }
   launch.job_id = HydraJobOnThisHost(environment);
-  launch.root = HostPort(local_host.empty() ? "127.0.0.1" : local_host,
-                         PortOf(launch.job_id));
+  launch.root = RootOnThisHost(local_host, launch.job_id);
   return launch;
 }
 

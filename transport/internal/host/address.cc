@@ -166,10 +166,7 @@ absl::StatusOr<std::vector<SocketAddress>> LocalAddresses(
     const std::vector<std::string>& interfaces) {
   auto addresses = AddressesOf(interfaces);
   if (!addresses.ok()) return addresses;
-  // A scope means nothing to another host.
-  std::erase_if(*addresses, [](const SocketAddress& address) {
-    return address.host().find('%') != std::string::npos;
-  });
+  std::erase_if(*addresses, HasScope);
   if (addresses->empty()) {
     return absl::UnavailableError(
         "no allowed network interface is up and has an address");

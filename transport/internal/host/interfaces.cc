@@ -34,6 +34,18 @@ absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses() {
   return all;
 }
 
+backend::SocketAddress BoundAddress(int socket) {
+  sockaddr_storage storage = {};
+  auto* const address = reinterpret_cast<sockaddr*>(&storage);
+  socklen_t size = sizeof(storage);
+  getsockname(socket, address, &size);
+  return backend::SocketAddress(address);
+}
+
+bool HasScope(const backend::SocketAddress& address) {
+  return address.host().find('%') != std::string::npos;
+}
+
 std::string InterfaceWith(const backend::SocketAddress& address) {
   if (address.family() == AF_UNSPEC) return "";
   const auto all = ListInterfaceAddresses();
@@ -61,14 +73,10 @@ absl::StatusOr<backend::SocketAddress> SourceFor(
     const backend::SocketAddress& target) {
   const std::string failure = "cannot find a route to " + target.host();
   const Descriptor probe(socket(target.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
-  sockaddr_storage storage = {};
-  auto* const source = reinterpret_cast<sockaddr*>(&storage);
-  socklen_t size = sizeof(storage);
-  if (!probe || connect(probe.get(), target.get(), target.size()) != 0 ||
-      getsockname(probe.get(), source, &size) != 0) {
+  if (!probe || connect(probe.get(), target.get(), target.size()) != 0) {
     return SystemError(failure);
   }
-  return backend::SocketAddress(source);
+  return BoundAddress(probe.get());
 }
 
 }  // namespace weft::internal

@@ -21,6 +21,13 @@ struct InterfaceAddress {
 // In the kernel's order, so an interface's primary address comes first.
 absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses();
 
+// Unspecified if `socket` has none.
+backend::SocketAddress BoundAddress(int socket);
+
+// Whether `address` names an interface too, and so means nothing to another
+// host.
+bool HasScope(const backend::SocketAddress& address);
+
 // The interface that has this address. Empty if none does.
 std::string InterfaceWith(const backend::SocketAddress& address);
 

@@ -24,14 +24,12 @@ absl::StatusOr<RdmaAddress> ChooseRdmaAddress(
     const auto port = std::ranges::find_if(ports, [&](const Device& one) {
       return std::ranges::count(one.interfaces, own.interface) > 0;
     });
-    const std::string host = own.address.host();
-    // A scope means nothing to another host.
     if (!own.up || port == ports.end() || !Allows(interfaces, own.interface) ||
-        host.find('%') != std::string::npos) {
+        HasScope(own.address)) {
       continue;
     }
     const RdmaAddress candidate = {&*port, own.address};
-    if (host == wish.host()) return candidate;
+    if (own.address.host() == wish.host()) return candidate;
     if (!best || (best->address.family() != AF_INET &&
                   own.address.family() == AF_INET)) {
       best = candidate;

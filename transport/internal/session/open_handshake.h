@@ -50,7 +50,6 @@ class OpenHandshake {
 
   bool dialler() const { return dialler_; }
   bool greeted() const { return hello_sent_ && hello_received_; }
-  bool said_last() const { return said_last_; }
   bool heard_last() const { return heard_last_; }
 
   const Hello& own() const { return own_; }
