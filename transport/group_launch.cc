@@ -58,8 +58,8 @@ std::string HostThatReached(const Endpoint& endpoint, std::string_view root) {
   if (local.is_wildcard() || internal::HasScope(local)) {
     return "";
   }
-  if (!local.is_loopback()) return local.host();
-  // Members on other hosts may know the root by the same name.
+  // Members on other hosts may know the root by the same name. Here that leads
+  // to any of this host's addresses, even a bridge's.
   const auto parsed = internal::ParseAddress(root);
   if (!parsed.ok()) return "";
   const auto host = internal::ResolveHost(parsed->host);
