@@ -71,7 +71,7 @@ class Acceptors::Acceptor final : public backend::Acceptor,
         on_call_(std::move(on_call)) {}
   ~Acceptor() override {
     all_.poller_.Forget(socket_.get(), *this);
-    ender_.End(socket_.get());
+    shutdown(socket_.get(), SHUT_RDWR);  // A child that is spawning has a copy.
   }
 
   SocketAddress address() const override { return address_; }
@@ -180,7 +180,6 @@ class Acceptors::Acceptor final : public backend::Acceptor,
 
   Acceptors& all_;
   const Descriptor socket_;
-  const Ender ender_;
   const SocketAddress address_;
   backend::CallHandler on_call_;
   std::list<Caller> callers_;  // The earliest deadline first.

@@ -3,7 +3,7 @@
 //   engine, poller            drive a worker's sockets
 //   acceptor                  listens
 //   link, buffers, probes     carry bytes on a socket, and watch the peer
-//   rings, ring, segment      memory shared within a host
+//   rings, ring, arenas, segment  memory shared within a host
 //   wire                      the greetings, and the names of that memory
 
 #include <cstddef>
@@ -16,6 +16,7 @@
 #include <utility>
 
 #include "absl/status/statusor.h"
+#include "weft/tcp/arenas.h"
 #include "weft/tcp/engine.h"
 #include "weft/tcp/rings.h"
 #include "weft/tcp/segment.h"
@@ -31,28 +32,28 @@ namespace {
 
 class SharedRegion final : public backend::Region {
  public:
-  SharedRegion(Segment segment, Access access)
-      : segment_(std::move(segment)), writable_(access != Access::kRead) {}
+  SharedRegion(std::unique_ptr<Arenas::Block> block, Access access)
+      : block_(std::move(block)), writable_(access != Access::kRead) {}
 
   std::string PackKey() const override {
-    return Key{segment_.name(), writable_}.Encode();
+    return Key{block_->arena(), writable_, block_->offset()}.Encode();
   }
 
  private:
-  const Segment segment_;
+  const std::unique_ptr<Arenas::Block> block_;
   const bool writable_;
 };
 
 class MappedRegion final : public backend::RemoteRegion {
  public:
-  MappedRegion(Segment segment, uint64_t skip)
-      : segment_(std::move(segment)), skip_(skip) {}
+  MappedRegion(std::shared_ptr<const Segment> arena, uint64_t offset)
+      : arena_(std::move(arena)), offset_(offset) {}
 
-  std::byte* mapped() const override { return segment_.data() + skip_; }
+  std::byte* mapped() const override { return arena_->data() + offset_; }
 
  private:
-  const Segment segment_;
-  const uint64_t skip_;
+  const std::shared_ptr<const Segment> arena_;
+  const uint64_t offset_;
 };
 
 class Fabric final : public backend::Fabric, private internal::Sharing {
@@ -77,11 +78,10 @@ class Fabric final : public backend::Fabric, private internal::Sharing {
   }
 
   backend::SharedMemory AllocateShared(size_t size, Access access) override {
-    std::optional<Segment> segment;
-    if (domain_ != 0) segment = Segment::Create(size);
-    if (!segment) return {};
-    std::byte* const data = segment->data();
-    return {std::make_unique<SharedRegion>(*std::move(segment), access), data};
+    auto block = domain_ == 0 ? nullptr : arenas_.Allocate(size);
+    if (block == nullptr) return {};
+    std::byte* const data = block->data();
+    return {std::make_unique<SharedRegion>(std::move(block), access), data};
   }
 
   Sharing* sharing() override { return domain_ == 0 ? nullptr : this; }
@@ -97,15 +97,19 @@ class Fabric final : public backend::Fabric, private internal::Sharing {
                                              uint64_t skip,
                                              uint64_t size) override {
     const std::optional<Key> key = Key::Decode(packed);
-    if (!key || key->segment.size != skip + size) return nullptr;
-    std::optional<Segment> segment =
-        Segment::Attach(key->segment, key->writable);
-    if (!segment) return nullptr;
-    return std::make_unique<MappedRegion>(*std::move(segment), skip);
+    if (!key || key->offset % sizeof(uint64_t) != 0 ||
+        key->offset > key->segment.size ||
+        skip + size > key->segment.size - key->offset) {
+      return nullptr;
+    }
+    auto arena = arenas_.Attach(key->segment, key->writable);
+    if (arena == nullptr) return nullptr;
+    return std::make_unique<MappedRegion>(std::move(arena), key->offset + skip);
   }
 
   const TransportOptions& options_;
   const uint64_t domain_;
+  Arenas arenas_;
 };
 
 absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(

@@ -1,15 +1,19 @@
 #include "weft/tcp/link.h"
 
 #include <linux/sock_diag.h>
+#include <linux/sockios.h>
 #include <netinet/in.h>
 #include <netinet/tcp.h>
+#include <poll.h>
 #include <sys/epoll.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <sys/uio.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <climits>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -27,7 +31,8 @@ namespace {
 // A loan ends its send. Below this size, a copy that lets more bytes share the
 // system call is cheaper.
 constexpr size_t kMinLoan = size_t{32} << 10;
-constexpr size_t kAlwaysTried = 2 * kMinLoan;
+// What the kernel charges a socket for a send, beyond its bytes.
+constexpr size_t kSendOverhead = size_t{2} << 10;
 
 // How much is read blindly, where the head of a large payload may come next.
 // The headers of a gathered send fit.
@@ -43,6 +48,11 @@ msghdr MessageOf(std::span<iovec> vectors) {
   message.msg_iov = vectors.data();
   message.msg_iovlen = vectors.size();
   return message;
+}
+
+absl::Status SilenceError() {
+  return absl::UnavailableError(
+      "the peer's host stopped answering: it is gone, or the link is cut");
 }
 
 bool WouldBlock() { return errno == EAGAIN || errno == EINTR; }
@@ -62,13 +72,16 @@ Link::~Link() {
   // The kernel drops what a closed socket holds once its backoff is at the
   // limit.
   LimitBackoff(fd(), absl::InfiniteDuration());
-  ender_.End(fd());
+  shutdown(fd(), SHUT_RDWR);  // A child that is spawning has a copy.
   if (buffer_ != nullptr) buffers_.Give(std::move(buffer_));
 }
 
 absl::Status Link::Start() {
   const int on = 1;
   setsockopt(fd(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  // The host's setting would make the socket take less than it has room for.
+  const int any = INT_MAX;
+  setsockopt(fd(), IPPROTO_TCP, TCP_NOTSENT_LOWAT, &any, sizeof(any));
   KeepAlive(fd(), options_.peer_timeout);
   return poller_.Watch(fd(), EPOLLOUT, *this);
 }
@@ -87,9 +100,25 @@ void Link::Tick() {
     buffers_.Give(std::move(buffer_));
   }
   if (state_ != State::kEnded && silence_.Lasts(fd(), options_.peer_timeout)) {
-    Fail(absl::UnavailableError(
-        "the peer's host stopped answering: it is gone, or the link is cut"));
+    Fail(SilenceError());
   }
+}
+
+bool Link::SeemsDead() {
+  if (state_ == State::kEnded) return true;
+  if (silence_.Lasts(fd(), options_.peer_timeout)) {
+    send_failure_.Update(SilenceError());
+    shutdown(fd(), SHUT_RDWR);
+  }
+  pollfd end = {fd(), POLLRDHUP, 0};
+  return poll(&end, 1, /*timeout=*/0) > 0;
+}
+
+// Until the peer's kernel has them, a reset could discard the bytes.
+bool Link::Delivered(uint64_t /*spare*/) {
+  int unacknowledged = 0;
+  ioctl(fd(), SIOCOUTQ, &unacknowledged);
+  return unacknowledged == 0 && backlog_.empty();
 }
 
 void Link::Fail(const absl::Status& cause) {
@@ -106,7 +135,7 @@ bool Link::OnEvents(uint32_t events) {
     return true;
   }
   const bool writable = (events & EPOLLOUT) != 0;
-  if (writable) WriteBacklog();
+  if (writable) OnWritable();
   if (events == EPOLLOUT) return true;
   return (state_ == State::kOpen ? ReadSocket() : ReadAnswer()) || writable;
 }
@@ -127,6 +156,11 @@ void Link::OnConnected() {
                   std::generic_category().message(error)));
   }
   LimitBackoff(fd(), options_.peer_timeout);
+  // This grows the receive buffer as SO_RCVBUF would, but past rmem_max, and
+  // the kernel goes on tuning it. It costs nothing until it is used.
+  for (const int mark : {static_cast<int>(2 * kHolds), 1}) {
+    setsockopt(fd(), SOL_SOCKET, SO_RCVLOWAT, &mark, sizeof(mark));
+  }
   state_ = socket_.dialler ? State::kAwaitingAnswer : State::kOpen;
   poller_.Change(fd(), EPOLLIN, *this);
   events_.OnConnected();
@@ -167,8 +201,7 @@ bool Link::ReadSocket() {
     if (input == Input::kNone && reads == 0) return state_ == State::kEnded;
     if (input != Input::kMore) break;
   }
-  if (state_ != State::kEnded && backlog_.empty())
-    poller_.NoteInput(fd(), *this);
+  if (state_ != State::kEnded && !awaits_room_) poller_.NoteInput(fd(), *this);
   return true;
 }
 
@@ -214,29 +247,48 @@ void Link::OnReadEnded(ssize_t result) {
 // ---- Output ----
 
 std::span<std::byte> Link::Reserve() {
-  if (state_ == State::kEnded || !backlog_.empty() || !send_failure_.ok()) {
+  if (state_ == State::kEnded || awaits_room_ || !send_failure_.ok()) return {};
+  if (room_ <= low_room_) MeasureRoom();
+  if (room_ < kMinReserve) {
+    AwaitRoom();
     return {};
   }
   reserved_lately_ = true;
   if (buffer_ == nullptr) buffer_ = buffers_.Take();
-  return buffer_->bytes().first(Buffers::kPacked);
+  return buffer_->bytes().first(std::min(Buffers::kPacked, room_));
 }
 
-size_t Link::Borrowable(size_t /*staged*/, const backend::Loan& loan) {
-  const size_t size = loan.bytes.size();
-  if (size < kMinLoan) return 0;
-  return size <= kAlwaysTried ? size : std::min(size, Gatherable());
+size_t Link::Borrowable(size_t staged, const backend::Loan& loan) {
+  if (loan.bytes.size() < kMinLoan) return 0;
+  if (staged + loan.bytes.size() > room_) MeasureRoom();
+  const size_t size = std::min(
+      {loan.bytes.size(), Buffers::kGathered, room_ - std::min(room_, staged)});
+  return size < kMinLoan ? 0 : size;
 }
 
-// About what the socket has room for, so that little is left over to copy.
 size_t Link::Gatherable() {
+  if (room_ < Buffers::kGathered) MeasureRoom();
+  return std::min(room_, Buffers::kGathered);
+}
+
+// The kernel takes a send while its charges are under the limit. A quarter is
+// kept for those on packets. It reports room again once a third is free.
+void Link::MeasureRoom() {
   std::array<uint32_t, SK_MEMINFO_VARS> memory = {};
   socklen_t size = sizeof(memory);
-  getsockopt(fd(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size);
+  if (getsockopt(fd(), SOL_SOCKET, SO_MEMINFO, memory.data(), &size) != 0) {
+    memory[SK_MEMINFO_SNDBUF] = Buffers::kGathered;  // As under gVisor.
+  }
   const size_t limit = memory[SK_MEMINFO_SNDBUF];
-  const size_t room =
+  const size_t free =
       limit - std::min<size_t>(limit, memory[SK_MEMINFO_WMEM_QUEUED]);
-  return std::clamp(room, kAlwaysTried, Buffers::kGathered);
+  room_ = free < limit / 8 ? 0 : free - free / 4;
+  low_room_ = std::max(room_ / 2, kMinReserve);
+}
+
+void Link::AwaitRoom() {
+  awaits_room_ = true;
+  poller_.Change(fd(), EPOLLIN | EPOLLOUT, *this);
 }
 
 void Link::Send(size_t staged, const backend::Loan& loan) {
@@ -275,7 +327,10 @@ size_t Link::WriteSocket(std::span<iovec> vectors) {
       vectors.size() == 1
           ? send(fd(), vectors[0].iov_base, vectors[0].iov_len, MSG_NOSIGNAL)
           : sendmsg(fd(), &message, MSG_NOSIGNAL);
-  if (size >= 0) return size;
+  if (size >= 0) {
+    room_ -= std::min(room_, size + kSendOverhead);
+    return size;
+  }
   if (!WouldBlock()) {
     send_failure_ = internal::SystemError("the connection was lost");
     shutdown(fd(), SHUT_RDWR);  // So that the reads come to an end.
@@ -299,19 +354,21 @@ size_t Link::WriteOrKeep(std::span<iovec> vectors) {
                         vector.iov_len - gone, end);
     }
     backlog_ = {rest->bytes().data(), end};
-    poller_.Change(fd(), EPOLLIN | EPOLLOUT, *this);
+    AwaitRoom();
   }
   buffers_.Give(std::exchange(buffer_, std::move(rest)));
   return taken;
 }
 
-void Link::WriteBacklog() {
-  if (backlog_.empty()) return;
-  iovec vector = VectorOf(backlog_);
-  backlog_ = backlog_.subspan(WriteSocket({&vector, 1}));
-  if (!backlog_.empty() && send_failure_.ok()) return;
-  backlog_ = {};
-  buffers_.Give(std::move(buffer_));
+void Link::OnWritable() {
+  if (!backlog_.empty()) {
+    iovec vector = VectorOf(backlog_);
+    backlog_ = backlog_.subspan(WriteSocket({&vector, 1}));
+    if (!backlog_.empty() && send_failure_.ok()) return;
+    backlog_ = {};
+    buffers_.Give(std::move(buffer_));
+  }
+  awaits_room_ = false;
   poller_.Change(fd(), EPOLLIN, *this);
   events_.OnProgress();
 }

@@ -1,8 +1,9 @@
 // A link on one socket.
 //
-// Every send goes to the kernel during its call, from wherever its bytes are.
-// What a full socket leaves over is copied, so the link never holds a caller's
-// memory. Large payloads are read straight into the places that the core names.
+// Every send goes to the kernel during its call, from wherever its bytes are,
+// and the link offers only the room that the socket has. Should the kernel take
+// less, for lack of memory, the rest is copied. Large payloads are read
+// straight into the places that the core names.
 
 #ifndef WEFT_TCP_LINK_H_
 #define WEFT_TCP_LINK_H_
@@ -18,7 +19,6 @@
 #include "weft/tcp/buffers.h"
 #include "weft/tcp/poller.h"
 #include "weft/tcp/probes.h"
-#include "weft/tcp/socket.h"
 #include "weft/transport/insight.h"
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/base/list.h"
@@ -45,6 +45,8 @@ class Link final : public backend::Link,
   absl::Status Start();
   void Tick();
 
+  bool SeemsDead() override;
+  bool Delivered(uint64_t spare) override;
   backend::LinkTraits traits() const override { return {.gathers = true}; }
   Description Describe() const override;
   backend::LinkEnds ends() const override { return socket_.ends; }
@@ -70,22 +72,26 @@ class Link final : public backend::Link,
   Input ReadInto(std::span<const std::span<std::byte>> places, size_t more);
   void OnReadEnded(ssize_t result);
 
+  void MeasureRoom();
+  void AwaitRoom();
   // Returns how many bytes the socket took.
   size_t WriteSocket(std::span<iovec> vectors);
   size_t WriteOrKeep(std::span<iovec> vectors);
-  void WriteBacklog();
+  void OnWritable();
   void Fail(const absl::Status& cause);
 
   const TransportOptions& options_;
   Poller& poller_;
   Buffers& buffers_;
   const Socket socket_;
-  const Ender ender_;
   backend::LinkEvents& events_;
 
   State state_ = State::kConnecting;
   bool greeted_ = false;
   bool reserved_lately_ = false;
+  bool awaits_room_ = false;
+  size_t room_ = 0;      // What the socket is sure to take.
+  size_t low_room_ = 0;  // Below this it is worth asking again.
   Silence silence_;
   std::string answer_;  // The listener's greeting, so far.
   // Why nothing more is sent. The core hears of it after the last bytes.

@@ -38,7 +38,7 @@ class Poller {
 
   absl::Status Watch(int fd, uint32_t events, Client& client);
   void Change(int fd, uint32_t events, Client& client);
-  // Closing `fd` is not enough, while a forked child has a copy.
+  // Closing `fd` is not enough, while a child that is spawning has a copy.
   void Forget(int fd, Client& client);
 
   // Says that `client`, which waits for input alone, has read some.

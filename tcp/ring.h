@@ -1,19 +1,21 @@
 // One side of a two-way byte channel in shared memory. No other connection
 // shares it, so a peer that dies in mid-write harms nobody else.
 //
-// Each direction has a circle of slots, one for each send and each a cache
-// line. A short send travels in its slot, so the reader gets it with the line
-// that it polls. A longer one stays where it was written, in a circle of bytes.
+// Each direction has a circle of bytes, and a line that says how far it is
+// written. A short send is copied into that line too, so that the reader gets
+// it with the line that it polls. The writer chooses where each lap ends, and
+// so how much memory the circle takes.
 
 #ifndef WEFT_TCP_RING_H_
 #define WEFT_TCP_RING_H_
 
+#include <array>
 #include <atomic>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
 #include <span>
-#include <utility>
 
 #include "absl/functional/function_ref.h"
 #include "weft/tcp/segment.h"
@@ -22,19 +24,20 @@ namespace weft::tcp {
 
 class Ring {
  public:
-  static constexpr size_t kSlots = 1024;
-  static constexpr size_t kSlotBytes = 56;
-  // Larger than a core's own cache, out of which the peer copies more slowly
-  // than out of the shared one.
-  static constexpr size_t kBulkBytes = size_t{2} << 20;
-  // Bulk is handed out in multiples of this, so no reservation is smaller.
-  static constexpr size_t kBulkUnit = 256;
+  // The memory of one direction. The least holds 256 KiB, and keeps the rings
+  // of 64 processes under 1 GiB. The most is larger than a core's own cache,
+  // out of which the peer copies more slowly than out of the shared one.
+  static constexpr size_t kLeast = size_t{260} << 10;
+  static constexpr size_t kMost = size_t{2} << 20;
+  static constexpr size_t kMinReserve = 256;
   // Small enough that the reader copies one send while the next is written.
   static constexpr size_t kMaxSend = size_t{32} << 10;
+  static constexpr size_t kShort = 56;
 
   // One side creates the ring, and the other attaches it by name.
   static std::optional<Ring> Create();
   static std::optional<Ring> Attach(const SegmentName& name);
+
   const SegmentName& name() const { return segment_.name(); }
 
   // Where to write the next send. Empty if the ring is full.
@@ -45,8 +48,8 @@ class Ring {
   bool Unblocked() { return blocked_ && !(blocked_ = !HasRoom()); }
 
   bool readable() const {
-    return in_->slots[received_.slots % kSlots].stamp.load(
-               std::memory_order_seq_cst) == Stamp(received_.slots);
+    return std::bit_cast<Head>(in_->head.load(std::memory_order_seq_cst))
+               .position() != received_;
   }
 
   struct Receipt {
@@ -62,70 +65,80 @@ class Ring {
   bool Sleep();
   void Wake();
 
+  // Whether it has carried more than short sends of late.
+  bool busy() const { return streamed_ >= kLeast / 2; }
+  // How much memory it may take, once its reader has shown that it keeps up.
+  void Allow(size_t size);
   // Gives the outgoing pages back to the system, if nothing has been sent since
   // the last call and the peer has read everything.
   void Trim();
 
  private:
-  static constexpr size_t kLine = 64;
   // Keeps apart what different sides write: a CPU fetches lines in pairs.
-  static constexpr size_t kApart = 2 * kLine;
-  static constexpr size_t kLargestPage = size_t{64} << 10;
+  static constexpr size_t kApart = 128;
+  static constexpr size_t kHeaderSize = 4 * kApart;
+  static constexpr size_t kCapacity = kMost - kHeaderSize;
 
-  // Running totals, which wrap.
   struct Position {
-    uint32_t slots = 0;
-    uint32_t bulk = 0;
+    uint32_t offset = 0;
+    uint32_t lap = 0;  // Modulo 256.
     bool operator==(const Position&) const = default;
   };
+  struct Head {
+    Position position() const {
+      return {static_cast<uint32_t>(offset), static_cast<uint32_t>(lap)};
+    }
 
+    uint64_t offset : 24;
+    uint64_t lap : 8;
+    uint64_t lap_end : 24;  // Of the lap before.
+    uint64_t copied : 8;    // The size of the last send, while `copy` holds it.
+  };
   enum WakeOn : uint32_t { kNothing = 0, kData = 1, kRoom = 2 };
 
-  // What one side tells the other.
-  struct Notice {
-    alignas(kApart) std::atomic<Position> received;
-    alignas(kApart) std::atomic<uint32_t> wake_on;
-  };
-
-  struct alignas(kLine) Slot {
-    std::atomic<uint32_t> stamp;  // Written last.
-    std::atomic<uint32_t> size;
-    std::byte bytes[kSlotBytes];
-  };
-
   struct Direction {
-    Slot slots[kSlots];
-    std::byte bulk[kBulkBytes];
+    uint64_t nonce;  // The segment's, in the first.
+    alignas(kApart) std::atomic<uint64_t> head;
+    std::array<std::atomic<uint64_t>, kShort / sizeof(uint64_t)> copy;
+    alignas(kApart) std::atomic<Position> received;
+    alignas(kApart) std::atomic<uint32_t> wake_on;  // The writer's.
+    alignas(kApart) std::byte circle[kCapacity];
   };
-  static_assert(sizeof(Direction) % kLargestPage == 0);
-
-  struct Layout {
-    Direction directions[2];
-    Notice notices[2];
-  };
+  static_assert(sizeof(Direction) == kMost);
 
   Ring(Segment segment, int side);
 
-  // Differs from lap to lap, and from the zero of a fresh or trimmed page.
-  static uint32_t Stamp(uint32_t slot) { return slot | 1U << 31; }
-
-  size_t FreeBulk() const { return kBulkBytes - (sent_.bulk - freed_.bulk); }
+  size_t room() const { return limit_ - sent_.offset; }
+  size_t span() const {
+    return (streamed_ >= kMost ? allowed_ : kLeast) - kHeaderSize;
+  }
   bool HasRoom();
+  Position ReadersPosition() const;
+  void StartLap();
+  // Of the circle, past `size` bytes.
+  void ReleasePages(size_t size);
+  bool DeliverCopy(uint64_t head,
+                   absl::FunctionRef<void(std::span<const std::byte>)> deliver);
   bool PeerWakesOn(WakeOn event);
 
   Segment segment_;
   Direction* out_;
-  const Direction* in_;
-  Notice* mine_;
-  Notice* theirs_;
+  Direction* in_;
 
-  Position sent_;
-  Position freed_;  // The peer's `received`, when it was last looked at.
   Position received_;
+  Position sent_;
+  Head head_ = {};
+  uint32_t lap_end_ = 0;
+  size_t limit_ = 0;  // Up to which this lap is known to be free.
+  size_t look_at_ =
+      0;  // The offset from which it pays to ask the reader again.
   bool blocked_ = false;
   bool reserved_ = false;
-  uint32_t slots_at_last_trim_ = 0;
-  bool trimmed_ = true;
+  bool sent_lately_ = false;
+  size_t allowed_ = kLeast;
+  // Since the pages were last released.
+  size_t streamed_ = 0;
+  size_t touched_ = 0;
 };
 
 }  // namespace weft::tcp

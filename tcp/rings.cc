@@ -1,5 +1,6 @@
 #include "weft/tcp/rings.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -24,19 +25,28 @@ using internal::List;
 using internal::ListNode;
 using internal::RingLink;
 
-static_assert(Ring::kBulkUnit >= backend::Link::kMinReserve);
+static_assert(Ring::kMinReserve >= backend::Link::kMinReserve);
+
+// What a worker's busy rings share, unless each needs more to hold its least.
+constexpr size_t kBudget = 4 * Ring::kMost;
 
 class Link;
 struct Awake;
 struct Known;
+struct Busy;
 
 struct Schedule {
   List<Link, Awake> awake;
   List<Link, Known> known;
+  List<Link, Busy> busy;
+  size_t share = Ring::kMost;  // Of the budget, for each of those.
   uint32_t period = 0;  // A tick of the kernel's coarse clock, of 1 to 10 ms.
 };
 
+void ShareBudget(Schedule& schedule);
+
 class Link final : public RingLink,
+                   public ListNode<Busy>,
                    public ListNode<Awake>,
                    public ListNode<Known> {
  public:
@@ -70,6 +80,10 @@ class Link final : public RingLink,
   }
   void Send(size_t staged, const backend::Loan& /*loan*/) override {
     if (failure_.ok() && ring_.Send(staged)) events_.WakePeer();
+    if (ring_.busy() && !ListNode<Busy>::linked()) [[unlikely]] {
+      schedule_.busy.PushBack(this);
+      if (schedule_.share > Ring::kLeast) ShareBudget(schedule_);
+    }
   }
 
   // Returns the number of events.
@@ -105,7 +119,13 @@ class Link final : public RingLink,
     ListNode<Awake>::Unlink();
     return true;
   }
-  void Trim() { ring_.Trim(); }
+  void Allow(size_t size) { ring_.Allow(size); }
+  void Trim() {
+    ring_.Trim();
+    if (ring_.busy()) return;
+    ListNode<Busy>::Unlink();
+    ring_.Allow(Ring::kLeast);
+  }
 
  private:
   Schedule& schedule_;
@@ -114,6 +134,20 @@ class Link final : public RingLink,
   uint32_t used_in_ = 0;
   absl::Status failure_;
 };
+
+void ShareBudget(Schedule& schedule) {
+  const auto for_each = [&](auto visit) {
+    for (Link* link = schedule.busy.front(); link != nullptr;
+         link = schedule.busy.next(link)) {
+      visit(*link);
+    }
+  };
+  size_t count = 0;
+  for_each([&](Link&) { ++count; });
+  schedule.share = std::clamp(kBudget / std::max<size_t>(count, 1),
+                              Ring::kLeast, Ring::kMost);
+  for_each([&](Link& link) { link.Allow(schedule.share); });
+}
 
 class Rings final : public internal::Rings {
  public:
@@ -138,6 +172,7 @@ class Rings final : public internal::Rings {
          link = schedule_.known.next(link)) {
       link->Trim();
     }
+    ShareBudget(schedule_);
   }
 
   // A ring is never needed, so it leaves segments for others on this host.

@@ -14,15 +14,14 @@
 #include <optional>
 #include <string>
 
-#include "absl/base/config.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/base/random.h"
+#include "weft/transport/internal/host/pages.h"
 
 namespace weft::tcp {
 namespace {
 
-// The nonce follows the user's bytes, which keeps those page-aligned.
 constexpr size_t kNonceSize = sizeof(SegmentName::nonce);
 constexpr size_t kMaxSize = std::numeric_limits<size_t>::max() / 2;
 
@@ -54,48 +53,52 @@ bool SegmentsArePlentiful() {
          static_cast<uint64_t>(use.used_ids) < limits.shmmni / 4 * 3;
 }
 
-std::optional<Segment> Segment::Create(size_t size) {
-  if (size > kMaxSize) return std::nullopt;
+std::optional<Segment> Segment::Create(size_t size, bool sparse) {
+  if (size < kNonceSize || size > kMaxSize) return std::nullopt;
   SegmentName name = {.nonce = internal::RandomId(), .size = size};
-  const int id = shmget(IPC_PRIVATE, size + kNonceSize, S_IRUSR | S_IWUSR);
+  const int id = shmget(IPC_PRIVATE, size,
+                        S_IRUSR | S_IWUSR | (sparse ? SHM_NORESERVE : 0));
   if (id < 0) return std::nullopt;
   name.id = id;
   std::optional<Segment> segment = MapAfresh(name, 0);
   // Linux lets peers attach a removed segment for as long as anyone holds it.
   shmctl(id, IPC_RMID, nullptr);
-  if (segment) std::memcpy(segment->data() + size, &name.nonce, kNonceSize);
+  if (segment) std::memcpy(segment->data(), &name.nonce, kNonceSize);
   return segment;
 }
 
 std::optional<Segment> Segment::Attach(const SegmentName& name, bool writable) {
-  if (name.size == 0 || name.size > kMaxSize) return std::nullopt;
+  if (name.size < kNonceSize || name.size > kMaxSize) return std::nullopt;
   const int flags = writable ? 0 : SHM_RDONLY;
   std::optional<Segment> segment = Map(name, flags);
   // Now that it is attached, the id cannot pass to another segment.
   shmid_ds facts = {};
   if (!segment || shmctl(static_cast<int>(name.id), IPC_STAT, &facts) != 0 ||
-      facts.shm_segsz != name.size + kNonceSize) {
+      facts.shm_segsz != name.size) {
     return std::nullopt;
   }
-#ifdef ABSL_HAVE_THREAD_SANITIZER
   segment = MapAfresh(name, flags);
-#endif
-  if (!segment ||
-      std::memcmp(segment->data() + name.size, &name.nonce, kNonceSize) != 0) {
+  if (!segment || std::memcmp(segment->data(), &name.nonce, kNonceSize) != 0) {
     return std::nullopt;
   }
   return segment;
 }
 
-// ThreadSanitizer sees mmap but not shmat. Without the placeholder it takes two
-// threads' successive segments at one address for a race.
+// The placeholder finds an address at which huge pages fit. And ThreadSanitizer
+// sees mmap but not shmat: without it, that takes two threads' successive
+// segments at one address for a race.
 std::optional<Segment> Segment::MapAfresh(const SegmentName& name, int flags) {
-  const size_t size = name.size + kNonceSize;
-  void* const place =
-      mmap(nullptr, size, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  const size_t page = internal::PageSize();
+  const size_t size = (name.size + page - 1) / page * page;
+  void* const place = mmap(nullptr, size + internal::kHugePage, PROT_NONE,
+                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (place == MAP_FAILED) return std::nullopt;
-  std::optional<Segment> segment = Map(name, flags | SHM_REMAP, place);
-  if (!segment) munmap(place, size);
+  const size_t skip = -reinterpret_cast<uintptr_t>(place) % internal::kHugePage;
+  std::byte* const start = static_cast<std::byte*>(place) + skip;
+  if (skip > 0) munmap(place, skip);
+  munmap(start + size, internal::kHugePage - skip);
+  std::optional<Segment> segment = Map(name, flags | SHM_REMAP, start);
+  if (!segment) munmap(start, size);
   return segment;
 }
 

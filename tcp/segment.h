@@ -32,8 +32,10 @@ struct SegmentName {
 
 class Segment {
  public:
-  // Zeroed and page-aligned. Nothing if the system's limits do not allow it.
-  static std::optional<Segment> Create(size_t size);
+  // Page-aligned, and zeroed but for the nonce in its first 8 bytes. Nothing if
+  // the system's limits do not allow it. A `sparse` one is charged only for the
+  // pages that are in use.
+  static std::optional<Segment> Create(size_t size, bool sparse = false);
   // Nothing if the segment has gone, or is out of this process's reach.
   static std::optional<Segment> Attach(const SegmentName& name, bool writable);
 

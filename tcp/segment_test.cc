@@ -3,7 +3,6 @@
 #include <atomic>
 #include <chrono>
 #include <cstddef>
-#include <cstring>
 #include <limits>
 #include <optional>
 #include <thread>
@@ -33,7 +32,6 @@ TEST(SegmentTest, AnotherSegmentWithTheSameIdIsRefused) {
   const auto [id, nonce, size] = owner->name();
   EXPECT_FALSE(Segment::Attach({id, nonce + 1, size}, /*writable=*/true));
   EXPECT_FALSE(Segment::Attach({id, nonce, size << 20}, /*writable=*/true));
-  std::memcpy(owner->data() + 8, &nonce, sizeof(nonce));
   EXPECT_FALSE(Segment::Attach({id, nonce, 8}, /*writable=*/true));
 }
 
@@ -52,7 +50,7 @@ TEST(SegmentTest, SuccessiveAttachmentsAtOneAddressAreNoRace) {
       std::this_thread::yield();
     }
     if (auto peer = Segment::Attach(owners[i].name(), /*writable=*/true)) {
-      peer->data()[0] = std::byte{5};
+      peer->data()[8] = std::byte{5};
     }
     EXPECT_TRUE(Segment::Create(kSize));  // Writes where Attach reads a nonce.
     turn.store(i + 1, std::memory_order_relaxed);
@@ -62,7 +60,7 @@ TEST(SegmentTest, SuccessiveAttachmentsAtOneAddressAreNoRace) {
     const std::jthread second(write, 1);
     turn.store(0, std::memory_order_relaxed);
   }
-  for (const Segment& owner : owners) EXPECT_EQ(owner.data()[0], std::byte{5});
+  for (const Segment& owner : owners) EXPECT_EQ(owner.data()[8], std::byte{5});
 }
 
 TEST(SegmentTest, AnAbsurdSizeIsRefused) {

@@ -1,7 +1,6 @@
 #include "weft/tcp/socket.h"
 
 #include <sys/socket.h>
-#include <unistd.h>
 
 #include <string_view>
 
@@ -15,10 +14,6 @@ absl::StatusOr<internal::Descriptor> OpenSocket(int family) {
       socket(family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (!opened) return internal::SystemError("cannot open a socket");
   return opened;
-}
-
-void Ender::End(int socket) const {
-  if (getpid() == owner_) shutdown(socket, SHUT_RDWR);
 }
 
 void SendGreeting(int socket, std::string_view greeting, bool more) {

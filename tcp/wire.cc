@@ -29,6 +29,7 @@ std::string Key::Encode() const {
       .Add<uint64_t>(segment.nonce)
       .Add<uint64_t>(segment.size)
       .Add<uint8_t>(writable ? 1 : 0)
+      .Add<uint64_t>(offset)
       .Finish();
 }
 
@@ -37,7 +38,8 @@ std::optional<Key> Key::Decode(std::string_view bytes) {
   const Key key = {.segment = {.id = in.Read<uint32_t>(),
                                .nonce = in.Read<uint64_t>(),
                                .size = in.Read<uint64_t>()},
-                   .writable = in.Read<uint8_t>() != 0};
+                   .writable = in.Read<uint8_t>() != 0,
+                   .offset = in.Read<uint64_t>()};
   if (!in.ok()) return std::nullopt;
   return key;
 }

@@ -31,6 +31,7 @@ absl::Status ReadAnswer(std::string_view greeting);
 struct Key {
   SegmentName segment = {};
   bool writable = false;
+  uint64_t offset = 0;
 
   std::string Encode() const;
   static std::optional<Key> Decode(std::string_view bytes);

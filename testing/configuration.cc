@@ -96,6 +96,10 @@ std::string WhyLacking(Capability capability) {
   return "capability: " + Name(capability) + ": " + found->second;
 }
 
+bool LinkCanStall() {
+  return configuration().backend == "ucx" && !configuration().rdma;
+}
+
 size_t Scaled(size_t quick, size_t full) {
   const size_t count = FullScale() ? full : quick;
   return configuration().emulated ? std::max<size_t>(count / 10, 1) : count;

@@ -73,6 +73,10 @@ const Configuration& configuration();
 // "capability: ..." if the configuration lacks it, and otherwise empty.
 std::string WhyLacking(Capability capability);
 
+// Whether the link needs the peer's progress to give a buffer back, as UCX's
+// own TCP does. A cancel may then have to abort: see contract rule 5.
+bool LinkCanStall();
+
 // A count or size: `full` if WEFT_TEST_SCALE is "full" and otherwise `quick`,
 // or a tenth of that on an emulated machine.
 size_t Scaled(size_t quick, size_t full);

@@ -1,5 +1,6 @@
 #include "weft/testing/peer.h"
 
+#include <fcntl.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <sys/wait.h>
@@ -67,7 +68,7 @@ bool Party::HasSpoken() const {
   return poll(&readable, 1, /*timeout=*/0) > 0;
 }
 
-std::string Party::Receive(bool progress, Location at) {
+void Party::AwaitWord(bool progress, Location at) {
   Worker& own = Node::Current().worker;
   progress = progress && own;
   // Longer than the other side's patience, whose failure says more.
@@ -81,6 +82,10 @@ std::string Party::Receive(bool progress, Location at) {
     poll(readable, 2,
          may_sleep ? static_cast<int>(absl::ToInt64Milliseconds(left)) : 0);
   }
+}
+
+std::string Party::Receive(bool progress, Location at) {
+  AwaitWord(progress, at);
   const ssize_t size = recv(socket_, nullptr, 0, MSG_PEEK | MSG_TRUNC);
   if (size <= 0) Fail("The other side " + Fate(), at);
   std::string text(static_cast<size_t>(size), '\0');
@@ -155,10 +160,15 @@ Peer::Peer(Unconnected, Function function, Location at)
                                           socket = sockets[1], at] {
     const ::testing::ScopedTrace trace(
         at.file_name(), static_cast<int>(at.line()), "in this peer");
-    Node node(settings);
-    Party test(socket, /*listens=*/false);
-    function(test);
-    test.Meet(kEnd, /*progress=*/true, at);
+    int until_gone = -1;
+    {
+      Node node(settings);
+      Party test(socket, /*listens=*/false);
+      function(test);
+      test.Meet(kEnd, /*progress=*/true, at);
+      until_gone = fcntl(socket, F_DUPFD_CLOEXEC, 0);
+    }
+    close(until_gone);
   });
   if (activity_->pid() != 0) close(sockets[1]);
 }
@@ -166,6 +176,7 @@ Peer::Peer(Unconnected, Function function, Location at)
 void Peer::Join() {
   if (activity_ == nullptr) return;
   Meet(kEnd, /*progress=*/true, started_at_);
+  AwaitWord(/*progress=*/true, started_at_);  // Its worker may linger for this.
   const std::string fate = std::exchange(activity_, nullptr)->Join();
   if (!fate.empty()) Fail("The peer " + fate, started_at_);
 }

@@ -56,6 +56,8 @@ class Party {
  private:
   friend class Peer;
 
+  // Until the other side has spoken, or gone.
+  void AwaitWord(bool progress, Location at);
   std::string Receive(bool progress, Location at);
   void Meet(std::string_view step, bool progress, Location at);
   // What became of a side that has hung up.

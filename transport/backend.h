@@ -93,9 +93,9 @@ class Engine {
   // If Arm returns true, fd() becomes readable when Progress has work.
   virtual int fd() const = 0;
   virtual bool Arm() = 0;
-  // Called every quarter of peer_timeout, if that is finite, while there are
-  // links or listeners: the time to probe idle links, to release their buffers
-  // and to drop silent callers.
+  // Called every quarter of peer_timeout, or every 2.5 s if that is sooner,
+  // while there are links or listeners: the time to release idle buffers and,
+  // if peer_timeout is finite, to probe idle links and drop silent callers.
   virtual void Tick() {}
 
   virtual absl::StatusOr<std::unique_ptr<Acceptor>> Listen(

@@ -5,8 +5,10 @@
 
 #include <cstddef>
 #include <string>
+#include <utility>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_format.h"
 #include "absl/types/span.h"
 #include "weft/transport/internal/connection/connection.h"
 #include "weft/transport/internal/rma/key_state.h"
@@ -93,7 +95,7 @@ Op<void> Endpoint::StreamShutdown() {
   if (sender.shut_down()) return session.loop().OkOp();
   Op<void> op = sender.Shutdown(state_->one_sided().Gate());
   state_->AfterCall();
-  return op;
+  return state_->Sent(std::move(op));
 }
 
 Op<void> Endpoint::Send(Bytes bytes, Tag tag) {
@@ -116,6 +118,17 @@ Op<void> Endpoint::SendOwned(std::string text, Tag tag) {
   return state_->SendString(kMessageLane, text, tag);
 }
 
+Op<void> Endpoint::SendAhead(Bytes bytes, Tag tag) {
+  if (state_ != nullptr && bytes.size() > kMaxSentAhead) {
+    return state_->session().Refused<void>(
+        "SendAhead",
+        absl::ResourceExhaustedError(absl::StrFormat(
+            "the message has %d bytes, and the limit is %d; use Send",
+            bytes.size(), kMaxSentAhead)));
+  }
+  return internal::SendBytes(state_.get(), internal::kAheadLane, bytes, tag);
+}
+
 Op<Message> Endpoint::Recv() {
   return internal::Receive<Message>(state_.get(), kMessageLane,
                                     ReceiveKind::kRecv);
@@ -136,7 +149,7 @@ Op<void> Endpoint::Close() {
 }
 
 void Endpoint::Abort() {
-  if (state_ != nullptr) state_->Abort("Abort was called");
+  if (state_ != nullptr) state_->Expel();
 }
 
 absl::Status Endpoint::status() const {

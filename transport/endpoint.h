@@ -10,11 +10,11 @@
 // Buffers. A buffer, and the handle behind a slice, belong to the operation
 // until it is done. Lists of views and pieces are copied during the call.
 //
-// Errors. A refusal (InvalidArgument, OutOfRange, PermissionDenied for missing
-// rights, ResourceExhausted) sends nothing and leaves the endpoint usable. A
+// Errors. A refusal (InvalidArgument, OutOfRange, PermissionDenied,
+// ResourceExhausted) costs one operation, as does a cancel or a timeout. A
 // failure ends every pending operation, and sticks: Unavailable when the peer
-// is lost or has closed, PermissionDenied after access through a stale or
-// revoked key. After Close or Abort, calls give FailedPrecondition.
+// is lost or has closed. After Close or Abort, calls give FailedPrecondition.
+// docs/contract.md says when a stale key or a cancel ends the endpoint.
 
 #ifndef WEFT_TRANSPORT_ENDPOINT_H_
 #define WEFT_TRANSPORT_ENDPOINT_H_
@@ -50,19 +50,22 @@ class Endpoint {
   // The most that PostPut(Bytes) and PutObject copy.
   static constexpr size_t kMaxCopiedPut = size_t{64} << 10;
 
-  // The destructor aborts an endpoint that was not closed.
+  static constexpr size_t kMaxSentAhead = size_t{4} << 10;
+
+  // The destructor cancels what is pending, and the peer gets an error. Sends
+  // that were done still arrive: the worker keeps the link for them, up to
+  // close_timeout, and its own destructor waits for that.
   Endpoint() = default;
   explicit operator bool() const { return state_ != nullptr; }
 
   // ---- The stream ----
   //
   // Sends and receives are served in the order of their calls. A send, here or
-  // of a message, is done when the fabric has it, which waits for the peer to
-  // read once a window is unread. It arrives only after this endpoint's earlier
-  // puts are visible to the peer's CPU. The first send after a progress call
-  // leaves at once; later ones may be packed until the next progress or Wait.
-  // What is sent to a peer that has stopped progressing leaves only as this
-  // worker progresses, so end with Close.
+  // of a message, is done when it will arrive with no more of this worker's
+  // progress. It waits once a window is unread, or 256 KiB are if the peer is
+  // not progressing. It arrives only after this endpoint's earlier puts are
+  // visible to the peer's CPU. The first send after a progress call leaves at
+  // once; later ones may be packed until the next progress or Wait.
 
   Op<void> StreamSend(Bytes bytes);
   Op<void> StreamSend(LocalSlice slice);
@@ -99,18 +102,25 @@ class Endpoint {
     return SendOwned(std::forward<String>(text), tag);
   }
 
+  // A message of up to kMaxSentAhead bytes that waits for neither earlier puts
+  // nor earlier sends: for a heartbeat or an abort. These keep their order
+  // among themselves. The peer's next receive gets it, but for a RecvInto that
+  // has begun to fill, and for one that follows a Peek at another message.
+  Op<void> SendAhead(Bytes bytes, Tag tag = {});
+
   // Each gives OutOfRange once the peer has closed and its messages are read.
   Op<Message> Recv();
   // Allocates nothing. ResourceExhausted if the next message is larger than the
   // buffer; it then stays queued.
   Op<MessageInfo> RecvInto(MutableBytes into);
-  // The size and tag of the next message, which stays queued.
+  // The size and tag of the next message, which stays queued, unless it is
+  // still arriving and its sender cancels it.
   Op<MessageInfo> Peek();
 
   // ---- Get and put ----
   //
   // A put is done when the target's side has acknowledged it, a get when the
-  // bytes are here. They are unordered among themselves, unless a Fence stands
+  // bytes are here. They take turns and are unordered, unless a Fence stands
   // between them. An aligned transfer of exactly 8 bytes does not tear.
   //
   // Refusals: InvalidArgument for slices of unequal size; OutOfRange for one
@@ -123,7 +133,9 @@ class Endpoint {
   absl::StatusOr<RemoteKey> UnpackKey(std::string_view packed);
 
   // With `notify`, the peer receives an empty message with that tag once every
-  // byte has landed, and not otherwise. Without it, a put wakes nobody.
+  // byte has landed, and not otherwise. Without it, a put wakes nobody; and if
+  // its key is stale, and it is detached or something is sent before its result
+  // is taken, the endpoint fails, lest the peer think that it landed.
   Op<void> Put(LocalSlice from, RemoteSlice to, std::optional<Tag> notify = {});
   Op<void> Get(LocalSlice into, RemoteSlice from);
 
@@ -162,6 +174,8 @@ class Endpoint {
   Op<void> Flush();
   // Later one-sided operations take effect after earlier ones. An acquire load
   // at the target that sees a fenced 8-byte counter also sees the payload.
+  // If a put fails or is cut short, those that were fenced behind it before its
+  // result was taken end with Aborted.
   void Fence();
 
   // Each gives the word's earlier value. The slice is 8 bytes, 8-byte aligned
@@ -174,20 +188,25 @@ class Endpoint {
 
   // Gives this peer alone `access` to a slice, or to a list addressed as its
   // concatenation, whatever the handles' own keys allow. PermissionDenied for
-  // write access to read-only memory.
-  Op<Grant> GrantAccess(LocalSlice slice, Access access);
-  Op<Grant> GrantAccess(absl::Span<const LocalSlice> slices, Access access);
+  // write access to read-only memory. It is native on verbs, while the device
+  // has windows; else it is checked, and counted in grant_fallbacks.
+  Op<Grant> GrantAccess(LocalSlice slice, Access access,
+                        GrantOptions options = {});
+  Op<Grant> GrantAccess(absl::Span<const LocalSlice> slices, Access access,
+                        GrantOptions options = {});
 
   // ---- The end ----
 
-  // Finishes the pending sends and one-sided operations, and ends OK once the
-  // peer's library holds all that was sent; the peer then reads a clean end.
-  // Discards incoming data. Both sides may close at once. DeadlineExceeded
-  // after close_timeout, and like a cancelled Close, that aborts.
+  // Finishes the pending sends, and both sides' one-sided operations, and ends
+  // OK once the peer's library holds all that was sent; the peer then reads a
+  // clean end. Discards incoming data. Both sides may close at once.
+  // DeadlineExceeded after close_timeout, which aborts. Cancelling it does what
+  // the destructor does.
   Op<void> Close();
   // Ends pending operations with Cancelled, and frees all buffers before it
-  // returns. The peer gets an error, never a clean end, and reaches no memory
-  // here any more, except through a mapped key.
+  // returns. Even sends that were done may be lost. The peer gets an error,
+  // never a clean end, and reaches no memory here any more, except through a
+  // mapped key.
   void Abort();
 
   // OK while the endpoint can send; else the first reason why not.

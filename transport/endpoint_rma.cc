@@ -77,29 +77,46 @@ OneSided::Paths PathOf(const Piece& piece) {
   return OneSided::Bit(SliceAccess::key(piece.remote)->path);
 }
 
-// Follows a put or get that was accepted.
-[[gnu::noinline]] Op<void> Conclude(Connection& connection, const char* name,
-                                    Op<void> op, std::optional<Tag> notify) {
-  if (notify.has_value() && !connection.session().failed()) {
-    ++connection.session().counters().messages_sent;
-    Op<void> message = connection.lanes()
-                           .sender(kMessageLane)
-                           .Send(name, {.parts = {}, .tag = *notify},
-                                 connection.one_sided().Gate());
+// Follows a put that was accepted, and has a notice. `state` is null if it went
+// directly.
+[[gnu::noinline]] Op<void> Announce(Connection& connection, const char* name,
+                                    Op<void> put, OneSidedOp* state, Tag tag) {
+  Session& session = connection.session();
+  if (!session.failed() && (state == nullptr || !state->failed)) {
+    ++session.counters().messages_sent;
+    // Only on the checked path can a refusal come after the notice has left.
+    const bool checked = state != nullptr && (state->framed || state->queued());
+    Op<void> notice =
+        connection.lanes()
+            .sender(kMessageLane)
+            .Send(name,
+                  {.parts = {}, .tag = tag, .put = checked ? state->number : 0},
+                  connection.one_sided().Gate());
     // Or notices could pile up behind a peer that does not read.
-    if (!message.done()) {
-      op = Both(connection, name, std::move(op), std::move(message));
+    if (notice && !notice.done()) {
+      if (state != nullptr) state->notice = Ref(OpAccess::State(notice));
+      put = Both(connection, name, std::move(put), std::move(notice));
     }
   }
   connection.AfterCall();
-  return op;
+  return connection.Sent(std::move(put));
 }
 
-Op<void> Start(Connection& connection, OneSidedOp* op,
-               std::span<const Piece> pieces, OneSided::Paths paths,
-               std::optional<Tag> notify) {
-  connection.one_sided().Start(*op, pieces, paths);
-  return Conclude(connection, op->name(), OpAccess::Wrap<void>(op), notify);
+OneSidedOp& NewTransfer(Connection& connection, const char* name, Kind kind,
+                        std::optional<Tag> notify) {
+  OneSidedOp* op = connection.one_sided().New(name, kind);
+  op->announced = notify.has_value();
+  return *op;
+}
+
+Op<void> Conclude(Connection& connection, OneSidedOp& state,
+                  std::optional<Tag> notify) {
+  Op<void> op = OpAccess::Wrap<void>(&state);
+  if (notify.has_value()) {
+    return Announce(connection, state.name(), std::move(op), &state, *notify);
+  }
+  connection.AfterCall();
+  return op;
 }
 
 [[gnu::noinline]] Op<void> FrameOrQueue(Connection& connection,
@@ -110,12 +127,12 @@ Op<void> Start(Connection& connection, OneSidedOp* op,
                                         bool copied) {
   OneSided& one_sided = connection.one_sided();
   const Piece piece = {local, remote};
-  if (Op<void> op = one_sided.TryFramed(name, Run(piece), kind == Kind::kPut)) {
-    return Conclude(connection, name, std::move(op), notify);
+  OneSidedOp& op = NewTransfer(connection, name, kind, notify);
+  op.copied = copied;
+  if (!one_sided.TryFramed(op, Run(piece))) {
+    one_sided.Start(op, {&piece, 1}, PathOf(piece), local.size());
   }
-  OneSidedOp* op = one_sided.New(name, kind);
-  op->copied = copied;
-  return Start(connection, op, {&piece, 1}, PathOf(piece), notify);
+  return Conclude(connection, op, notify);
 }
 
 Op<void> Transfer(Connection* connection, const char* name, Kind kind,
@@ -130,7 +147,7 @@ Op<void> Transfer(Connection* connection, const char* name, Kind kind,
   if (!op)
     return FrameOrQueue(*connection, name, kind, local, remote, notify, copied);
   if (!notify.has_value()) return op;
-  return Conclude(*connection, name, std::move(op), notify);
+  return Announce(*connection, name, std::move(op), nullptr, *notify);
 }
 
 template <Kind kKind>
@@ -157,8 +174,10 @@ Op<void> Batch(Connection* connection, const char* name,
              IsValidLike(*piece, first.key, first.region));
   }
   Count(*connection, kKind, bytes);
-  return Start(*connection, connection->one_sided().New(name, kKind),
-               {pieces.data(), pieces.size()}, paths, notify);
+  OneSidedOp& op = NewTransfer(*connection, name, kKind, notify);
+  connection->one_sided().Start(op, {pieces.data(), pieces.size()}, paths,
+                                bytes);
+  return Conclude(*connection, op, notify);
 }
 
 [[gnu::noinline]] absl::Status FrameOrQueuePosted(Connection& connection,
@@ -174,10 +193,12 @@ Op<void> Batch(Connection* connection, const char* name,
                        OneSided::kMaxPosted)));
   }
   Count(connection, Kind::kPut, local.size());
-  const bool framed = one_sided.TryPostFramed(Run(local, remote));
-  if (!framed) one_sided.QueuePosted({local, remote}, copied);
+  absl::Status status;
+  if (!one_sided.TryPostFramed(Run(local, remote))) {
+    status = one_sided.QueuePosted({local, remote}, copied);
+  }
   connection.AfterCall();
-  if (framed || !session.failed()) return absl::OkStatus();
+  if (!session.failed()) return status;
   return session.Error("PostPut", session.status());
 }
 
@@ -225,7 +246,7 @@ absl::StatusOr<RemoteKey> Endpoint::UnpackKey(std::string_view packed) {
       internal::UnpackKey(packed, session, state_->handshake(), *key);
   if (!status.ok()) return session.Refusal(kName, status);
   key->connection = internal::Ref(state_.get());
-  state_->keys().PushBack(key.get());
+  state_->revocations().Add(*key);
   return internal::OwnerAccess::Make<RemoteKey>(key.release());
 }
 
@@ -260,7 +281,7 @@ internal::OpState* Endpoint::GetCopy(size_t size, RemoteSlice from) {
   const Piece piece = {SliceAccess::Unregistered({object, size}), from};
   if (internal::Accepts(state_.get(), piece.local, from, Kind::kGet)) {
     internal::Count(*state_, Kind::kGet, size);
-    state_->one_sided().Start(*op, {&piece, 1}, internal::PathOf(piece));
+    state_->one_sided().Start(*op, {&piece, 1}, internal::PathOf(piece), size);
     state_->AfterCall();
   } else {
     op->Finish(internal::Refusal(state_.get(), op->name(), piece.local, from,
@@ -306,7 +327,7 @@ Op<void> Endpoint::Writable() {
 
 Op<void> Endpoint::Flush() {
   if (state_ == nullptr) return {};
-  Op<void> op = state_->one_sided().Flush("Flush");
+  Op<void> op = state_->one_sided().Flush("Flush", /*reports=*/true);
   if (!state_->session().status().ok()) {
     // The refusal waits, as the link may still hold the slices of posted puts.
     op = internal::Both(*state_, "Flush", std::move(op),
@@ -330,12 +351,13 @@ Op<uint64_t> Endpoint::CompareSwap(RemoteSlice word, uint64_t expected,
                           {true, desired, expected});
 }
 
-Op<Grant> Endpoint::GrantAccess(LocalSlice slice, Access access) {
-  return GrantAccess(absl::MakeConstSpan(&slice, 1), access);
+Op<Grant> Endpoint::GrantAccess(LocalSlice slice, Access access,
+                                GrantOptions options) {
+  return GrantAccess(absl::MakeConstSpan(&slice, 1), access, options);
 }
 
 Op<Grant> Endpoint::GrantAccess(absl::Span<const LocalSlice> slices,
-                                Access access) {
+                                Access access, GrantOptions options) {
   constexpr const char* kName = "GrantAccess";
   if (state_ == nullptr) return {};
   internal::Session& session = state_->session();
@@ -352,14 +374,15 @@ Op<Grant> Endpoint::GrantAccess(absl::Span<const LocalSlice> slices,
 
   auto* grant = new internal::HeldGrant({slices.data(), slices.size()}, access);
   auto* op = session.loop().NewOp<internal::HandleOp<Grant, internal::BindOp>>(
-      session, kName, *grant);
+      session, kName, *grant, state_->revocations(), options.require_native);
   op->Hold(grant);
   grant->connection = internal::Ref(state_.get());
   grant->key.owner = session.context()->incarnation;
   grant->key.backend = session.context()->backend;
   grant->key.connection = state_->handshake().connection();
+  grant->key.serial = state_->revocations().NextGrantSerial();
   state_->responder().AddGrant(*grant);
-  if (op->WindowsFit()) {
+  if (op->Prepare()) {
     state_->one_sided().Enqueue(*op);
     state_->AfterCall();
   } else {

@@ -44,7 +44,7 @@ class Group {
                                  std::vector<Endpoint> endpoints,
                                  absl::Duration timeout);
 
-  // The destructor aborts the endpoints that were not closed.
+  // The destructor is that of each endpoint.
   Group() = default;
   explicit operator bool() const { return state_ != nullptr; }
 
@@ -107,7 +107,9 @@ class Group {
 
   // OK once every member has called it, after log2(size()) rounds, rounded up.
   // A member that is lost or late fails it for all whom that leaves in doubt.
-  // It does not complete puts: Flush first.
+  // The error starts with that member's rank, or else names both ends of a
+  // connection that was lost between two others. It does not complete puts:
+  // Flush first.
   Op<void> Barrier(absl::Duration timeout);
 
  private:

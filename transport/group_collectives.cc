@@ -16,6 +16,7 @@
 #include "weft/transport/endpoint.h"
 #include "weft/transport/group.h"
 #include "weft/transport/internal/async/executor.h"
+#include "weft/transport/internal/group/barrier.h"
 #include "weft/transport/internal/group/collective.h"
 #include "weft/transport/internal/group/group_state.h"
 #include "weft/transport/internal/group/group_wire.h"
@@ -100,25 +101,6 @@ Task<PerRank<RemoteKey>> GatherKeys(Collective call) {
     }
   }
   co_return keys;
-}
-
-// A dissemination barrier: in each round a member tells the one `distance`
-// ahead that it, and all whom it has heard of, have arrived.
-Task<absl::Status> Disseminate(Collective call) {
-  const int rank = call.group().rank;
-  const int size = call.group().size;
-  absl::Status status;
-  for (int distance = 1; distance < size && status.ok(); distance *= 2) {
-    if (distance > 1) call.Send({});
-    const int behind = (rank + size - distance) % size;
-    const absl::StatusOr<GroupMessage> message = co_await call.Receive(behind);
-    // A failure that is passed on already names its first cause.
-    status = message.ok() ? message->body.status()
-                          : AboutRank(call.name(), behind, message.status());
-  }
-  call.SendFailure(status);
-  co_await call.Drain();
-  co_return status;
 }
 
 absl::Status CheckEndpoints(int rank, const std::vector<Endpoint>& endpoints) {
@@ -213,16 +195,8 @@ Op<PerRank<RemoteKey>> Group::ExchangeKeys(
 }
 
 Op<void> Group::Barrier(absl::Duration timeout) {
-  return Begin<void>(state_.get(), GroupStep::kBarrier, [&] {
-    std::vector<int> ahead;
-    for (int distance = 1; distance < size(); distance *= 2) {
-      ahead.push_back((rank() + distance) % size());
-    }
-    Collective call(*state_, GroupStep::kBarrier, std::move(ahead), timeout);
-    // The first round leaves in this call, as any operation does.
-    if (size() > 1) call.Send({});
-    return Disseminate(std::move(call));
-  });
+  return Begin<void>(state_.get(), GroupStep::kBarrier,
+                     [&] { return internal::StartBarrier(*state_, timeout); });
 }
 
 }  // namespace weft

@@ -44,10 +44,15 @@ struct Counters {
   uint64_t zero_copy_bytes = 0;
   // Times that sending stopped until the peer read.
   uint64_t credit_stalls = 0;
-  // Operations that were refused or failed.
+  // Operations that were refused or failed. That includes `timeouts`.
   uint64_t errors = 0;
   // 1 if the connection fell back to the socket. Description says why.
   uint64_t fallbacks = 0;
+  // Sends and one-sided operations that timed out. A receive that does is
+  // routine, and is not counted.
+  uint64_t timeouts = 0;
+  // Grants that took the checked path, though the link has a native one.
+  uint64_t grant_fallbacks = 0;
 };
 
 }  // namespace weft

@@ -14,9 +14,11 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "weft/transport/insight.h"
 #include "weft/transport/slice.h"
 #include "weft/transport/socket_address.h"
@@ -31,6 +33,11 @@ class Region {
   virtual ~Region() = default;
   // What the peer's Link::Import takes. Empty: the checked path only.
   virtual std::string PackKey() const = 0;
+  // For a fabric that reuses keys: the hardware keys through which a peer with
+  // a stale PackKey could reach a later region at the same address. The core
+  // lets no such region stand until every peer has heard of this one's end.
+  virtual std::vector<uint64_t> hardware_keys() const { return {}; }
+
   // Whether the NIC serves atomics on this memory. If not, a CPU does.
   virtual bool nic_atomics() const { return false; }
   // Behind the socket, has that NIC do one on `word` for a peer that is served
@@ -58,6 +65,8 @@ class Window {
  public:
   virtual ~Window() = default;
   virtual std::string PackKey() const = 0;
+  // For a fabric that reuses keys: see LinkEvents::MayReuse.
+  virtual std::optional<uint64_t> hardware_key() const { return std::nullopt; }
 };
 
 // Already validated. `length` is 1 to LinkTraits::max_transfer.
@@ -86,6 +95,9 @@ struct LinkTraits {
   bool ordered = false;
   // Whether the link has SendGathered.
   bool gathers = false;
+  // How long the link may finish nothing before a cancel gives up waiting for a
+  // buffer, and cuts the link.
+  absl::Duration patience = absl::Seconds(1);
 };
 
 // The two ends of a link that has addresses.
@@ -124,6 +136,10 @@ class LinkEvents {
   // for a lost peer. The message gives the cause; the core adds the peer.
   virtual void OnFailure(absl::Status status) = 0;
 
+  // For Bind: whether a new window may have this key. Not while the peer may
+  // still use it for a revoked one.
+  virtual bool MayReuse(uint64_t /*hardware_key*/) const { return true; }
+
  protected:
   ~LinkEvents() = default;
 };
@@ -132,6 +148,8 @@ class Link {
  public:
   static constexpr size_t kMinReserve = 256;
   static constexpr size_t kMaxGathered = 128;
+  // How many bytes a link should take for a peer that is not progressing.
+  static constexpr size_t kHolds = size_t{256} << 10;
 
   // Cuts the connection, in bounded time and without the peer's help. After it,
   // the fabric holds no buffer, and the peer has no native access.
@@ -140,6 +158,11 @@ class Link {
   // For a backend behind the socket, which has shown that the peer is gone.
   // The link delivers the bytes that have arrived, and fails with `cause`.
   virtual void Sever(const absl::Status& /*cause*/) {}
+
+  // For a worker that has not progressed for long: looks, without driving the
+  // engine, whether the peer has gone. If so, the next progress must fail the
+  // link. It may deliver bytes.
+  virtual bool SeemsDead() { return false; }
 
   // All that follows is called only after OnConnected. After OnFailure, calls
   // do nothing.
@@ -157,8 +180,20 @@ class Link {
     return 0;
   }
   // Sends the first `staged` bytes of the reserved buffer, at least one, and
-  // then the loan, if any. They should leave with no further call.
+  // then the loan, if any. They reach the peer with no further call, or else
+  // count as held.
   virtual void Send(size_t staged, const Loan& loan) = 0;
+  // Whether the bytes of the reserved buffer may come to be held.
+  bool may_hold() const { return may_hold_; }
+  // How many of the last bytes sent still need this engine to be driven.
+  uint64_t bytes_held() const { return bytes_held_; }
+  // Reserve has failed for a while. The time to make room, for a link that
+  // takes less than kHolds as it is.
+  virtual void Stretch() {}
+  // Whether the peer would get all that was sent, if the link were destroyed
+  // now. Asked again and again, as the engine is driven, until it would. If
+  // may_hold, the last `spare` bytes are not worth the peer's progress.
+  virtual bool Delivered(uint64_t /*spare*/) { return true; }
   // How many loans the fabric has let go of, counted in order.
   uint64_t loans_returned() const { return loans_returned_; }
   // How many bytes of pieces the next SendGathered takes.
@@ -206,7 +241,10 @@ class Link {
   uint64_t transfers_done() const { return transfers_done_; }
 
  protected:
-  // The backend raises these, and then calls OnProgress.
+  bool may_hold_ = false;
+  // The backend lowers the first or raises the others, and then calls
+  // OnProgress.
+  uint64_t bytes_held_ = 0;
   uint64_t loans_returned_ = 0;
   uint64_t transfers_done_ = 0;
 };

@@ -40,7 +40,7 @@ void Release(HeldKey* key) {
 }
 
 void Release(HeldGrant* grant) {
-  grant->connection->responder().Revoke(*grant);
+  grant->connection->Revoke(*grant);
   delete grant;
 }
 
@@ -59,7 +59,7 @@ RemoteKey::RemoteKey(internal::HeldKey* state)
     : state_(state), whole_(SliceAccess::Whole(*state)) {}
 
 Path RemoteKey::path() const {
-  return state_ == nullptr ? Path::kChecked : state_->path;
+  return state_ == nullptr ? Path::kChecked : state_->chosen_path;
 }
 
 Access RemoteKey::access() const {
@@ -78,7 +78,7 @@ Path Grant::path() const {
 
 Op<void> Grant::Revoke() {
   if (state_ == nullptr) return {};
-  state_->connection->responder().Revoke(*state_);
+  state_->connection->Revoke(*state_);
   return state_->connection->session().loop().OkOp();
 }
 

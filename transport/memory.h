@@ -109,6 +109,12 @@ class RemoteKey {
   RemoteSlice whole_;
 };
 
+struct GrantOptions {
+  // Refuse a grant that would take the checked path, and so need this worker's
+  // progress: FailedPrecondition, or ResourceExhausted for a lack of windows.
+  bool require_native = false;
+};
+
 // One peer's revocable access to some slices; see Endpoint::GrantAccess. It has
 // that endpoint's thread rule, and may outlive the endpoint and the handles.
 // The destructor revokes.
@@ -123,7 +129,8 @@ class Grant {
 
   // Once this is done, the peer neither reads nor writes the slices through
   // this grant, even if it was stopped in mid-transfer, and they can be reused.
-  // It needs no help from the peer. A late access fails the endpoint.
+  // It needs no help from the peer. A late access fails with PermissionDenied:
+  // alone, unless it reaches a NIC before the peer has heard. See rule 7.
   Op<void> Revoke();
 
  private:

@@ -54,7 +54,8 @@ PoolBuffer& PoolBuffer::operator=(PoolBuffer&& other) noexcept {
 }
 
 PoolBuffer::~PoolBuffer() {
-  if (size() == 0) return;
+  // A forked child has no handle, and may have a lock that is held for good.
+  if (size() == 0 || !pool_->memory) return;
   const internal::MutexLock lock(pool_->mutex);
   pool_->ranges.Free(AddressOf(whole_), Footprint(size()));
 }
@@ -74,7 +75,7 @@ absl::StatusOr<MemoryPool> MemoryPool::Create(Transport& transport, size_t size,
 }
 
 absl::StatusOr<PoolBuffer> MemoryPool::Allocate(size_t size, size_t alignment) {
-  if (state_ == nullptr) return internal::EmptyError();
+  if (state_ == nullptr || !state_->memory) return internal::EmptyError();
   if (!std::has_single_bit(alignment)) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "MemoryPool::Allocate: the alignment, %d, is not a power of two",
@@ -101,7 +102,7 @@ size_t MemoryPool::size() const {
 }
 
 size_t MemoryPool::available() const {
-  if (state_ == nullptr) return 0;
+  if (state_ == nullptr || !state_->memory) return 0;
   const internal::MutexLock lock(state_->mutex);
   return state_->ranges.available();
 }

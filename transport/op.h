@@ -56,7 +56,7 @@ class [[nodiscard]] Op {
   }
 
   explicit operator bool() const { return state_ != nullptr; }
-  bool done() const { return state_ == nullptr || state_->done(); }
+  bool done() const { return state_ == nullptr || state_->seems_done(); }
 
   // Drives the worker until the operation ends. At the timeout it cancels the
   // operation and gives DeadlineExceeded. In one of the worker's own callbacks
@@ -92,7 +92,9 @@ class [[nodiscard]] Op {
   // Calls `callback` once, from the worker's progress or destructor. Where
   // there is no worker, because it is gone or the Op is empty, calls it now.
   void Then(absl::AnyInvocable<void(Result<T>)> callback) && {
-    if (state_ == nullptr) return callback(TakeResult());
+    if (state_ == nullptr || state_->executor().inherited()) {
+      return callback(std::move(*this).Take());
+    }
     internal::OpState* state = state_;
     state->Notify(state->executor().New<internal::OpCallback<T>>(
         std::move(*this), std::move(callback)));
@@ -108,13 +110,14 @@ class [[nodiscard]] Op {
     }
   }
 
-  // Ends a pending operation with Cancelled; one that is done keeps its result.
-  // Its buffers are free on return, without the peer's help. The endpoint stays
-  // usable and loses nothing, unless the fabric still holds the buffer or a
-  // send has partly left: then the endpoint is aborted. A cancelled put or
-  // atomic may have taken effect, in whole or in part.
+  // Ends a pending operation with Cancelled; one that is done keeps its result,
+  // as does a send that has wholly left. Its buffers are free on return,
+  // without the peer's help: on a NIC, that waits for the few MiB that are
+  // posted. The endpoint goes on, unless a stream send is half sent or the
+  // fabric has stalled: see rule 5. The peer never gets part of a message. A
+  // cancelled put or atomic may have taken effect, in whole or in part.
   void Cancel() {
-    if (!done()) state_->Cancel();
+    if (state_ != nullptr && !state_->ended()) state_->CancelKnowingly();
   }
 
   // The coroutine resumes from the worker's progress, or goes straight on if

@@ -52,8 +52,8 @@ struct UcxOptions {
 // Used when the backend is verbs.
 struct VerbsOptions {
   // Memory windows per endpoint, one for each granted slice. A grant that needs
-  // more than are left takes the checked path.
-  int max_windows = 256;
+  // more than are left takes the checked path. Unused ones cost nothing.
+  int max_windows = 16384;
   // Serve atomics on this transport's memory with the CPU, not the NIC. They
   // then need the owner to progress, and work through checked grants too.
   bool cpu_atomics = false;
@@ -82,6 +82,8 @@ struct TransportOptions {
   size_t max_message_size = size_t{1} << 30;
 
   absl::Duration connect_timeout = absl::Seconds(10);
+  // Also how long a dropped endpoint, and so a dying worker, waits for the
+  // peer to take the sends that were done.
   absl::Duration close_timeout = absl::Seconds(10);
   // How long a dead peer or a cut link may go unnoticed: at least a second.
   // InfiniteDuration() turns the probes off.

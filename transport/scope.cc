@@ -21,8 +21,7 @@ class Scope::Entry final : public internal::Waiter,
 
   void Run() override {
     Scope& scope = scope_;
-    const Op<void> op = Dissolve();
-    scope.OnEnd(OpAccess::State(op)->status());
+    scope.OnEnd(Dissolve());
   }
   void Abandon() override { Run(); }
 
@@ -50,7 +49,7 @@ Scope::~Scope() {
 }
 
 void Scope::Keep(Op<void> op) {
-  if (op.done()) return failure_.Update(std::move(op).Take());
+  if (!op || OpAccess::State(op)->done()) return Note(std::move(op));
   OpState& state = *OpAccess::State(op);
   auto* entry = state.executor().New<Entry>(*this, std::move(op));
   entries_.PushBack(entry);
@@ -59,21 +58,33 @@ void Scope::Keep(Op<void> op) {
 }
 
 Op<void> Scope::Join() {
-  if (!executor_) return {};
+  if (!executor_ || executor_->inherited()) return {};
   auto* join = executor_->NewOp<OpState>(*executor_, "Join");
   if (pending_ == 0) {
-    join->Finish(std::exchange(failure_, absl::OkStatus()));
+    executor_->SendPackedNow();
+    join->Finish(TakeFailure());
   } else {
     joins_.PushBack(join);
   }
   return OpAccess::Wrap<void>(join);
 }
 
-void Scope::OnEnd(absl::Status status) {
-  failure_.Update(std::move(status));
+void Scope::Note(Op<void> op) {
+  const OpState* const state = OpAccess::State(op);
+  failure_.Update(state == nullptr ? internal::EmptyError() : state->status());
+  if (state != nullptr && state->unseen()) unreported_.push_back(std::move(op));
+}
+
+void Scope::OnEnd(Op<void> op) {
+  Note(std::move(op));
   if (pending_ > 0 || joins_.empty()) return;
-  const absl::Status failure = std::exchange(failure_, absl::OkStatus());
+  const absl::Status failure = TakeFailure();
   while (OpState* join = joins_.front()) join->Finish(failure);
+}
+
+absl::Status Scope::TakeFailure() {
+  unreported_.clear();
+  return std::exchange(failure_, absl::OkStatus());
 }
 
 }  // namespace weft

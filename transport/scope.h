@@ -15,6 +15,7 @@
 #include <concepts>
 #include <cstddef>
 #include <utility>
+#include <vector>
 
 #include "absl/cleanup/cleanup.h"
 #include "absl/status/status.h"
@@ -55,13 +56,18 @@ class Scope {
  private:
   class Entry;
   void Keep(Op<void> op);
-  void OnEnd(absl::Status status);
+  // Each takes an operation that has ended.
+  void Note(Op<void> op);
+  void OnEnd(Op<void> op);
+  absl::Status TakeFailure();
 
   internal::Ref<internal::Executor> executor_;
   internal::List<Entry, Scope> entries_;
   internal::List<internal::OpState> joins_;
   size_t pending_ = 0;
   absl::Status failure_;
+  // Failed puts, of which the user learns only from the next Join.
+  std::vector<Op<void>> unreported_;
 };
 
 struct [[nodiscard]] ScopeResult {

@@ -17,12 +17,14 @@
 #include "weft/transport/internal/base/random.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/connection/worker_state.h"
+#include "weft/transport/internal/host/mappings.h"
 #include "weft/transport/internal/host/pages.h"
 #include "weft/transport/internal/host/shared_copy.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/factory.h"
 #include "weft/transport/internal/loop/options_check.h"
 #include "weft/transport/internal/rma/region_table.h"
+#include "weft/transport/internal/rma/registration.h"
 
 namespace weft {
 namespace internal {
@@ -31,12 +33,18 @@ namespace {
 // Beyond any address space, and far from overflow.
 constexpr size_t kMaxRegionSize = size_t{1} << 56;
 
+absl::Status Inherited(const char* name) {
+  return absl::FailedPreconditionError(absl::StrFormat(
+      "%s: the transport was inherited across a fork; create another", name));
+}
+
 class CoreTransport final : public Transport {
  public:
   CoreTransport(std::shared_ptr<Context> context, std::string reason)
       : context_(std::move(context)), reason_(std::move(reason)) {}
 
   absl::StatusOr<Worker> CreateWorker(const WorkerOptions& options) override {
+    if (context_->stamp.inherited()) return Inherited("CreateWorker");
     auto worker = WorkerState::Create(context_, regions_, options);
     if (!worker.ok()) return Annotate("CreateWorker", worker.status());
     return OwnerAccess::Make<Worker>(worker->release());
@@ -44,7 +52,7 @@ class CoreTransport final : public Transport {
 
   absl::StatusOr<MemoryHandle> Register(MutableBytes memory,
                                         Access access) override {
-    return Publish("Register", NewRegion(memory, /*writable=*/true, access));
+    return Adopt("Register", memory, /*writable=*/true, access);
   }
 
   absl::StatusOr<MemoryHandle> RegisterReadOnly(Bytes memory,
@@ -53,8 +61,7 @@ class CoreTransport final : public Transport {
       return absl::InvalidArgumentError(
           "RegisterReadOnly: the access must be kLocal or kRead");
     }
-    return Publish("RegisterReadOnly",
-                   NewRegion(memory, /*writable=*/false, access));
+    return Adopt("RegisterReadOnly", memory, /*writable=*/false, access);
   }
 
   absl::StatusOr<MemoryHandle> Allocate(size_t size, Access access) override;
@@ -65,6 +72,8 @@ class CoreTransport final : public Transport {
  private:
   static std::shared_ptr<RegionState> NewRegion(Bytes memory, bool writable,
                                                 Access access);
+  absl::StatusOr<MemoryHandle> Adopt(const char* name, Bytes memory,
+                                     bool writable, Access access);
   absl::StatusOr<MemoryHandle> Publish(const char* name,
                                        std::shared_ptr<RegionState> region);
 
@@ -89,6 +98,7 @@ std::shared_ptr<RegionState> CoreTransport::NewRegion(Bytes memory,
 
 absl::StatusOr<MemoryHandle> CoreTransport::Allocate(size_t size,
                                                      Access access) {
+  if (context_->stamp.inherited()) return Inherited("Allocate");
   if (size > kMaxRegionSize) {
     return absl::ResourceExhaustedError(
         absl::StrFormat("Allocate: cannot allocate %d bytes", size));
@@ -119,6 +129,19 @@ absl::StatusOr<MemoryHandle> CoreTransport::Allocate(size_t size,
   return Publish("Allocate", std::move(region));
 }
 
+absl::StatusOr<MemoryHandle> CoreTransport::Adopt(const char* name,
+                                                  Bytes memory, bool writable,
+                                                  Access access) {
+  if (context_->stamp.inherited()) return Inherited(name);
+  auto region = NewRegion(memory, writable, access);
+  // Or a peer's first access would crash this process.
+  if (absl::Status status = CheckAccessible(region->memory, writable);
+      !status.ok()) {
+    return Annotate(name, status);
+  }
+  return Publish(name, std::move(region));
+}
+
 absl::StatusOr<MemoryHandle> CoreTransport::Publish(
     const char* name, std::shared_ptr<RegionState> region) {
   if (region->memory.data() == nullptr ||
@@ -129,8 +152,9 @@ absl::StatusOr<MemoryHandle> CoreTransport::Publish(
   }
   if (context_->fabric != nullptr && region->native == nullptr &&
       !region->memory.empty()) {
-    auto native = context_->fabric->Register(region->memory, region->writable,
-                                             region->access);
+    auto native =
+        RegisterNatively(*context_, regions_->retired(), region->memory,
+                         region->writable, region->access);
     if (!native.ok()) return Annotate(name, native.status());
     region->native = *std::move(native);
   }

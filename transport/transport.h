@@ -20,7 +20,9 @@
 
 namespace weft {
 
-// Thread-safe. Its workers and handles may outlive it.
+// Thread-safe. Its workers and handles may outlive it. In a forked child, it
+// and all that came from it give FailedPrecondition, and are destroyed
+// harmlessly.
 class Transport {
  public:
   virtual ~Transport() = default;
@@ -30,7 +32,8 @@ class Transport {
 
   // Registration is slow, and on RDMA it locks the pages: do it once, or use a
   // MemoryPool. ResourceExhausted names the locked-memory limit when that is
-  // the cause. The memory must stay mapped while the handle lives.
+  // the cause. InvalidArgument for memory that the CPU cannot read and write.
+  // It must stay mapped, and so protected, while the handle lives.
   virtual absl::StatusOr<MemoryHandle> Register(MutableBytes memory,
                                                 Access access) = 0;
   // For const memory and read-only file mappings. InvalidArgument unless
@@ -38,7 +41,8 @@ class Transport {
   virtual absl::StatusOr<MemoryHandle> RegisterReadOnly(Bytes memory,
                                                         Access access) = 0;
   // Zeroed, page-aligned memory, in huge pages where the system offers them.
-  // Peers on this host reach it by the mapped path.
+  // Peers on this host reach it by the mapped path. For them, 2 MiB to 1 GiB is
+  // made resident at once, as that is the only way to huge pages on most hosts.
   virtual absl::StatusOr<MemoryHandle> Allocate(size_t size, Access access) = 0;
 
   // "ucx", "verbs" or "tcp", and a sentence on why it was chosen.

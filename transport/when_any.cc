@@ -21,19 +21,23 @@ class FirstOf final : public ResultOp<size_t> {
 
   void Start(absl::Span<OpState* const> ops) {
     for (size_t i = 0; i < ops.size(); ++i) {
-      if (ops[i] != nullptr && ops[i]->done()) return Complete(i);
+      if (ops[i] == nullptr || !ops[i]->done()) continue;
+      if (!ops[i]->ended()) executor().SendPackedNow();
+      return Complete(i);
     }
     for (size_t i = 0; i < ops.size(); ++i) {
       if (ops[i] == nullptr) continue;
       watches_[i].owner = this;
       watches_[i].op = Ref<OpState>(ops[i]);
-      ops[i]->Notify(&watches_[i]);
+      ops[i]->Watch(watches_[i]);
     }
     executor().Adopt(this);
   }
 
  private:
-  struct Watch final : Waiter {
+  struct Watch final : Watcher {
+    ~Watch() { StopWatching(); }
+
     void Run() override {
       owner->Withdraw();
       owner->Complete(static_cast<size_t>(this - owner->watches_.data()));
@@ -45,8 +49,7 @@ class FirstOf final : public ResultOp<size_t> {
 
   void Withdraw() override {
     for (Watch& watch : watches_) {
-      if (watch.op) watch.op->Forget(&watch);
-      watch.Unlink();
+      watch.StopWatching();
       watch.op = {};
     }
   }
@@ -59,7 +62,7 @@ class FirstOf final : public ResultOp<size_t> {
 Op<size_t> WatchAll(absl::Span<OpState* const> ops) {
   const auto* any = std::find_if(ops.begin(), ops.end(),
                                  [](OpState* op) { return op != nullptr; });
-  if (any == ops.end()) return {};
+  if (any == ops.end() || (*any)->executor().inherited()) return {};
   Executor& executor = (*any)->executor();
   auto* first = executor.NewOp<FirstOf>(executor, ops.size());
   first->Start(ops);

@@ -26,9 +26,8 @@ Op<size_t> WatchAll(absl::Span<OpState* const> ops);
 // take each result and call again; FailedPrecondition if all are empty.
 // Cancelling it, or its timeout, cancels none of them.
 //
-// The operations are of one worker, and are lent as a buffer is: until this is
-// done, do not drop or finish them. They may be moved and cancelled. Only the
-// latest WhenAny that an operation was given to sees it end.
+// The operations are of one worker. Meanwhile they may be moved, finished in
+// any way or dropped, and given to any number of other WhenAny calls.
 template <class... T>
 Op<size_t> WhenAny(Op<T>&... ops) {
   return internal::WatchAll({internal::OpAccess::State(ops)...});

@@ -32,8 +32,9 @@ void Release(WorkerState* worker);
 
 class Worker {
  public:
-  // The destructor aborts the worker's endpoints, ends all that is pending with
-  // Cancelled, and runs those operations' callbacks.
+  // The destructor ends the worker's endpoints as their own would, ends all
+  // that is pending with Cancelled, and runs those operations' callbacks. It
+  // waits, up to close_timeout, for peers to take the sends that were done.
   Worker() = default;
   // False when empty, and in the callbacks that the destructor runs.
   explicit operator bool() const;

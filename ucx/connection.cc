@@ -13,6 +13,7 @@
 #include "absl/strings/str_cat.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
+#include "weft/ucx/shims.h"
 
 namespace weft::ucx {
 namespace {
@@ -20,6 +21,7 @@ namespace {
 // Closing needs nothing from the peer, and takes a few polls. This bounds the
 // wait only against a fault in UCX, and only where giving up is safe.
 constexpr std::chrono::seconds kCloseLimit{5};
+constexpr size_t kSureOnTcp = size_t{8} << 10;  // Within TCP's first window.
 
 // A datatype of endless size whose "buffer" is a Connection::Observer. UCX
 // unpacks into it by calling back with its own receive buffer, so one receive
@@ -66,6 +68,7 @@ Connection::Connection(Poller& poller, RequestPool& pool, Observer& observer)
       observer_(observer),
       receives_(pool, observer),
       sends_(pool, observer),
+      confirmations_(pool, observer),
       transfers_(pool, observer),
       probes_(pool, observer) {}
 
@@ -76,6 +79,7 @@ void Connection::NoteTcp() {
   unsigned minor = 0;
   unsigned release = 0;
   lib().ucp_get_version(&major, &minor, &release);
+  on_tcp_ = true;
   gather_from_ = minor >= 16 ? 0 : 128;
 }
 
@@ -129,8 +133,8 @@ void Connection::Close() {
   const auto deadline = std::chrono::steady_clock::now() + kCloseLimit;
   do {
     poller_.RunUcx();
-  } while (receives_.size() + sends_.size() + transfers_.size() +
-                   probes_.size() >
+  } while (receives_.size() + sends_.size() + confirmations_.size() +
+                   transfers_.size() + probes_.size() >
                0 &&
            std::chrono::steady_clock::now() < deadline);
 
@@ -159,6 +163,7 @@ void Connection::Send(size_t staged, std::span<const std::byte> loan) {
   ucp_request_param_t param = RequestQueue::Parameters(request);
   const void* buffer = request.staging.get();
   size_t count = staged;
+  send_ends_.Push(bytes_sent_ += staged + loan.size());
   if (!loan.empty()) request.count = ++loans_;
   if (!loan.empty() || staged >= gather_from_) {
     request.pieces[0] = {request.staging.get(), staged};
@@ -171,6 +176,46 @@ void Connection::Send(size_t staged, std::span<const std::byte> loan) {
   const CallScope scope(poller_.log());
   sends_.Started(request,
                  lib().ucp_stream_send_nbx(endpoint_, buffer, count, &param));
+}
+
+// A send that has ended has also pushed out all before it.
+bool Connection::NoteRetired() {
+  if (send_ends_.size() == sends_.size()) return false;
+  while (send_ends_.size() > sends_.size()) {
+    gone_ = std::exchange(retired_, send_ends_.Pop());
+  }
+  if (on_tcp_ && LastWriteWasShort()) return sends_.size() == 0;
+  gone_ = retired_;
+  return false;
+}
+
+void Connection::Confirm() {
+  if (std::exchange(asked_, bytes_sent_) == bytes_sent_) return;
+  const CallScope scope(poller_.log());
+  Request& request = confirmations_.Add();
+  request.count = bytes_sent_;
+  const ucp_request_param_t param = RequestQueue::Parameters(request);
+  confirmations_.Started(request, lib().ucp_ep_flush_nbx(endpoint_, &param));
+}
+
+// On TCP a flush needs the peer's progress, which a program with both ends on
+// one thread cannot give while it waits. But a peer that finds the link closed
+// reads once more, and so gets the little that its socket takes at once.
+//
+// On RDMA a flush needs only the peer's NIC. But UCX discards what it has not
+// yet polled for when it hears of the disconnect (1.13 to 1.22).
+bool Connection::Delivered(uint64_t spare, const NativeRegion* beacon) {
+  const uint64_t owed = bytes_sent_ - spare;
+  if (on_tcp_ && bytes_held() == 0 &&
+      (confirmed() >= owed || bytes_sent_ - confirmed() <= kSureOnTcp)) {
+    return true;
+  }
+  Confirm();
+  if (beacon != nullptr && (probes_.size() > 0 || peer_received_ < owed)) {
+    Probe(*beacon);
+    return false;
+  }
+  return confirmed() == bytes_sent_;
 }
 
 // The end of a put frees only its source. It has landed, and is counted, once a
@@ -224,8 +269,9 @@ void Connection::Probe(const NativeRegion& beacon) {
   Request& request = probes_.Add();
   const ucp_request_param_t param = RequestQueue::Parameters(request);
   probes_.Started(
-      request, lib().ucp_get_nbx(endpoint_, request.bytes, 1, beacon.address(),
-                                 beacon.rkey(), &param));
+      request,
+      lib().ucp_get_nbx(endpoint_, &peer_received_, sizeof(peer_received_),
+                        beacon.address(), beacon.rkey(), &param));
 }
 
 void Connection::Flush() {

@@ -5,11 +5,13 @@
 
 #include <ucp/api/ucp.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 
 #include "absl/status/status.h"
+#include "weft/transport/internal/base/fifo.h"
 #include "weft/transport/link.h"
 #include "weft/ucx/poller.h"
 #include "weft/ucx/region.h"
@@ -45,18 +47,29 @@ class Connection {
   // These are as in backend::Link.
   std::span<std::byte> Reserve();
   void Send(size_t staged, std::span<const std::byte> loan);
+  uint64_t bytes_held() const {
+    return bytes_sent_ - std::max(gone_, confirmed());
+  }
+  // `beacon` is the peer's, on RDMA.
+  bool Delivered(uint64_t spare, const NativeRegion* beacon);
   uint64_t loans_returned() const { return sends_.count(); }
   void Write(std::span<const backend::Transfer> chain, bool signal);
   void Read(std::span<const backend::Transfer> chain);
   void Signal();
   uint64_t transfers_done() const { return transfers_.count(); }
 
-  // Reads a byte of `beacon`, unless the last probe is still under way.
+  // Call it from the observer's OnRetired. If true, call Confirm outside UCX.
+  bool NoteRetired();
+  // Asks for word that the peer's side has all that was sent.
+  void Confirm();
+
+  // Reads `beacon`, unless the last probe is still under way.
   void Probe(const NativeRegion& beacon);
 
  private:
   void StartReceiving();
   void Flush();
+  uint64_t confirmed() const { return confirmations_.count(); }
 
   Poller& poller_;
   RequestPool& pool_;
@@ -67,6 +80,14 @@ class Connection {
   RequestQueue sends_;
   Buffer reserved_;
   uint64_t loans_ = 0;
+  // Positions in the stream.
+  uint64_t bytes_sent_ = 0;
+  internal::Fifo<uint64_t> send_ends_;  // One for each of sends_.
+  uint64_t gone_ = 0;
+  uint64_t retired_ = 0;
+  uint64_t asked_ = 0;
+  RequestQueue confirmations_;
+  bool on_tcp_ = false;
   size_t gather_from_ = SIZE_MAX;  // Sends of this size go as a list of pieces.
 
   RequestQueue transfers_;
@@ -74,6 +95,7 @@ class Connection {
   bool unflushed_ = false;
   bool on_nic_ = false;
   RequestQueue probes_;
+  uint64_t peer_received_ = 0;  // Where a probe reads to.
 };
 
 }  // namespace weft::ucx

@@ -9,7 +9,6 @@
 #include <cstddef>
 #include <memory>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -47,9 +46,6 @@ class Context {
   static std::string Restrictions();
   // Call it before UCX's TCP carries a link. See shims.h.
   void PrepareForTcp() const;
-  // As Greeting::beacon. The fabric sets it before there is an engine.
-  const std::string& beacon() const { return beacon_; }
-  void set_beacon(std::string key) { beacon_ = std::move(key); }
 
  private:
   absl::Status Start();
@@ -63,7 +59,6 @@ class Context {
   std::vector<Device> ports_;
   Host host_;
   Lanes lanes_;
-  std::string beacon_;
   size_t request_size_ = 0;
 };
 

@@ -16,6 +16,7 @@
 #include "weft/transport/internal/host/limits.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/acceptor.h"
+#include "weft/ucx/beacons.h"
 #include "weft/ucx/config.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/link.h"
@@ -76,6 +77,7 @@ class Engine final : public backend::Engine {
  public:
   Engine(const Context& context, SharedWorker worker, int fd)
       : context_(context),
+        beacons_(context),
         pool_(context.request_size()),
         poller_(std::move(worker), context.log()),
         fd_(fd) {}
@@ -124,16 +126,16 @@ class Engine final : public backend::Engine {
     // Once more, as a dialler that UCX cannot find an interface for just
     // stalls.
     if (absl::Status room = CheckDescriptors(); !room.ok()) return room;
-    auto link =
-        std::make_unique<Link>(context_, poller_, pool_, address, events);
+    auto link = std::make_unique<Link>(context_, poller_, pool_, beacons_,
+                                       address, events);
     if (absl::Status status = link->Dial(); !status.ok()) return status;
     return link;
   }
 
   absl::StatusOr<std::unique_ptr<backend::Link>> Accept(
       std::unique_ptr<backend::Call> call, LinkEvents& events) override {
-    auto link = std::make_unique<Link>(context_, poller_, pool_, call->caller(),
-                                       events);
+    auto link = std::make_unique<Link>(context_, poller_, pool_, beacons_,
+                                       call->caller(), events);
     absl::Status status = static_cast<Call&>(*call).Answer(
         [&](ucp_conn_request_h request) { return link->Answer(request); });
     if (!status.ok()) return status;
@@ -170,6 +172,7 @@ class Engine final : public backend::Engine {
   }
 
   const Context& context_;
+  Beacons beacons_;
   RequestPool pool_;
   Poller poller_;
   std::vector<std::shared_ptr<Port>> ports_;

@@ -8,7 +8,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
-#include "weft/transport/internal/host/pages.h"
+#include "weft/transport/internal/base/fork.h"
 #include "weft/ucx/config.h"
 #include "weft/ucx/context.h"
 #include "weft/ucx/engine.h"
@@ -18,22 +18,16 @@
 namespace weft::ucx {
 namespace {
 
+// UCX's thread is not copied to a child, and its locks are.
+constinit internal::ForkGuard fork_guard;
+
 class Fabric final : public backend::Fabric {
  public:
   explicit Fabric(std::unique_ptr<Context> context)
-      : context_(std::move(context)) {}
-
-  // Registers the byte that peers' probes read. It has a page to itself, which
-  // a fork may leave out of the child.
-  absl::Status OfferBeacon() {
-    absl::StatusOr<internal::PrivatePages> page =
-        internal::PrivatePages::Map(1);
-    if (!page.ok()) return page.status();
-    beacon_page_ = *std::move(page);
-    const absl::Status status = beacon_.Register(beacon_page_.bytes());
-    if (status.ok()) context_->set_beacon(beacon_.PackKey());
-    return status;
+      : context_(std::move(context)) {
+    fork_guard.Enter();
   }
+  ~Fabric() override { fork_guard.Leave(); }
 
   bool has_rdma() const override { return context_->lanes().any_rdma; }
 
@@ -43,6 +37,7 @@ class Fabric final : public backend::Fabric {
   }
 
   absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine() override {
+    if (has_rdma()) internal::RdmaCmGuard().Enter();
     return ucx::CreateEngine(*context_);
   }
 
@@ -59,8 +54,6 @@ class Fabric final : public backend::Fabric {
 
  private:
   const std::unique_ptr<Context> context_;
-  internal::PrivatePages beacon_page_;
-  Region beacon_{*context_, Access::kRead};
 };
 
 [[maybe_unused]] const bool registered = backend::RegisterBackend(
@@ -70,15 +63,15 @@ class Fabric final : public backend::Fabric {
 
 absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
     const TransportOptions& options) {
+  absl::Status usable = fork_guard.Check("UCX");
+  usable.Update(internal::RdmaCmGuard().Check("RDMA"));
+  if (!usable.ok()) return usable;
   absl::StatusOr<std::unique_ptr<Context>> context = Context::Create(options);
   if (!context.ok()) return context.status();
   absl::Status status =
       CheckRoomToLock(**context, "a worker", kLockedPerWorker);
   if (!status.ok()) return status;
-  auto fabric = std::make_unique<Fabric>(*std::move(context));
-  if (fabric->has_rdma()) status = fabric->OfferBeacon();
-  if (!status.ok()) return status;
-  return fabric;
+  return std::make_unique<Fabric>(*std::move(context));
 }
 
 }  // namespace weft::ucx

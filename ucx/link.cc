@@ -1,6 +1,7 @@
 #include "weft/ucx/link.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstdio>
@@ -13,6 +14,7 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "absl/time/time.h"
 #include "weft/ucx/config.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
@@ -36,12 +38,15 @@ absl::Status ToStatus(ucs_status_t status, bool connected) {
 }  // namespace
 
 Link::Link(const Context& context, Poller& poller, RequestPool& pool,
-           const backend::SocketAddress& peer, backend::LinkEvents& events)
+           Beacons& beacons, const backend::SocketAddress& peer,
+           backend::LinkEvents& events)
     : context_(context),
       poller_(poller),
+      beacons_(beacons),
       events_(events),
       peer_(peer),
       connection_(poller, pool, *this) {
+  may_hold_ = true;  // UCX does not say beforehand whether it has room.
   poller_.Add(*this);
 }
 
@@ -49,6 +54,7 @@ Link::~Link() {
   state_ = State::kEnded;
   poller_.Remove(*this);
   connection_.Close();
+  if (own_beacon_.count != nullptr) beacons_.Give(own_beacon_);
 }
 
 absl::Status Link::Dial() {
@@ -57,7 +63,7 @@ absl::Status Link::Dial() {
   params.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR;
   params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
   params.sockaddr = {.addr = peer_.get(), .addrlen = peer_.size()};
-  absl::Status status = connection_.Open(params);
+  absl::Status status = Start(params);
   if (status.ok()) Greet();
   return status;
 }
@@ -66,12 +72,21 @@ absl::Status Link::Answer(ucp_conn_request_h request) {
   ucp_ep_params_t params = {};
   params.field_mask = UCP_EP_PARAM_FIELD_CONN_REQUEST;
   params.conn_request = request;
+  return Start(params);
+}
+
+absl::Status Link::Start(const ucp_ep_params_t& params) {
+  if (context_.lanes().any_rdma) {
+    const absl::StatusOr<Beacon> beacon = beacons_.Take();
+    if (!beacon.ok()) return beacon.status();
+    own_beacon_ = *beacon;
+  }
   return connection_.Open(params);
 }
 
 void Link::Greet() {
   if (!failure_.ok()) return;
-  const std::string bytes = Greeting{context_.beacon()}.Encode();
+  const std::string bytes = Greeting{own_beacon_.PackKey()}.Encode();
   std::memcpy(connection_.Reserve().data(), bytes.data(), bytes.size());
   connection_.Send(bytes.size(), {});
 }
@@ -85,6 +100,7 @@ void Link::Attend() {
     transfers_done_ = connection_.transfers_done();
     events_.OnProgress();
   }
+  if (std::exchange(must_confirm_, false) && usable()) connection_.Confirm();
   failure_.Update(severed_);
   if (failure_.ok() || state_ == State::kEnded) return;
   state_ = State::kEnded;
@@ -125,8 +141,8 @@ absl::Status Link::OnGreeting(std::string_view bytes) {
   if (!theirs.ok()) return theirs.status();
   if (lanes_.all_rdma) {
     const absl::StatusOr<Key> beacon = Key::Decode(theirs->beacon);
-    if (beacon.ok()) beacon_ = Unpack(*beacon, 0);
-    if (beacon_ == nullptr) {
+    if (beacon.ok()) peer_beacon_ = Unpack(*beacon, 0);
+    if (peer_beacon_ == nullptr) {
       return absl::UnavailableError("UCX cannot use the peer's memory keys");
     }
   }
@@ -143,6 +159,10 @@ void Link::Open() {
 }
 
 void Link::OnReceived(std::span<const std::byte> bytes) {
+  if (uint64_t* const count = own_beacon_.count) {
+    std::atomic_ref(*count).store(*count + bytes.size(),
+                                  std::memory_order_relaxed);
+  }
   if (state_ == State::kOpen) [[likely]] {
     events_.OnBytes(bytes);
   } else if (state_ != State::kEnded) {
@@ -153,13 +173,20 @@ void Link::OnReceived(std::span<const std::byte> bytes) {
 }
 
 void Link::OnRetired() {
+  must_confirm_ |= connection_.NoteRetired();
   if (state_ != State::kOpen) return;
+  if (must_confirm_) poller_.Schedule(*this);
   // Transfers count only once the poll is over. As UCX 1.13 fails an endpoint,
   // it can end the flush of an emulated put OK before it reports the failure.
   if (transfers_done_ != connection_.transfers_done()) poller_.Schedule(*this);
   const uint64_t before =
       std::exchange(loans_returned_, connection_.loans_returned());
-  if (std::exchange(refused_buffer_, false) || loans_returned_ != before) {
+  // A send that UCX has failed has not gone.
+  const bool fewer =
+      failure_.ok() && std::exchange(bytes_held_, connection_.bytes_held()) >
+                           connection_.bytes_held();
+  if (std::exchange(refused_buffer_, false) || loans_returned_ != before ||
+      fewer) {
     events_.OnProgress();
   }
 }
@@ -185,17 +212,26 @@ void Link::Sever(const absl::Status& cause) {
 // the choice, it watches a TCP lane beside the RDMA one, perhaps on another
 // network, and every flush then waits for that lane too.
 void Link::Tick() {
-  if (beacon_ == nullptr || !usable()) return;
-  connection_.Probe(*beacon_);
+  if (!usable()) return;
+  if (on_tcp()) connection_.Confirm();  // So that a drop seldom has to wait.
+  if (peer_beacon_ != nullptr &&
+      context_.options().peer_timeout != absl::InfiniteDuration()) {
+    connection_.Probe(*peer_beacon_);
+  }
 }
 
 backend::LinkTraits Link::traits() const {
-  if (!native()) return {};
+  // Without a NIC, all waits for the peer, whose stall is no rare thing.
+  const absl::Duration patience = lanes_.all_rdma
+                                      ? backend::LinkTraits().patience
+                                      : absl::Milliseconds(100);
+  if (!native()) return {.patience = patience};
   const RdmaOptions& rdma = context_.options().rdma;
   return {.max_transfers = static_cast<size_t>(TransfersInFlight(rdma)),
           .max_transfer = rdma.max_transfer_size.value_or(kDefaultMaxTransfer),
           .max_inline = Request::kMaxInline,
-          .ordered = false};
+          .ordered = false,
+          .patience = patience};
 }
 
 Description Link::Describe() const {
@@ -223,7 +259,13 @@ size_t Link::Borrowable(size_t staged, const backend::Loan& loan) {
 }
 
 void Link::Send(size_t staged, const backend::Loan& loan) {
+  const uint64_t held = bytes_held_ + staged + loan.bytes.size();
   if (usable()) connection_.Send(staged, loan.bytes);
+  bytes_held_ = usable() ? connection_.bytes_held() : held;
+}
+
+bool Link::Delivered(uint64_t spare) {
+  return usable() && connection_.Delivered(spare, peer_beacon_.get());
 }
 
 absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(

@@ -18,6 +18,7 @@
 #include "weft/transport/insight.h"
 #include "weft/transport/link.h"
 #include "weft/transport/socket_address.h"
+#include "weft/ucx/beacons.h"
 #include "weft/ucx/connection.h"
 #include "weft/ucx/context.h"
 #include "weft/ucx/lanes.h"
@@ -33,7 +34,8 @@ class Link final : public backend::Link,
                    private Poller::Client {
  public:
   Link(const Context& context, Poller& poller, RequestPool& pool,
-       const backend::SocketAddress& peer, backend::LinkEvents& events);
+       Beacons& beacons, const backend::SocketAddress& peer,
+       backend::LinkEvents& events);
   ~Link() override;
 
   // Call one of these, once. Answer uses `request` up, even if it fails.
@@ -47,6 +49,7 @@ class Link final : public backend::Link,
   std::span<std::byte> Reserve() override;
   size_t Borrowable(size_t staged, const backend::Loan& loan) override;
   void Send(size_t staged, const backend::Loan& loan) override;
+  bool Delivered(uint64_t spare) override;
 
   absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Import(
       std::string_view packed, uint64_t skip) override;
@@ -68,6 +71,7 @@ class Link final : public backend::Link,
   void Attend() override;
   void Tick() override;
 
+  absl::Status Start(const ucp_ep_params_t& params);
   absl::Status Shake();
   absl::Status OnGreeting(std::string_view bytes);
   // Null if the link cannot use it.
@@ -84,18 +88,22 @@ class Link final : public backend::Link,
 
   const Context& context_;
   Poller& poller_;
+  Beacons& beacons_;
   backend::LinkEvents& events_;
   const backend::SocketAddress peer_;
 
   State state_ = State::kAwaitingGreeting;
   bool dialler_ = false;
   bool refused_buffer_ = false;
+  bool must_confirm_ = false;
   // The first failure. The core hears of it from Attend, after the last bytes.
   absl::Status failure_;
   absl::Status severed_;
   std::string early_bytes_;  // What has arrived before the link is open.
   Lanes lanes_;
-  std::unique_ptr<NativeRegion> beacon_;  // The peer's, on RDMA.
+  // Both on RDMA only.
+  Beacon own_beacon_;
+  std::unique_ptr<NativeRegion> peer_beacon_;
   Connection connection_;
 };
 

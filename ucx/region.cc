@@ -53,7 +53,7 @@ absl::Status Region::Register(std::span<std::byte> memory) {
     return RegistrationFailure(memory.size(), complaint.Explain(status));
   }
   handle_ = handle;
-  if (access_ == Access::kLocal) return absl::OkStatus();
+  // Even for kLocal: UCX gives every region a key that peers could use.
 
   void* rkey = nullptr;
   size_t size = 0;

@@ -10,6 +10,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "weft/transport/link.h"
@@ -30,6 +31,10 @@ class Region final : public backend::Region {
   absl::Status Register(std::span<std::byte> memory);
 
   std::string PackKey() const override;
+  std::vector<uint64_t> hardware_keys() const override {
+    return key_.HardwareKeys();
+  }
+  const std::string& rkey() const { return key_.rkey; }
   ucp_mem_h handle() const { return handle_; }
 
  private:

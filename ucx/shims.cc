@@ -14,6 +14,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <mutex>
+#include <span>
 #include <unordered_set>
 
 #include "weft/ucx/imports.h"
@@ -45,6 +46,7 @@ Handler real_socket_handler;
 ucs_status_t (*real_set_handler)(int, int, uint8_t, Handler, void*, void*);
 
 constinit thread_local bool rejecting = false;
+constinit thread_local bool short_write = false;
 
 // The socket seems full, until UCX has read it to the end and finds the reset.
 ucs_status_t HideReset(ucs_status_t status, size_t* sent) {
@@ -56,10 +58,18 @@ ucs_status_t HideReset(ucs_status_t status, size_t* sent) {
   return UCS_ERR_NO_PROGRESS;
 }
 ucs_status_t Send(int fd, const void* data, size_t* size) {
-  return HideReset(real_send(fd, data, size), size);
+  const size_t offered = *size;
+  const ucs_status_t status = HideReset(real_send(fd, data, size), size);
+  short_write = status != UCS_OK || *size < offered;
+  return status;
 }
 ucs_status_t Sendv(int fd, iovec* pieces, size_t count, size_t* sent) {
-  return HideReset(real_sendv(fd, pieces, count, sent), sent);
+  size_t offered = 0;
+  for (const iovec& piece : std::span(pieces, count)) offered += piece.iov_len;
+  const ucs_status_t status =
+      HideReset(real_sendv(fd, pieces, count, sent), sent);
+  short_write = status != UCS_OK || *sent < offered;
+  return status;
 }
 
 // The accepted sockets whose handler has not yet asked to hear of room to
@@ -186,6 +196,8 @@ void InstallShims() {
   static constinit std::once_flag installed;
   std::call_once(installed, &Install);
 }
+
+bool LastWriteWasShort() { return short_write; }
 
 Rejecting::Rejecting() { rejecting = true; }
 Rejecting::~Rejecting() { rejecting = false; }

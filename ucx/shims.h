@@ -27,6 +27,11 @@ namespace weft::ucx {
 // calls do nothing.
 void InstallShims();
 
+// Whether this thread's last write to a socket left bytes over. UCX calls a
+// small send done even so, and keeps the rest until it is next driven. Always
+// false without the shims.
+bool LastWriteWasShort();
+
 // While one lives, this thread's sends report a reset. UCX never looks at a
 // rejected caller's socket again, so it would leak one that seemed full.
 class Rejecting {

@@ -1,9 +1,11 @@
 #include "weft/ucx/wire.h"
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
@@ -46,6 +48,25 @@ absl::StatusOr<Greeting> Greeting::Decode(std::string_view bytes) {
   if (known && in.ok()) return greeting;
   return absl::UnavailableError(
       "the peer speaks UCX, but not this version of Weft");
+}
+
+// From UCX 1.13 to 1.22: a map of memory domains, a memory type, and for each
+// domain a size and its key. A NIC's starts with the rkey.
+std::vector<uint64_t> Key::HardwareKeys() const {
+  internal::Decoder in(rkey);
+  uint64_t domains = in.Read<uint64_t>();
+  in.Read<uint8_t>();
+  std::vector<uint64_t> keys;
+  for (; domains != 0 && in.ok(); domains &= domains - 1) {
+    size_t size = in.Read<uint8_t>();
+    if (size >= sizeof(uint32_t)) {
+      keys.push_back(static_cast<uint64_t>(std::countr_zero(domains)) << 32 |
+                     in.Read<uint32_t>());
+      size -= sizeof(uint32_t);
+    }
+    for (; size > 0; --size) in.Read<uint8_t>();
+  }
+  return keys;
 }
 
 std::string Key::Encode() const {

@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/status/statusor.h"
 
@@ -21,7 +22,7 @@ struct Greeting {
   // Of the greeting that starts with these kFixedSize bytes or more.
   static size_t Size(std::string_view start);
 
-  // The Key of a byte that probes may read. Empty without an RDMA transport.
+  // The Key of the sender's Beacon. Empty without an RDMA transport.
   std::string beacon = {};
 
   std::string Encode() const;
@@ -34,6 +35,8 @@ struct Key {
   std::string rkey = {};
 
   std::string Encode() const;
+  // The NICs' keys inside `rkey`, each with its memory domain in the high half.
+  std::vector<uint64_t> HardwareKeys() const;
   // InvalidArgument if `bytes` are not a key of this version.
   static absl::StatusOr<Key> Decode(std::string_view bytes);
 };

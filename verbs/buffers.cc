@@ -15,13 +15,16 @@
 
 namespace weft::verbs {
 
-absl::StatusOr<Slab> Slab::Create(ibv_pd* pd, size_t size) {
+absl::StatusOr<Slab> Slab::Create(ibv_pd* pd, size_t size,
+                                  unsigned remote_access) {
   void* const data = mmap(nullptr, size, PROT_READ | PROT_WRITE,
                           MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
   if (data == MAP_FAILED) return Cannot("map buffers");
   Pages pages(static_cast<std::byte*>(data), Unmap{size});
   madvise(data, size, MADV_DONTFORK);
-  MrHandle mr(ibv_reg_mr(pd, data, size, IBV_ACCESS_LOCAL_WRITE));
+  MrHandle mr(ibv_reg_mr_iova2(pd, data, size,
+                               reinterpret_cast<uintptr_t>(data),
+                               IBV_ACCESS_LOCAL_WRITE | remote_access));
   if (mr == nullptr) return backend::RegistrationError(size, errno);
   return Slab(std::move(pages), std::move(mr));
 }

@@ -26,10 +26,14 @@ struct Buffer {
   uint32_t lkey = 0;
 };
 
-// Pages of its own, which no peer can address and no child inherits.
+// Pages of its own, which no child inherits.
 class Slab {
  public:
-  static absl::StatusOr<Slab> Create(ibv_pd* pd, size_t size);
+  static absl::StatusOr<Slab> Create(ibv_pd* pd, size_t size,
+                                     unsigned remote_access = 0);
+
+  size_t size() const { return mr_->length; }
+  uint32_t rkey() const { return mr_->rkey; }
 
   // The `index`th of the buffers of `size` bytes that it divides into.
   Buffer At(size_t index, uint32_t size) const {

@@ -7,14 +7,19 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string_view>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
+#include "weft/transport/internal/base/codec.h"
 #include "weft/transport/link.h"
 #include "weft/verbs/buffers.h"
 #include "weft/verbs/completions.h"
 #include "weft/verbs/device_limits.h"
+#include "weft/verbs/parking.h"
 #include "weft/verbs/queue_pair.h"
 #include "weft/verbs/region.h"
 #include "weft/verbs/wire.h"
@@ -27,7 +32,7 @@ constexpr size_t kStages = 7;
 constexpr size_t kHeadersAt = kStages;
 constexpr size_t kReceivesAt = kHeadersAt + 1;
 
-constexpr size_t kHeaders = kSmallBuffer / Header::kSize;
+constexpr size_t kHeaders = kSmallBuffer / Header::kMaxSize;
 static_assert(kHeaders >= kSendBudget + kGoodbyeBudget);
 static_assert(kSmallBuffer - Header::kSize >= backend::Link::kMinReserve);
 
@@ -79,6 +84,7 @@ Channel::~Channel() {
 }
 
 bool Channel::CanSend(size_t credits_to_keep) const {
+  if (parking_ && !parking_->fetched()) --credits_to_keep;  // The goodbye's.
   return credits_.size() > credits_to_keep && sends_.size() < kSendBudget;
 }
 
@@ -106,22 +112,32 @@ void Channel::Release(const Buffer& stage) {
 
 std::span<std::byte> Channel::Reserve() {
   active_ = true;
+  if (!parking_) [[likely]] {
+    return ReserveStage();
+  }
+  const std::span<std::byte> room = parking_->Reserve();
+  blocked_ = room.empty();
+  return room;
+}
+
+std::span<std::byte> Channel::ReserveStage() {
   Release(std::exchange(reserved_, {}));
   if (CanSend(kForCreditsAndGoodbye)) reserved_ = Stage(credits_.front());
   blocked_ = reserved_.data == nullptr;
   if (blocked_) return {};
+  stretched_ = false;
   return {reserved_.data + Header::kSize, reserved_.size - Header::kSize};
 }
 
 bool Channel::Unblocked() {
-  if (!blocked_ || !CanSend(kForCreditsAndGoodbye)) return false;
+  if (!blocked_ || parking_ || !CanSend(kForCreditsAndGoodbye)) return false;
   if (small_stages_ == kStages) return false;
   blocked_ = false;
   return true;
 }
 
 size_t Channel::Borrowable(size_t staged, const backend::Loan& loan) {
-  if (loan.region == nullptr || !CanSend(kForCreditsAndGoodbye) ||
+  if (loan.region == nullptr || parking_ || !CanSend(kForCreditsAndGoodbye) ||
       !credits_.front()) {
     return 0;
   }
@@ -131,6 +147,10 @@ size_t Channel::Borrowable(size_t staged, const backend::Loan& loan) {
 }
 
 void Channel::Send(size_t staged, const backend::Loan& loan) {
+  parking_ ? parking_->Append(staged) : SendStage(staged, loan);
+}
+
+void Channel::SendStage(size_t staged, const backend::Loan& loan) {
   Sent sent = {std::exchange(reserved_, {}), !loan.bytes.empty()};
   // Posting a few receives at a time is cheaper than one by one.
   const Credits credits = owed_ >= depth_ / 4 ? PostReceives() : Credits{};
@@ -161,11 +181,13 @@ void Channel::Send(size_t staged, const backend::Loan& loan) {
   Post(request, sent);
 }
 
-void Channel::SendHeader(Header::Kind kind, Credits credits) {
+void Channel::SendHeader(Header::Kind kind, Credits credits,
+                         std::string_view rest) {
   Buffer buffer = own_.At(kHeadersAt, kSmallBuffer);
-  buffer.data += sequence_ % kHeaders * Header::kSize;
+  buffer.data += sequence_ % kHeaders * Header::kMaxSize;
   Header{kind, credits}.Store(buffer.data);
-  ibv_sge piece = buffer.Piece(Header::kSize);
+  rest.copy(reinterpret_cast<char*>(buffer.data + Header::kSize), rest.size());
+  ibv_sge piece = buffer.Piece(Header::kSize + rest.size());
   ibv_send_wr request = {};
   request.sg_list = &piece;
   request.num_sge = 1;
@@ -233,7 +255,7 @@ Channel::Arrival Channel::OnReceived(uint32_t size,
     --large_receives_;
   }
   const auto [kind, credits] = Header::Load(buffer.data);
-  if (size < Header::kSize || kind > Header::Kind::kGoodbye ||
+  if (size < Header::kSize || kind > Header::Kind::kFetched ||
       credits.large > credits.count ||
       credits_.size() + credits.count > peer_depth_) [[unlikely]] {
     return Arrival::kMalformed;
@@ -247,7 +269,10 @@ Channel::Arrival Channel::OnReceived(uint32_t size,
     bulk_ = kind == Header::Kind::kIdle ? 0 : bulk_ - 1;
   }
   bytes = {buffer.data + Header::kSize, size - Header::kSize};
-  return Arrival::kBytes;
+  if (kind < Header::Kind::kParked) [[likely]] {
+    return Arrival::kBytes;
+  }
+  return OnParkingHeader(kind, std::exchange(bytes, {}));
 }
 
 void Channel::ReturnCredits() {
@@ -262,21 +287,114 @@ void Channel::Tick() {
     // A receive cannot be taken back, so the peer needs its large ones used up.
     size_t wasted = credits_.size();
     while (wasted > 0 && !credits_[wasted - 1]) --wasted;
-    for (; wasted > 0 && CanSend(kForCreditsAndGoodbye); --wasted) {
+    for (; wasted > 0 && !parking_ && CanSend(kForCreditsAndGoodbye);
+         --wasted) {
       SendHeader(Header::Kind::kIdle, {});
     }
   }
-  Probe();
 }
 
-void Channel::Probe() {
-  // The sends in a full queue do as well.
-  if (sends_.size() >= kSendBudget) return;
+bool Channel::Probe() {
+  if (sends_.size() >= kSendBudget) return false;
   unsignalled_ = 0;
   sends_.Push({});
   queue_pair_.PostEmpty(queue_pair_.reservation().Id(Work::kSend, ++sequence_));
+  return true;
 }
 
-void Channel::SayGoodbye() { SendHeader(Header::Kind::kGoodbye, {}); }
+void Channel::SayGoodbye() {
+  if (!credits_.empty()) SendHeader(Header::Kind::kGoodbye, {});
+}
+
+bool Channel::Delivered() {
+  if (unsignalled_ > 0) Probe();
+  return all_sent() && !parking_;
+}
+
+// ---- Parking ----
+
+std::optional<size_t> Channel::StartParking() {
+  // With credits, it is the network that is slow, and not the peer.
+  if (!stretched_ || parking_ || credits_.size() > kForCreditsAndGoodbye ||
+      !CanSend(0)) {
+    return std::nullopt;
+  }
+  stretched_ = false;
+  std::optional<Parking> parking = Parking::Create(*queue_pair_.port().nic);
+  if (!parking) return 0;
+  SendHeader(Header::Kind::kParked, {},
+             internal::Encoder()
+                 .Add<uint64_t>(parking->address())
+                 .Add<uint32_t>(parking->rkey())
+                 .bytes());
+  parking_ = std::move(parking);
+  return parking_->capacity();
+}
+
+void Channel::ServeParking(bool unfinished) {
+  if (!parking_) return;
+  if (parking_->fetched()) {
+    publication_.reset();
+    while (!parking_->held().empty()) {
+      const std::span<std::byte> stage = ReserveStage();
+      if (stage.empty()) return;
+      const size_t size = std::min(stage.size(), parking_->held().size());
+      std::copy_n(parking_->held().data(), size, stage.data());
+      parking_->NoteSent(size);
+      SendStage(size, {});
+    }
+    return parking_.reset();
+  }
+  if (publication_ && IsSent(publication_->sequence)) {
+    parking_->Publish(std::exchange(publication_, std::nullopt)->size);
+  }
+  if (publication_ || parking_->published()) return;
+  // The peer's reads would overtake a write that is still in this send queue.
+  if (!unfinished) return parking_->Publish(parking_->filled());
+  if (Probe()) publication_ = {sequence_, parking_->filled()};
+}
+
+void Channel::ServeFetch(
+    absl::FunctionRef<void(std::span<const std::byte>)> deliver) {
+  if (!fetch_ || (fetching_ && !IsSent(*fetching_))) return;
+  if (std::exchange(fetching_, std::nullopt)) {
+    if (const auto bytes = fetch_->OnDone(); !bytes.empty()) deliver(bytes);
+  }
+  if (fetch_->done()) {
+    if (!CanSend(kForGoodbye)) return;
+    SendHeader(Header::Kind::kFetched, PostReceives(),
+               internal::Encoder().Add<uint32_t>(fetch_->fetched()).bytes());
+    return fetch_.reset();
+  }
+  if (sends_.size() >= kSendBudget) return;
+  ibv_sge piece;
+  ibv_send_wr request = {};
+  fetch_->Next(request, piece);
+  request.sg_list = &piece;
+  request.num_sge = 1;
+  request.send_flags = IBV_SEND_SIGNALED;
+  request.wr_id = queue_pair_.reservation().Id(Work::kSend, ++sequence_);
+  fetching_ = sequence_;
+  unsignalled_ = 0;
+  sends_.Push({});
+  queue_pair_.Post(&request);
+}
+
+Channel::Arrival Channel::OnParkingHeader(Header::Kind kind,
+                                          std::span<const std::byte> rest) {
+  internal::Decoder in(
+      {reinterpret_cast<const char*>(rest.data()), rest.size()});
+  if (kind == Header::Kind::kFetched) {
+    const auto size = in.Read<uint32_t>();
+    return in.ok() && parking_ && parking_->OnFetched(size)
+               ? Arrival::kBytes
+               : Arrival::kMalformed;
+  }
+  const auto address = in.Read<uint64_t>();
+  const auto rkey = in.Read<uint32_t>();
+  if (!in.ok() || fetch_) return Arrival::kMalformed;
+  fetch_.emplace(*queue_pair_.port().nic, address, rkey);
+  return Arrival::kBytes;
+}
 
 }  // namespace weft::verbs

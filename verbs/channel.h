@@ -7,6 +7,9 @@
 // A sender keeps its last credit for the goodbye, and the one before it for
 // returning credits. Two sides that both wait cannot both have spent that one:
 // the credits that it carried arrive after the other side's last send.
+//
+// One that has long been out of credits gives up the goodbye to park its bytes:
+// see parking.h.
 
 #ifndef WEFT_VERBS_CHANNEL_H_
 #define WEFT_VERBS_CHANNEL_H_
@@ -16,12 +19,16 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
+#include <string_view>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/base/fifo.h"
 #include "weft/transport/link.h"
 #include "weft/verbs/buffers.h"
+#include "weft/verbs/parking.h"
 #include "weft/verbs/queue_pair.h"
 #include "weft/verbs/wire.h"
 
@@ -45,6 +52,10 @@ class Channel {
   std::span<std::byte> Reserve();
   size_t Borrowable(size_t staged, const backend::Loan& loan);
   void Send(size_t staged, const backend::Loan& loan);
+  void Stretch() { stretched_ = true; }
+  bool parking() const { return parking_.has_value(); }
+  size_t bytes_held() const { return parking_ ? parking_->held().size() : 0; }
+  bool Delivered();
   // True, once, when Reserve has failed and would now succeed.
   bool Unblocked();
 
@@ -57,11 +68,20 @@ class Channel {
   // The rest use a credit, so they void a buffer from Reserve.
   bool owes_credits() const { return owed_ >= depth_ / 2; }
   void ReturnCredits();
-  // Probes the peer. If nothing was sent since the last call, gives up the
-  // large buffers that this channel holds on either side.
+  // The work of parking, on either side, while there is any.
+  bool has_chores() const { return stretched_ || parking_ || fetch_; }
+  // Parks, if Stretch has asked for that. Gives the room, or nothing if it has
+  // not tried.
+  std::optional<size_t> StartParking();
+  // Lets the peer at what is parked, once no earlier transfer is `unfinished`.
+  void ServeParking(bool unfinished);
+  void ServeFetch(absl::FunctionRef<void(std::span<const std::byte>)> deliver);
+  // If nothing was sent since the last call, gives up the large buffers that
+  // this channel holds on either side.
   void Tick();
-  void Probe();
-  // The last send, for which there is always room.
+  // False if the send queue is full, which does as well.
+  bool Probe();
+  // The last send. There is room for it unless bytes are parked.
   void SayGoodbye();
 
  private:
@@ -75,7 +95,15 @@ class Channel {
   void Release(const Buffer& stage);
   // Posts every receive that is owed.
   Credits PostReceives();
-  void SendHeader(Header::Kind kind, Credits credits);
+  std::span<std::byte> ReserveStage();
+  void SendStage(size_t staged, const backend::Loan& loan);
+  void SendHeader(Header::Kind kind, Credits credits,
+                  std::string_view rest = {});
+  // Whether the send of that number is done.
+  bool IsSent(uint16_t sequence) const {
+    return static_cast<uint16_t>(sequence_ - sequence) >= sends_.size();
+  }
+  Arrival OnParkingHeader(Header::Kind kind, std::span<const std::byte> rest);
   // Posts `request` as the next send, at the price of a credit.
   void Post(ibv_send_wr& request, const Sent& sent);
 
@@ -103,6 +131,17 @@ class Channel {
   size_t large_receives_ = 0;
   // How many more short messages it takes to end the use of large buffers.
   size_t bulk_ = 0;
+
+  // A probe, and how much to publish once that is done.
+  struct Publication {
+    uint16_t sequence;
+    size_t size;
+  };
+  bool stretched_ = false;
+  std::optional<Parking> parking_;
+  std::optional<Publication> publication_;
+  std::optional<Fetch> fetch_;
+  std::optional<uint16_t> fetching_;  // The sequence of its request.
 };
 
 }  // namespace weft::verbs

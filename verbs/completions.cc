@@ -96,7 +96,8 @@ Completions::Completions() = default;
 Completions::~Completions() = default;
 
 absl::StatusOr<int> Completions::AddNic(Nic& nic) {
-  CompletionChannel channel(ibv_create_comp_channel(nic.context()));
+  auto channel =
+      OwnChannel<CompletionChannel>(ibv_create_comp_channel(nic.context()));
   if (channel == nullptr || !SetNonBlocking(channel->fd)) {
     return Cannot("create a completion channel on " + nic.name());
   }

@@ -124,7 +124,7 @@ TEST_F(DeviceLimitsTest, RoundsTheAckTimeoutUp) {
 }
 
 TEST_F(DeviceLimitsTest, WindowsHaveToBeOfType2) {
-  EXPECT_EQ(Make().windows, 256);
+  EXPECT_EQ(Make().windows, 16384);
   EXPECT_EQ(RegionFlags(Make(), true, Access::kLocal, true),
             IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND);
   device_.device_cap_flags = IBV_DEVICE_MEM_WINDOW;

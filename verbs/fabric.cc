@@ -72,7 +72,7 @@ absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
     const TransportOptions& options) {
   absl::StatusOr<Nics> nics = Nics::Open(options);
   if (!nics.ok()) return nics.status();
-  CmChannel waiting_calls(rdma_create_event_channel());
+  auto waiting_calls = OwnChannel<CmChannel>(rdma_create_event_channel());
   if (waiting_calls == nullptr) {
     return Cannot("open the RDMA connection manager (is rdma_ucm loaded?)");
   }

@@ -14,8 +14,11 @@
 #include <thread>
 #include <utility>
 
+#include "absl/base/log_severity.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "absl/time/time.h"
 #include "weft/transport/insight.h"
 #include "weft/transport/internal/base/random.h"
 #include "weft/transport/link.h"
@@ -124,10 +127,51 @@ void Link::Tick() {
   if (const Nic& nic = *queue_pair_->port().nic; nic.failed()) {
     Break(absl::UnavailableError(nic.name() + " failed, or was removed"));
   }
-  if (open()) channel_->Tick();
+  if (!open()) return;
+  channel_->Tick();
+  if (reactor_.nics().options().peer_timeout != absl::InfiniteDuration()) {
+    channel_->Probe();
+  }
+}
+
+// A probe's fate shows in a later call.
+bool Link::SeemsDead() {
+  if (open()) queue_pair_->reservation().DeliverOwn();
+  if (open()) channel_->Probe();
+  return !open();
+}
+
+void Link::Stretch() {
+  if (!open()) return;
+  channel_->Stretch();
+  reactor_.Schedule(*this);
+}
+
+void Link::ServeParking() {
+  channel_->ServeParking(transfers_posted_ !=
+                         static_cast<uint16_t>(transfers_done_));
+  may_hold_ = channel_->parking();
+  bytes_held_ = channel_->bytes_held();
+}
+
+void Link::DoChores() {
+  const LogSink& log = reactor_.nics().options().log;
+  channel_->ServeFetch(
+      [this](std::span<const std::byte> bytes) { events_->OnBytes(bytes); });
+  ServeParking();
+  const std::optional<size_t> room = channel_->StartParking();
+  may_hold_ = channel_->parking();
+  if (room && *room < kHolds && log) {
+    log(absl::LogSeverity::kWarning,
+        absl::StrFormat("locked memory holds only %d of %d KiB for a peer that "
+                        "is not progressing; raise `ulimit -l`",
+                        *room >> 10, kHolds >> 10));
+  }
+  events_->OnProgress();
 }
 
 void Link::Serve() {
+  if (open() && channel_->has_chores()) DoChores();
   if (open()) channel_->ReturnCredits();
   if (state_ != State::kBroken && state_ != State::kNeverOpened) return;
   if (state_ == State::kBroken) queue_pair_->reservation().DeliverOwn();
@@ -174,7 +218,8 @@ void Link::OnChannelCompletion(const ibv_wc& completion) {
   }
   if (state_ == State::kLeaving || state_ == State::kDead) return;
   if (channel_->Unblocked() || loans > 0) events_->OnProgress();
-  if (channel_->owes_credits()) reactor_.Schedule(*this);
+  if (channel_->owes_credits() || channel_->has_chores())
+    reactor_.Schedule(*this);
 }
 
 void Link::OnReceived(uint32_t size) {
@@ -218,7 +263,11 @@ size_t Link::Borrowable(size_t staged, const backend::Loan& loan) {
 }
 
 void Link::Send(size_t staged, const backend::Loan& loan) {
-  if (open()) channel_->Send(staged, loan);
+  if (!open()) return;
+  channel_->Send(staged, loan);
+  if (may_hold_) [[unlikely]] {
+    ServeParking();
+  }
 }
 
 absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(
@@ -352,12 +401,11 @@ std::unique_ptr<backend::Window> Link::Bind(const backend::Region& region,
                                             std::span<std::byte> memory,
                                             Access access) {
   if (!open()) return nullptr;
-  // A device hands out a freed window again at once. Counting the key bytes
-  // keeps the keys that the link revoked lately from matching it.
   ibv_send_wr work = {};
   std::unique_ptr<Window> window =
-      static_cast<const Region&>(region).CreateWindow(
-          *queue_pair_->port().nic, memory, access, key_byte_, windows_, work);
+      static_cast<const Region&>(region).CreateWindow(*queue_pair_->port().nic,
+                                                      memory, access, key_byte_,
+                                                      *events_, windows_, work);
   if (window == nullptr) return nullptr;
   work.wr_id = NextTransferId();
   work.send_flags = IBV_SEND_SIGNALED;

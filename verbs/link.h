@@ -34,12 +34,17 @@ class Link : public backend::Link,
   ~Link() override;
 
   void Sever(const absl::Status& cause) final { Break(cause); }
+  bool SeemsDead() final;
   backend::LinkTraits traits() const final;
   Description Describe() const final;
 
   std::span<std::byte> Reserve() final;
   size_t Borrowable(size_t staged, const backend::Loan& loan) final;
   void Send(size_t staged, const backend::Loan& loan) final;
+  void Stretch() final;
+  bool Delivered(uint64_t /*spare*/) final {
+    return open() && channel_->Delivered();
+  }
 
   absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Import(
       std::string_view key, uint64_t skip) final;
@@ -95,6 +100,8 @@ class Link : public backend::Link,
 
   void OnChannelCompletion(const ibv_wc& completion);
   void OnReceived(uint32_t size);
+  void ServeParking();
+  void DoChores();
   void OnError(ibv_wc_status status);
   bool open() const { return state_ == State::kOpen; }
   uint64_t NextTransferId(size_t count = 1);

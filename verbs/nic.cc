@@ -19,6 +19,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "weft/transport/device.h"
+#include "weft/transport/internal/base/fork.h"
 #include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/internal/host/limits.h"
 #include "weft/transport/options.h"
@@ -130,6 +131,9 @@ absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
   const absl::StatusOr<std::vector<Device>> ports =
       FindDevices(options.devices, options.interfaces);
   if (!ports.ok()) return ports.status();
+  internal::ForkGuard& guard = internal::RdmaCmGuard();
+  if (absl::Status status = guard.Check("RDMA"); !status.ok()) return status;
+  guard.Enter();
   // Before Linux 5.12, a fork would take pinned pages away from the parent.
   if (ibv_is_fork_initialized() == IBV_FORK_DISABLED) ibv_fork_init();
 

@@ -23,7 +23,7 @@ namespace weft::verbs {
 absl::Status Reactor::Start() {
   epoll_ = internal::Descriptor(epoll_create1(EPOLL_CLOEXEC));
   if (!epoll_) return Cannot("create an epoll descriptor");
-  cm_channel_.reset(rdma_create_event_channel());
+  cm_channel_ = OwnChannel<CmChannel>(rdma_create_event_channel());
   if (cm_channel_ == nullptr || !SetNonBlocking(cm_channel_->fd)) {
     return Cannot("open the RDMA connection manager");
   }

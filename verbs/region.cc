@@ -11,6 +11,7 @@
 #include <span>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/statusor.h"
@@ -32,6 +33,18 @@ namespace {
 // mlx5 refuses to bind more, and a refused work request ends the link. No
 // device attribute gives the limit.
 constexpr size_t kMaxWindowSize = size_t{2} << 30;
+
+constexpr size_t kMaxSpentWindows = 64;
+
+std::optional<uint32_t> FreshKey(const ibv_mw& window, uint8_t& key_byte,
+                                 const backend::LinkEvents& events) {
+  for (int tries = 0; tries <= UINT8_MAX; ++tries) {
+    const uint32_t rkey = (window.rkey & ~uint32_t{0xff}) | key_byte++;
+    // Early Soft-RoCE refuses to bind a window under its present key.
+    if (rkey != window.rkey && events.MayReuse(rkey)) return rkey;
+  }
+  return std::nullopt;
+}
 
 uint64_t RandomShift(const std::byte* data) {
   const auto address = reinterpret_cast<uintptr_t>(data);
@@ -105,6 +118,15 @@ std::string Region::PackKey() const {
   return EncodeKey(key);
 }
 
+// Under a disguise, a stale key points outside every later region.
+std::vector<uint64_t> Region::hardware_keys() const {
+  std::vector<uint64_t> keys;
+  for (size_t nic = 0; nic < mrs_.size() && shift_ == 0; ++nic) {
+    keys.push_back(uint64_t{nic} << 32 | mrs_[nic]->rkey);
+  }
+  return keys;
+}
+
 absl::StatusOr<uint64_t> Region::ApplyAtomic(
     std::byte* word, uint64_t operand, std::optional<uint64_t> expected) const {
   const Nic& nic = atomics_->nic();
@@ -124,18 +146,25 @@ absl::StatusOr<uint64_t> Region::ApplyAtomic(
 std::unique_ptr<Window> Region::CreateWindow(const Nic& nic,
                                              std::span<std::byte> memory,
                                              Access access, uint8_t& key_byte,
+                                             const backend::LinkEvents& events,
                                              size_t& live,
                                              ibv_send_wr& request) const {
   if (!writable_ || memory.empty() || memory.size() > kMaxWindowSize) {
     return nullptr;
   }
-  MwHandle window(ibv_alloc_mw(nic.pd(), IBV_MW_TYPE_2));
-  if (window == nullptr) return nullptr;
-  uint32_t rkey = (window->rkey & ~uint32_t{0xff}) | key_byte;
-  // Early Soft-RoCE refuses to bind a window under its present key.
-  if (rkey == window->rkey) rkey = ibv_inc_rkey(rkey);
-  key_byte = static_cast<uint8_t>(rkey + 1);
-
+  // A device hands out a freed window again at once. One whose keys are all
+  // spent is held until another is found.
+  std::vector<MwHandle> spent;
+  MwHandle window;
+  std::optional<uint32_t> key;
+  while (!key) {
+    if (window != nullptr) spent.push_back(std::move(window));
+    if (spent.size() == kMaxSpentWindows) return nullptr;
+    window.reset(ibv_alloc_mw(nic.pd(), IBV_MW_TYPE_2));
+    if (window == nullptr) return nullptr;
+    key = FreshKey(*window, key_byte, events);
+  }
+  const uint32_t rkey = *key;
   const uint64_t address = Address(memory.data());
   request.opcode = IBV_WR_BIND_MW;
   request.bind_mw.mw = window.get();

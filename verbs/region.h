@@ -35,6 +35,9 @@ class Window final : public backend::Window, public internal::ListNode<> {
   ~Window() override;
 
   std::string PackKey() const override { return EncodeKey(key_); }
+  std::optional<uint64_t> hardware_key() const override {
+    return key_.entries[0].rkey;
+  }
 
  private:
   friend class Region;
@@ -57,6 +60,7 @@ class Region final : public backend::Region {
   ~Region() override;
 
   std::string PackKey() const override;
+  std::vector<uint64_t> hardware_keys() const override;
   bool nic_atomics() const override { return atomics_ != nullptr; }
   absl::StatusOr<uint64_t> ApplyAtomic(
       std::byte* word, uint64_t operand,
@@ -68,11 +72,12 @@ class Region final : public backend::Region {
   }
 
   // Makes a window, and fills in the `request` that binds it. `key_byte` counts
-  // through the part of an rkey that its owner chooses. Null if there can be
-  // no window.
+  // through the part of an rkey that its owner chooses, and `events` say
+  // which will do. Null if there can be no window.
   std::unique_ptr<Window> CreateWindow(const Nic& nic,
                                        std::span<std::byte> memory,
                                        Access access, uint8_t& key_byte,
+                                       const backend::LinkEvents& events,
                                        size_t& live,
                                        ibv_send_wr& request) const;
 

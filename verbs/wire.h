@@ -37,8 +37,11 @@ struct Header {
     kBytes,    // Zero or more of the link's bytes follow.
     kIdle,     // The sender has no use for large buffers.
     kGoodbye,  // The sender is about to destroy its queue pair.
+    kParked,   // A u64 address and a u32 rkey follow: see parking.h.
+    kFetched,  // A u32 follows: how many parked bytes the sender has read.
   };
   static constexpr uint32_t kSize = 4;
+  static constexpr uint32_t kMaxSize = 16;  // With what follows, but for bytes.
 
   static Header Load(const std::byte* from) {
     const auto word = internal::LoadLittle<uint32_t>(from);

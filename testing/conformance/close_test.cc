@@ -98,6 +98,31 @@ WEFT_PATH_TEST(Close, Rule8_FinishesPendingGetsAndPuts) {
   EXPECT_TRUE(HasPattern(in.bytes(), 2));
 }
 
+WEFT_PATH_TEST(Close, Rule8_LetsThePeersTransfersFinish) {
+  static constexpr size_t kSize = 16 * kMiB;
+  Peer peer([](Party& test) {
+    Memory memory(2 * kSize);
+    FillPattern(memory.bytes(0, kSize), 1);
+    test.Share(memory);
+    test.SyncIdle();
+    Op<void> close = test->Close();
+    test.SyncIdle();
+    ASSERT_OK(std::move(close));
+    EXPECT_TRUE(HasPattern(memory.bytes(kSize, kSize), 2));
+  });
+  const RemoteKey key = peer.TakeKey();
+  const Memory into(kSize), from(kSize);
+  FillPattern(from.bytes(), 2);
+  Op<void> get = peer->Get(into.slice(), key.slice(0, kSize));
+  Op<void> put = peer->Put(from.slice(), key.slice(kSize, kSize));
+  peer.SyncIdle();
+  peer.SyncIdle();
+  ASSERT_OK(std::move(get));
+  ASSERT_OK(std::move(put));
+  EXPECT_TRUE(HasPattern(into.bytes(), 1));
+  ASSERT_OK(peer->WhenClosed());
+}
+
 WEFT_TEST(Close, Rule8_BothSidesAtOnceWithUnreadData) {
   options().window = 4 * kKiB;
   const auto close = [](Party& other) {

@@ -231,6 +231,33 @@ WEFT_TEST(Group, ADeadMemberFailsItsOwnEntriesAndTheRestRegroup) {
   });
 }
 
+// Among five, rank 1 hears of it from rank 2, which has no word from rank 0.
+void ExpectRankOneSays(const char* text, void (*drop)(Endpoint&)) {
+  Members members(5, [text](int rank, Party& test) {
+    Group group = Must(Members::Join(test, rank, 5));
+    test.Sync();
+    const absl::Status status = StatusOf(group.Barrier(Patience()));
+    if (rank == 1) EXPECT_ERROR(status, kUnavailable, text);
+    test.Sync();
+    test.Sync();
+  });
+  Group group = Must(members.Join(5));
+  members.Sync();
+  drop(group[2]);
+  StatusOf(group.Barrier(Patience())).IgnoreError();
+  members.Sync();
+  members.Sync();
+}
+
+WEFT_TEST(Group, ABarrierNamesTheMemberThatAnotherHasDropped) {
+  ExpectRankOneSays("Barrier: rank 2: ", [](Endpoint& to) { to.Abort(); });
+}
+
+WEFT_TEST(Group, ABarrierBlamesNeitherEndOfALostConnectionAlone) {
+  ExpectRankOneSays("Barrier: rank 2 has lost its connection to rank 0",
+                    [](Endpoint& to) { to = Endpoint(); });
+}
+
 WEFT_TEST(Group, AStoppedMemberHoldsUpNobodyElse) {
   WEFT_REQUIRE(kProcesses);
   options().window = 16 * kKiB;

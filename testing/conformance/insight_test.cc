@@ -94,6 +94,37 @@ WEFT_PATH_TEST(Insight, CountsOneSidedOperationsAndRefusals) {
   peer.Sync();
 }
 
+WEFT_TEST(Insight, CountsTimeoutsAndLogsAFewOfThem) {
+  std::vector<std::string> lines;
+  options().verbs.max_windows = 0;  // So that each get waits for the peer.
+  Peer peer(kUnconnected, [](Party& test) {
+    test.Connect();
+    const Memory memory(8);
+    const Grant grant = Must(test->GrantAccess(memory.slice(), Access::kRead));
+    test.Share(grant.PackKey(), Path::kChecked);
+    test.SyncIdle();
+    test.SyncIdle();
+  });
+  options().log = [&](absl::LogSeverity, std::string_view line) {
+    if (line.find("timed out") != line.npos) lines.emplace_back(line);
+  };
+  peer.Connect();
+  const RemoteKey key = peer.TakeKey();
+  peer.Sync();
+  for (int i = 0; i < 100; ++i) {
+    EXPECT_CODE(peer->GetObject<uint64_t>(key.slice()).Wait({}),
+                kDeadlineExceeded);
+  }
+  EXPECT_CODE(peer->Recv().Wait({}), kDeadlineExceeded);
+  EXPECT_EQ(peer->counters().timeouts, 100u);
+  EXPECT_EQ(peer->counters().errors, 100u);
+  ASSERT_EQ(lines.size(), 7u);
+  EXPECT_TRUE(Contains(lines[6], "GetObject: peer"));
+  peer.Sync();
+  peer.Join();
+  worker() = Worker();  // Before `lines`.
+}
+
 WEFT_TEST(Insight, RefusalNamesTheOperationAndThePeer) {
   Peer peer(Target(8));
   const RemoteKey key = peer.TakeKey();

@@ -100,9 +100,10 @@ WEFT_PATH_TEST(Key, Rule6_ServesOnlyTheEndpointThatUnpackedIt) {
 // The peer keeps a key past its handle's death, and then runs `access`. Memory
 // that was registered is registered again, as a recycled buffer would be.
 void ExpectStaleKeyIsDenied(absl::Status (*access)(Endpoint&, RemoteSlice,
-                                                   const Memory& local)) {
+                                                   const Memory& local),
+                            bool may_end = false) {
   WEFT_REQUIRE(kRevocation);
-  Peer peer([access](Party& test) {
+  Peer peer([access, may_end](Party& test) {
     const RemoteKey key = test.TakeKey();
     const Memory local(key.size());
     ASSERT_OK(test->Put(local.slice(), key.slice()));
@@ -111,7 +112,12 @@ void ExpectStaleKeyIsDenied(absl::Status (*access)(Endpoint&, RemoteSlice,
     const absl::Status status = access(test.endpoint(), key.slice(), local);
     ExpectDenied(status, key.path());
     EXPECT_TRUE(IsZero(local.bytes()));
-    EXPECT_EQ(test->status().code(), status.code());
+    // Only a NIC's refusal, or that of a posted put, ends the endpoint.
+    if (!test->status().ok()) {
+      EXPECT_TRUE(may_end || key.path() == Path::kNative);
+      EXPECT_EQ(test->status().code(), status.code());
+    }
+    test->Close().Wait().IgnoreError();
     test.Sync();
     test.Connect();
     ExpectUsable(test.endpoint());
@@ -148,16 +154,22 @@ WEFT_PATH_TEST(Key, Rule7_StaleGetIsDenied) {
 }
 
 WEFT_PATH_TEST(Key, Rule7_StaleAtomicIsDenied) {
-  ExpectStaleKeyIsDenied([](Endpoint& to, RemoteSlice at, const Memory&) {
-    return StatusOf(to.FetchAdd(at.subslice(0, 8), 1));
-  });
+  // Where a NIC does atomics it does all of them, whatever the key's path.
+  const bool by_nic = configuration().backend == "verbs";
+  ExpectStaleKeyIsDenied(
+      [](Endpoint& to, RemoteSlice at, const Memory&) {
+        return StatusOf(to.FetchAdd(at.subslice(0, 8), 1));
+      },
+      /*may_end=*/by_nic);
 }
 
 WEFT_PATH_TEST(Key, Rule3_FlushReportsAStalePostedPut) {
-  ExpectStaleKeyIsDenied([](Endpoint& to, RemoteSlice at, const Memory& local) {
-    to.PostPut(local.slice(), at).IgnoreError();
-    return StatusOf(to.Flush());
-  });
+  ExpectStaleKeyIsDenied(
+      [](Endpoint& to, RemoteSlice at, const Memory& local) {
+        to.PostPut(local.slice(), at).IgnoreError();
+        return StatusOf(to.Flush());
+      },
+      /*may_end=*/true);
 }
 
 // Puts the pattern of seed 1 over and over, and gives the error that ends that.
@@ -291,7 +303,7 @@ void ExpectGrantEnds(void (*end)(Grant&, Memory&)) {
     test.Sync();
     test.Sync();
     ExpectDenied(StatusOf(test->Get(local.slice(), key.slice())), key.path());
-    ExpectDenied(test->status(), key.path());
+    if (key.path() != Path::kNative) EXPECT_OK(test->status());
     EXPECT_TRUE(IsZero(local.bytes()));
     test.Sync();
   });
@@ -414,6 +426,46 @@ WEFT_TEST(Grant, RevokingOneLeavesTheOthersAndFreesItsWindow) {
     peer.Sync();
     ASSERT_OK(passing.Revoke());
   }
+}
+
+WEFT_TEST(Grant, AThousandSlicesTakeThePromisedPath) {
+  static constexpr size_t kSlices = 1024;
+  Peer peer([](Party& test) {
+    const RemoteKey key = test.TakeKey();
+    const std::string data = Pattern(key.size(), 1);
+    ASSERT_OK(test->Put(data, key.slice()));
+    test.Sync();
+  });
+  const Memory memory(kSlices * 128, Access::kLocal);
+  std::vector<LocalSlice> slices;
+  for (size_t i = 0; i < kSlices; ++i)
+    slices.push_back(memory.slice(i * 128, 64));
+  const Grant grant = Must(peer->GrantAccess(slices, Access::kWrite));
+  peer.Share(grant);
+  peer.Sync();
+  for (size_t i = 0; i < kSlices; ++i) {
+    ASSERT_TRUE(HasPattern(memory.bytes(i * 128, 64), 1, i * 64));
+  }
+}
+
+WEFT_TEST(Grant, MayDemandTheNativePathAndCountsEachFallBack) {
+  options().verbs.max_windows = 1;
+  Peer peer([](Party& test) { ExpectUsable(test.endpoint()); });
+  const Memory memory(4 * kKiB, Access::kLocal);
+  const std::vector<LocalSlice> two = {memory.slice(0, 8), memory.slice(64, 8)};
+  const bool native_link = configuration().registered_path == Path::kNative;
+  const GrantOptions native = {.require_native = true};
+  const absl::Status refusal =
+      StatusOf(peer->GrantAccess(two, Access::kRead, native));
+  EXPECT_EQ(refusal.code(), native_link
+                                ? absl::StatusCode::kResourceExhausted
+                                : absl::StatusCode::kFailedPrecondition);
+  EXPECT_TRUE(Contains(refusal.ToString(), "cannot be native"));
+  EXPECT_EQ(StatusOf(peer->GrantAccess(two[0], Access::kRead, native)).ok(),
+            configuration().grant_path == Path::kNative);
+  EXPECT_EQ(Must(peer->GrantAccess(two, Access::kRead)).path(), Path::kChecked);
+  EXPECT_EQ(peer->counters().grant_fallbacks, native_link ? 1u : 0u);
+  ExpectUsable(peer.endpoint());
 }
 
 WEFT_TEST(Grant, TakesTheCheckedPathPastTheLastWindow) {

@@ -20,8 +20,12 @@ Configuration Default() {
 
 // A process has one configuration, so the options can stay for good.
 Configuration Native(MemoryFabric fabric) {
-  static const ScopedMemoryOptions scope(
-      {fabric, {.seed = 1, .delay = 0.2, .split = 0.1, .full = 0.1}});
+  static const ScopedMemoryOptions scope({fabric,
+                                          {.seed = 1,
+                                           .delay = 0.2,
+                                           .split = 0.1,
+                                           .full = 0.1,
+                                           .reuse_keys = true}});
   Configuration c = Default();
   c.registered_path = c.allocated_path = c.read_only_path = Path::kNative;
   return c;

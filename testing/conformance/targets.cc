@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <string>
 
 #include "absl/status/status.h"
 #include "weft/testing/harness.h"
@@ -43,6 +44,11 @@ Peer::Function UntouchedTarget(size_t size, Access access) {
     ExpectUsable(test.endpoint());
     EXPECT_TRUE(HasPattern(memory.bytes(), kTargetSeed));
   };
+}
+
+void SendAfterSync(Party& test) {
+  test.Sync();
+  ASSERT_OK(test->Send(std::string("late")));
 }
 
 void ExpectDenied(const absl::Status& status, Path path, Location at) {

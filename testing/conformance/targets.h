@@ -25,6 +25,9 @@ Peer::Function FilledTarget(size_t size, uint64_t seed);
 // Serves it until the test's ExpectUsable, and then expects it to be unchanged.
 Peer::Function UntouchedTarget(size_t size, Access access = Access::kReadWrite);
 
+// Sends "late" after the test's Sync.
+void SendAfterSync(Party& test);
+
 // Asserts the code that contract rule 7 gives to a late access on `path`.
 void ExpectDenied(const absl::Status& status, Path path,
                   Location at = Location::current());

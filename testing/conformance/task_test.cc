@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "weft/testing/harness.h"
+#include "weft/testing/usage.h"
 #include "weft/transport/promise.h"
 #include "weft/transport/scope.h"
 #include "weft/transport/when_any.h"
@@ -269,6 +270,37 @@ WEFT_TEST(WhenAny, MayReplaceOneThatIsPending) {
   any = WhenAny(op);
   op.Cancel();
   EXPECT_EQ(Must(std::move(any)), 0u);
+}
+
+WEFT_TEST(WhenAny, AnyNumberMayShareAnOperation) {
+  Op<void> shared = Never();
+  Op<void> other = Never();
+  std::vector<Op<size_t>> all;
+  for (int i = 0; i < 4; ++i) all.push_back(WhenAny(other, shared));
+  all.erase(all.begin() + 1);
+  bool called = false;
+  std::move(shared)
+      .WithTimeout(absl::ZeroDuration())
+      .Then([&](const absl::Status&) { called = true; });
+  for (Op<size_t>& any : all) EXPECT_EQ(Must(std::move(any)), 1u);
+  EXPECT_TRUE(called);
+}
+
+WEFT_TEST(WhenAny, AWatchedOperationMayBeDetachedOrDropped) {
+  const auto round = [] {
+    Op<void> detached = worker().Sleep(absl::ZeroDuration());
+    Op<void> dropped = Never();
+    Op<size_t> first = WhenAny(detached);
+    Op<size_t> second = WhenAny(dropped);
+    std::move(detached).Detach();
+    dropped = {};
+    ASSERT_OK(std::move(first));
+    ASSERT_OK(std::move(second));
+  };
+  round();
+  const int64_t before = LiveHeapBytes();
+  for (int i = 0; i < 1000; ++i) round();
+  EXPECT_LT(LiveHeapBytes() - before, 16 << 10);
 }
 
 WEFT_TEST(WhenAny, DrainsAListInTheOrderOfEnding) {

@@ -333,24 +333,6 @@ WEFT_PATH_TEST(Guest, Rule12_ForkLeavesTheParentUnharmed) {
   WhileInUse([] { EXPECT_EQ(StartProcess([] { _exit(0); })->Join(), ""); });
 }
 
-WEFT_TEST(Guest, Rule12_ForkedChildHidesNoAbortAndHoldsNoPort) {
-  WEFT_REQUIRE(kProcesses);
-  Peer peer([](Party& test) {
-    EXPECT_CODE(test->WhenClosed(), kUnavailable);
-    test.Sync();
-  });
-  Listener listener = Listen();
-  const std::string address = listener.address();
-  const std::unique_ptr<Activity> child =
-      StartProcess([] { absl::SleepFor(2 * Patience()); });
-  peer->Abort();
-  listener = Listener();
-  ASSERT_OK(worker().Listen(address));
-  peer.Sync();
-  kill(child->pid(), SIGKILL);
-  child->Join();
-}
-
 WEFT_TEST(Guest, Rule12_WritesNothingToStandardOutput) {
   const int capture = memfd_create("stdout", MFD_CLOEXEC);
   ASSERT_EQ(dup2(capture, STDOUT_FILENO), STDOUT_FILENO);

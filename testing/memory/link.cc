@@ -4,7 +4,10 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <functional>
+#include <iterator>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -14,6 +17,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/insight.h"
+#include "weft/transport/internal/base/codec.h"
 #include "weft/transport/internal/host/shared_copy.h"
 
 namespace weft::testing::memory {
@@ -29,52 +33,78 @@ constexpr size_t kMinLoan = size_t{8} << 10;
 // An entry in the network's table, made with the network locked.
 class Key {
  public:
-  explicit Key(Exposure exposure) : id_(++Network::Get().last_key) {
-    if (exposure.region == 0) exposure.region = id_;
-    Network::Get().keys[id_] = exposure;
+  // With `may_reuse`, it takes the latest freed key that this allows.
+  explicit Key(const Exposure& exposure,
+               const std::function<bool(uint64_t)>& may_reuse = nullptr)
+      : address_(reinterpret_cast<uintptr_t>(exposure.memory.data())),
+        reusable_(may_reuse != nullptr) {
+    Network& network = Network::Get();
+    std::vector<uint64_t>& free = network.free_keys;
+    const auto found = reusable_
+                           ? std::find_if(free.rbegin(), free.rend(), may_reuse)
+                           : free.rend();
+    id_ = found == free.rend() ? ++network.last_key : *found;
+    if (found != free.rend()) free.erase(std::next(found).base());
+    network.keys[id_] = exposure;
   }
   Key(const Key&) = delete;
   Key& operator=(const Key&) = delete;
   ~Key() {
     const Lock lock = LockNetwork();
     Network::Get().keys.erase(id_);
+    if (reusable_) Network::Get().free_keys.push_back(id_);
   }
 
   uint64_t id() const { return id_; }
   std::string Pack() const {
-    return {reinterpret_cast<const char*>(&id_), sizeof(id_)};
+    return internal::Encoder()
+        .Add<uint64_t>(id_)
+        .Add<uint64_t>(address_)
+        .Finish();
   }
 
  private:
-  const uint64_t id_;
+  uint64_t id_;
+  const uint64_t address_;
+  const bool reusable_;
 };
 
 class Region final : public backend::Region {
  public:
-  Region(const Exposure& exposure, bool nic_atomics)
-      : key_(exposure), nic_atomics_(nic_atomics) {}
+  Region(std::span<std::byte> memory, Access access, bool nic_atomics,
+         bool reuse_keys)
+      : identity_({}),
+        key_({memory, access, identity_.id()},
+             reuse_keys ? [](uint64_t) { return true; }
+                        : std::function<bool(uint64_t)>()),
+        nic_atomics_(nic_atomics) {}
 
   std::string PackKey() const override { return key_.Pack(); }
+  std::vector<uint64_t> hardware_keys() const override { return {key_.id()}; }
   bool nic_atomics() const override { return nic_atomics_; }
 
   static uint64_t IdOf(const backend::Region* region) {
     if (region == nullptr) return 0;
-    return static_cast<const Region*>(region)->key_.id();
+    return static_cast<const Region*>(region)->identity_.id();
   }
 
  private:
+  const Key identity_;
   const Key key_;
   const bool nic_atomics_;
 };
 
 class Window final : public backend::Window {
  public:
-  Window(const Exposure& exposure, size_t& free) : key_(exposure), free_(free) {
+  Window(const Exposure& exposure,
+         const std::function<bool(uint64_t)>& may_reuse, size_t& free)
+      : key_(exposure, may_reuse), free_(free) {
     --free_;
   }
   ~Window() override { ++free_; }
 
   std::string PackKey() const override { return key_.Pack(); }
+  std::optional<uint64_t> hardware_key() const override { return key_.id(); }
   uint64_t id() const { return key_.id(); }
 
  private:
@@ -84,7 +114,7 @@ class Window final : public backend::Window {
 
 struct RemoteRegion final : backend::RemoteRegion {
   uint64_t key = 0;
-  uint64_t skip = 0;
+  uint64_t address = 0;
 };
 
 backend::LinkTraits TraitsOf(const LinkSetup& setup) {
@@ -104,13 +134,14 @@ class Link final : public backend::Link, private Source {
         end_(end),
         events_(setup.events),
         traits_(TraitsOf(setup)),
+        depth_(setup.limits.rdma.receive_depth.value_or(8)),
         peer_(std::move(setup.peer)),
         free_windows_(traits_.ordered ? setup.limits.verbs.max_windows : 0),
         inlined_(traits_.max_transfers * traits_.max_inline) {
     end_.link = this;
     end_.options = setup.options;
     end_.dice = Dice(setup.options.faults.seed);
-    end_.packets.resize(setup.limits.rdma.receive_depth.value_or(8));
+    end_.Resize(depth_);
     end_.works.resize(traits_.max_transfers);
     Network::Get().wires.insert(wire_.get());
     Wake();
@@ -131,12 +162,21 @@ class Link final : public backend::Link, private Source {
 
   std::span<std::byte> Reserve() override;
   size_t Borrowable(size_t staged, const Loan& loan) override {
-    if (loan.bytes.size() < kMinLoan || staged + kMinLoan > kPacketSize) {
+    if (beyond_ || loan.bytes.size() < kMinLoan ||
+        staged + kMinLoan > kPacketSize) {
       return 0;
     }
     return std::min(loan.bytes.size(), kPacketSize - staged);
   }
   void Send(size_t staged, const Loan& loan) override;
+  void Stretch() override {
+    const Lock lock = LockNetwork();
+    end_.stretched = true;
+  }
+  bool Delivered(uint64_t /*spare*/) override {
+    const Lock lock = LockNetwork();
+    return end_.arrived == end_.sent;
+  }
 
   absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Import(
       std::string_view key, uint64_t skip) override;
@@ -179,6 +219,9 @@ class Link final : public backend::Link, private Source {
   End& end_;
   backend::LinkEvents& events_;
   const backend::LinkTraits traits_;
+  const size_t
+      depth_;  // The packets that may be unread, unless it is stretched.
+  bool beyond_ = false;  // Whether the reserved one is past those.
   const std::string peer_;
   size_t free_windows_;
   std::vector<std::byte> inlined_;  // A place for each of End::works.
@@ -190,15 +233,23 @@ class Link final : public backend::Link, private Source {
 std::span<std::byte> Link::Reserve() {
   const Lock lock = LockNetwork();
   if (wire_->broken()) return {};
-  if (end_.sent - end_.consumed == end_.packets.size()) {
+  const uint64_t unread = end_.sent - end_.consumed;
+  beyond_ = unread >= depth_;
+  if (!beyond_) end_.stretched = false;
+  if (beyond_ && (!end_.stretched || end_.unread_bytes >= kHolds + kMinLoan)) {
     end_.starved = true;
     return {};
   }
+  if (unread == end_.packets.size()) end_.Resize(2 * unread);
   if (end_.dice.Chance(faults().full)) {
     Wake();
     return {};
   }
   std::vector<std::byte>& buffer = end_.packet(end_.sent).buffer;
+  if (beyond_) {
+    buffer.resize(std::max(buffer.size(), 4 * kMinReserve));
+    return buffer;
+  }
   buffer.resize(kPacketSize);
   if (!end_.dice.Chance(faults().split)) return buffer;
   return {buffer.data(), end_.dice.Between(kMinReserve, 16 * kMinReserve)};
@@ -208,6 +259,7 @@ void Link::Send(size_t staged, const Loan& loan) {
   const Lock lock = LockNetwork();
   if (wire_->broken()) return;
   Packet& packet = end_.packet(end_.sent++);
+  end_.unread_bytes += staged + loan.bytes.size();
   packet.size = staged;
   packet.loan = loan.bytes;
   packet.loan_region = Region::IdOf(loan.region);
@@ -218,14 +270,13 @@ void Link::Send(size_t staged, const Loan& loan) {
 absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(
     std::string_view key, uint64_t skip) {
   if (traits_.max_transfers == 0) return nullptr;
-  if (key.size() != sizeof(uint64_t)) {
-    return absl::InvalidArgumentError("the key is malformed");
-  }
+  internal::Decoder in(key);
+  auto remote = std::make_unique<RemoteRegion>();
+  remote->key = in.Read<uint64_t>();
+  remote->address = in.Read<uint64_t>() + skip;
+  if (!in.finished()) return absl::InvalidArgumentError("the key is malformed");
   const Lock lock = LockNetwork();
   if (end_.dice.Chance(faults().refusal)) return InjectedRefusal();
-  auto remote = std::make_unique<RemoteRegion>();
-  std::memcpy(&remote->key, key.data(), key.size());
-  remote->skip = skip;
   return remote;
 }
 
@@ -240,7 +291,7 @@ void Link::Post(Kind kind, std::span<const Transfer> chain, bool signal,
                  .local = transfer.local,
                  .local_region = Region::IdOf(transfer.region),
                  .key = remote.key,
-                 .offset = remote.skip + transfer.offset,
+                 .address = remote.address + transfer.offset,
                  .length = transfer.length,
                  .atomic = atomic};
     if (kind == Kind::kWrite && work.length <= traits_.max_inline) {
@@ -263,6 +314,9 @@ std::unique_ptr<backend::Window> Link::Bind(const backend::Region& region,
   if (end_.dice.Chance(faults().refusal)) return nullptr;
   auto window = std::make_unique<Window>(
       Exposure{memory, access, Region::IdOf(&region), wire_.get(), false},
+      faults().reuse_keys
+          ? [this](uint64_t key) { return events_.MayReuse(key); }
+          : std::function<bool(uint64_t)>(),
       free_windows_);
   Push({.kind = Kind::kBind, .key = window->id()});
   Ring();
@@ -320,7 +374,7 @@ bool Link::Deliver(End& from, Lock& lock) {
     lock.lock();
     delivered_ += size;
     if (delivered_ < packet.size) continue;
-    delivered_ = 0;
+    from.unread_bytes -= std::exchange(delivered_, 0);
     ++from.consumed;
     if (std::exchange(from.starved, false)) from.Wake();
   }
@@ -335,8 +389,9 @@ std::unique_ptr<backend::Link> MakeLink(std::shared_ptr<Wire> wire, End& end,
 }
 
 std::unique_ptr<backend::Region> MakeRegion(std::span<std::byte> memory,
-                                            Access access, bool nic_atomics) {
-  return std::make_unique<Region>(Exposure{memory, access}, nic_atomics);
+                                            Access access, bool nic_atomics,
+                                            bool reuse_keys) {
+  return std::make_unique<Region>(memory, access, nic_atomics, reuse_keys);
 }
 
 }  // namespace weft::testing::memory

@@ -29,7 +29,8 @@ struct LinkSetup {
 std::unique_ptr<backend::Link> MakeLink(std::shared_ptr<Wire> wire, End& end,
                                         LinkSetup setup);
 std::unique_ptr<backend::Region> MakeRegion(std::span<std::byte> memory,
-                                            Access access, bool nic_atomics);
+                                            Access access, bool nic_atomics,
+                                            bool reuse_keys);
 
 }  // namespace weft::testing::memory
 

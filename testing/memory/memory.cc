@@ -202,9 +202,10 @@ class Fabric final : public backend::Fabric {
     if (settings_.Refuses()) return InjectedRefusal();
     const MemoryFabric fabric = settings_.options.fabric;
     if (fabric == MemoryFabric::kChecked) return nullptr;
-    return MakeRegion(memory, access,
-                      fabric == MemoryFabric::kOrdered &&
-                          !settings_.limits.verbs.cpu_atomics);
+    return MakeRegion(
+        memory, access,
+        fabric == MemoryFabric::kOrdered && !settings_.limits.verbs.cpu_atomics,
+        settings_.options.faults.reuse_keys);
   }
 
  private:

@@ -47,6 +47,9 @@ struct MemoryFaults {
   double refusal = 0;
   // A busy link breaks: both of its endpoints fail with Unavailable.
   double failure = 0;
+  // Not a chance: a key that is freed goes to the next region or window, as on
+  // some NICs. A correct program does not notice.
+  bool reuse_keys = false;
 };
 
 struct MemoryOptions {

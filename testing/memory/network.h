@@ -10,6 +10,7 @@
 #include <mutex>
 #include <set>
 #include <span>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "weft/testing/memory/memory.h"
@@ -50,7 +51,7 @@ class Source : public internal::ListNode<> {
 struct Exposure {
   std::span<std::byte> memory;
   Access access = Access::kLocal;
-  uint64_t region = 0;         // A region's is its own key.
+  uint64_t region = 0;         // A key that is never reused.
   const Wire* wire = nullptr;  // The only one that may use a window.
   bool bound = true;
 };
@@ -65,6 +66,7 @@ struct Network {
   uint16_t last_port = 0;
   std::map<uint64_t, Exposure> keys;
   uint64_t last_key = 0;
+  std::vector<uint64_t> free_keys;  // Of transports that reuse them.
   std::set<Wire*> wires;
 };
 

@@ -3,8 +3,11 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "weft/transport/slice.h"
@@ -28,6 +31,17 @@ bool MustWait(End& end, const Packet& packet) {
 }
 
 }  // namespace
+
+void End::Resize(size_t size) {
+  std::vector<std::unique_ptr<Packet>> larger(size);
+  for (uint64_t i = consumed; i < sent; ++i) {
+    larger[i % size] = std::move(packets[i % packets.size()]);
+  }
+  for (std::unique_ptr<Packet>& packet : larger) {
+    if (packet == nullptr) packet = std::make_unique<Packet>();
+  }
+  packets = std::move(larger);
+}
 
 void Wire::Break(std::string_view why) {
   for (End* end : {&dialler, &answerer}) {
@@ -93,16 +107,18 @@ std::byte* Wire::Target(const Work& work) const {
   if (found == keys.end()) return nullptr;
   const Exposure& exposure = found->second;
   const size_t size = exposure.memory.size();
+  const uint64_t offset =
+      work.address - reinterpret_cast<uintptr_t>(exposure.memory.data());
   const Access needed = work.kind == Kind::kWrite  ? Access::kWrite
                         : work.kind == Kind::kRead ? Access::kRead
                                                    : Access::kReadWrite;
   if (!exposure.bound || !keys.contains(exposure.region) ||
       (exposure.wire != nullptr && exposure.wire != this) ||
       (exposure.access != needed && exposure.access != Access::kReadWrite) ||
-      work.offset > size || work.length > size - work.offset) {
+      offset > size || work.length > size - offset) {
     return nullptr;
   }
-  std::byte* target = exposure.memory.data() + work.offset;
+  std::byte* target = exposure.memory.data() + offset;
   return work.kind != Kind::kAtomic || internal::IsWord(target, work.length)
              ? target
              : nullptr;
@@ -137,7 +153,7 @@ void Wire::Execute(End& from, Work& work) {
     std::memcpy(work.local, &earlier, sizeof(earlier));
   }
   work.local += size;
-  work.offset += size;
+  work.address += size;
   work.length -= size;
   work.landed = work.length == 0;
 }

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string_view>
 #include <vector>
@@ -36,14 +37,17 @@ struct Work {
   std::byte* local = nullptr;
   uint64_t local_region = 0;
   uint64_t key = 0;
-  uint64_t offset = 0;
+  uint64_t address = 0;
   size_t length = 0;
   internal::AtomicRequest atomic = {};
 };
 
 // One side, and all that it has sent. Each count indexes a ring.
 struct End {
-  Packet& packet(uint64_t number) { return packets[number % packets.size()]; }
+  Packet& packet(uint64_t number) { return *packets[number % packets.size()]; }
+  // Makes the ring of packets larger. Those that are unread stay where they
+  // are.
+  void Resize(size_t size);
   Work& work(uint64_t number) { return works[number % works.size()]; }
   void Wake() const {
     if (link != nullptr) link->Wake();
@@ -54,7 +58,9 @@ struct End {
   Dice dice{0};
   absl::Status failure;
 
-  std::vector<Packet> packets;
+  std::vector<std::unique_ptr<Packet>> packets;
+  size_t unread_bytes = 0;
+  bool stretched = false;
   uint64_t sent = 0;
   uint64_t arrived = 0;
   uint64_t consumed = 0;

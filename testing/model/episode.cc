@@ -41,13 +41,20 @@ void Cancel(Side& side, size_t /*size*/) {
   if (!op.done()) Fail(std::string(op.name) + " is pending after Cancel");
 }
 
+// Elsewhere it could wait for the peer, which is on the same thread.
+bool WorkerMayLinger() { return configuration().backend == "memory"; }
+
 // Ends the connection without a Close.
 void Abort(Side& side, size_t /*size*/) {
-  side.disturbed = side.aborted = true;
   const auto form = side.dice.Between(0, 2);
-  if (form == 0) side.endpoint.Abort();
+  const bool lingers = form == 1 || (form == 2 && WorkerMayLinger());
+  side.dropped_cleanly |= lingers && !side.disturbed && !side.closed &&
+                          !side.peer->closed && !LinkCanStall();
+  side.disturbed = side.aborted = true;
+  if (!lingers) side.endpoint.Abort();
   if (form == 1) side.endpoint = {};
   if (form == 2) side.worker = {};
+  if (!lingers) side.dropped_cleanly = false;
   if (!side.over()) Fail("The endpoint outlived an abort");
 }
 
@@ -59,9 +66,10 @@ struct Choice {
   uint64_t weight;
 };
 
-constexpr std::array<Choice, 21> kChoices = {{
+constexpr std::array<Choice, 22> kChoices = {{
     {"SendStream", SendStream, 200},
     {"SendMessage", SendMessage, 200},
+    {"SendAhead", SendAhead, 40},
     {"ReceiveStream", ReceiveStream, 120},
     {"ReceiveAll", ReceiveAll, 80},
     {"ReceiveMessage", ReceiveMessage, 120},
@@ -76,7 +84,7 @@ constexpr std::array<Choice, 21> kChoices = {{
     {"Cancel", Cancel, 100},
     {"Expose", Expose, 12},
     {"DropKey", DropKey, 20},
-    {"Revoke", Revoke, 6},
+    {"Revoke", Revoke, 12},
     {"ShutDown", ShutDown, 3},
     {"Close", Close, 4},
     {"Abort", Abort, 2},
@@ -230,6 +238,7 @@ void Episode::Make(const Choice& choice, Side& side, size_t size) {
   }
   const size_t before = side.pending.size() + side.memory.size();
   choice.move(side, size);
+  side.AssessRefusals();
   if (side.pending.size() + side.memory.size() > before) ++operations_;
   Reap();
 }
@@ -335,6 +344,12 @@ void Episode::Finish() {
         !(peer.stream.drained() && peer.messages.drained())) {
       Fail("Close succeeded, and the peer could not read all that was sent");
     }
+    if (peer.dropped_cleanly && !side.closed && !side.aborted &&
+        !side.refusals_may_end && !side.memory.UsedAWindow() &&
+        (peer.stream.has_unread_done_send() ||
+         peer.messages.has_unread_done_send())) {
+      Fail("A send ended OK, and was lost when its endpoint was dropped");
+    }
   }
 }
 
@@ -342,11 +357,21 @@ void Episode::TearDown() {
   // UCX's emulated transfers would write to a destroyed handle's memory.
   const bool revocable = WhyLacking(Capability::kRevocation).empty();
   disturbed_ = true;
+  auto& [a, b] = sides_;
+  if (a.watch && b.watch && (a.over() || b.over())) {
+    ProgressUntil([&] { return a.over() && b.over(); });
+  }
   std::vector<std::function<void()>> ends;
   for (Side& side : sides_) {
     side.aborted = true;
-    ends.emplace_back([&] { side.endpoint = {}; });
-    ends.emplace_back([&] { side.worker = {}; });
+    ends.emplace_back([&] {
+      if (!WorkerMayLinger()) side.endpoint.Abort();
+      side.endpoint = {};
+    });
+    ends.emplace_back([&] {
+      if (!WorkerMayLinger()) side.endpoint.Abort();
+      side.worker = {};
+    });
     ends.emplace_back([&] { side.transport = nullptr; });
     ends.insert(ends.end(), 3, [&] { Progress(side); });
     ends.insert(ends.end(), 3, [&] { Cancel(side, 0); });
@@ -357,6 +382,7 @@ void Episode::TearDown() {
       ends.emplace_back([&] {
         target.handle = {};
         target.revoked = true;
+        side.AssessRefusals();
         std::fill(target.backing.begin(), target.backing.end(), kCanary);
       });
       ExpectUnreachableIntact(target);

@@ -21,12 +21,13 @@ size_t PlayWithFaults(uint64_t seed) {
   };
   MemoryOptions options = {static_cast<MemoryFabric>(seed % 3),
                            {seed, chance(), chance(), chance()}};
+  options.faults.reuse_keys = dice.Chance(0.5);
   model::Rules rules = {configuration().options, dice.Chance(0.25)};
   if (rules.lossy) {
     options.faults.refusal = chance() / 8;
     options.faults.failure = chance() / 50;
   }
-  // With no ticks, nothing makes up for a lost wake-up.
+  // With no probes, nothing makes up for a lost wake-up.
   rules.options.peer_timeout = absl::InfiniteDuration();
   rules.options.verbs.cpu_atomics = dice.Chance(0.3);
   const ScopedMemoryOptions scope(options);

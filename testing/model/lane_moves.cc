@@ -9,6 +9,7 @@
 #include "absl/status/statusor.h"
 #include "absl/types/span.h"
 #include "weft/testing/checks.h"
+#include "weft/testing/configuration.h"
 #include "weft/testing/model/moves.h"
 
 namespace weft::testing::model {
@@ -20,11 +21,20 @@ std::string_view Text(std::span<char> bytes) {
   return {bytes.data(), bytes.size()};
 }
 
-Pending Sending(const char* name, Side& side, ShadowLane& lane, Tag tag,
-                std::span<char> buffer) {
-  return {name, Kind::kHolding, {buffer}, [&side, &lane, tag] {
-            if (!side.over()) lane.Withdraw(tag);
-          }};
+void FollowMessage(Side& side, const char* name, Op<void> op, bool usable,
+                   Tag tag, std::span<char> buffer) {
+  // UCX may hold a whole message, and so may a verbs link that is parking.
+  const bool may_hold =
+      configuration().backend == "ucx" || configuration().rdma;
+  side.Track<void>(
+      std::move(op), usable,
+      {name,
+       LinkCanStall() ? Kind::kHolding : Kind::kHarmless,
+       {buffer},
+       [&side, tag, may_hold] {
+         side.messages.WithdrawMessage(tag, may_hold || side.over());
+       }},
+      [&side, tag](absl::Status&) { side.messages.NoteDone(tag); });
 }
 
 void ExpectStreamEnd(Side& side, size_t wanted) {
@@ -55,10 +65,17 @@ void SendStream(Side& side, size_t size) {
   if (usable) side.stream.Send(tag, Text(buffer));
   Endpoint& endpoint = side.endpoint;
   const auto form = side.dice.Between(0, 2);
-  side.Track(form == 0   ? endpoint.StreamSend(buffer)
-             : form == 1 ? endpoint.StreamSend(side.SliceOf(buffer))
-                         : endpoint.StreamSend(std::string(Text(buffer))),
-             usable, Sending("StreamSend", side, side.stream, tag, buffer));
+  side.Track<void>(form == 0   ? endpoint.StreamSend(buffer)
+                   : form == 1 ? endpoint.StreamSend(side.SliceOf(buffer))
+                               : endpoint.StreamSend(std::string(Text(buffer))),
+                   usable,
+                   {"StreamSend",
+                    Kind::kHolding,
+                    {buffer},
+                    [&side, tag] {
+                      if (!side.over()) side.stream.Withdraw(tag);
+                    }},
+                   [&side, tag](absl::Status&) { side.stream.NoteDone(tag); });
 }
 
 void SendMessage(Side& side, size_t size) {
@@ -70,11 +87,22 @@ void SendMessage(Side& side, size_t size) {
   const Bytes parts[] = {buffer.first(cut), {}, buffer.subspan(cut)};
   Endpoint& endpoint = side.endpoint;
   const auto form = side.dice.Between(0, 3);
-  side.Track(form == 0   ? endpoint.Send(buffer, tag)
-             : form == 1 ? endpoint.Send(side.SliceOf(buffer), tag)
-             : form == 2 ? endpoint.Send(absl::MakeConstSpan(parts), tag)
-                         : endpoint.Send(std::string(Text(buffer)), tag),
-             usable, Sending("Send", side, side.messages, tag, buffer));
+  FollowMessage(side, "Send",
+                form == 0   ? endpoint.Send(buffer, tag)
+                : form == 1 ? endpoint.Send(side.SliceOf(buffer), tag)
+                : form == 2 ? endpoint.Send(absl::MakeConstSpan(parts), tag)
+                            : endpoint.Send(std::string(Text(buffer)), tag),
+                usable, tag, buffer);
+}
+
+void SendAhead(Side& side, size_t size) {
+  const std::span<char> buffer =
+      side.NewBuffer(size % (Endpoint::kMaxSentAhead + 1));
+  const bool usable = side.endpoint.status().ok();
+  const Tag tag{side.dice.Next()};
+  if (usable) side.messages.SendAhead(tag, Text(buffer));
+  FollowMessage(side, "SendAhead", side.endpoint.SendAhead(buffer, tag), usable,
+                tag, buffer);
 }
 
 void ReceiveStream(Side& side, size_t size) {

@@ -30,8 +30,7 @@ using Object = std::array<char, 24>;
 Target* PickTarget(Side& side) {
   if (side.targets.empty()) return nullptr;
   Target& target = side.targets[side.dice.Between(0, side.targets.size() - 1)];
-  if (!target.key || (target.revoked && !side.dice.Chance(0.05)))
-    return nullptr;
+  if (!target.key || (target.revoked && !side.dice.Chance(0.2))) return nullptr;
   return &target;
 }
 
@@ -80,10 +79,9 @@ size_t PieceCount(Side& side) {
   return side.dice.Chance(0.7) ? 1 : side.dice.Between(2, 40);
 }
 
-Effect& Record(Side& side, Effect plan) {
-  Effect& effect = side.memory.Add(std::move(plan));
-  side.disturbed |= effect.late;
-  return effect;
+// What cancelling a transfer through the caller's buffer may do.
+Pending::Kind Borrowing() {
+  return LinkCanStall() ? Pending::Kind::kHolding : Pending::Kind::kHarmless;
 }
 
 // Records `plan`, unless the endpoint had ended. A value is what it read.
@@ -95,9 +93,15 @@ Effect* Follow(Side& side, const char* name, Pending::Kind kind, bool usable,
     side.Track(std::move(op), usable, std::move(what));
     return nullptr;
   }
-  Effect& effect = Record(side, std::move(plan));
+  Effect& effect = side.memory.Add(std::move(plan));
   for (const Touch& touch : effect.touches) what.buffers.push_back(touch.local);
-  what.on_withdrawn = [&side, &effect] { side.memory.Doubt(effect); };
+  what.on_withdrawn = [&side, &effect] { side.memory.Withdraw(effect); };
+  what.on_taken = [&side, &effect] { side.memory.NoteSeen(effect); };
+  what.foresees = [&effect](const absl::Status& error) {
+    return absl::IsAborted(error)
+               ? effect.refusable || effect.withdrawn
+               : absl::IsPermissionDenied(error) && effect.refusable;
+  };
   side.Track<T>(std::move(op), usable, std::move(what),
                 [&effect]([[maybe_unused]] Result<T>& result) {
                   if constexpr (!std::is_void_v<T>) {
@@ -113,6 +117,7 @@ void Unpack(Side& side, Target& target, const std::string& packed) {
   absl::StatusOr<RemoteKey> key = side.endpoint.UnpackKey(packed);
   if (key.ok()) {
     target.key = *std::move(key);
+    target.path = target.key.path();
   } else if (side.endpoint.status().ok() && !side.disturbed) {
     Fail(key.status().ToString());
   }
@@ -191,7 +196,7 @@ void Revoke(Side& side, size_t /*size*/) {
     CheckOk(target->grant.Revoke().Take(), "Revoke");
   }
   target->revoked = true;
-  side.disturbed |= side.memory.MayStillUse(*target);
+  side.AssessRefusals();
   std::fill(target->backing.begin(), target->backing.end(), kCanary);
 }
 
@@ -225,6 +230,7 @@ void Put(Side& side, size_t size) {
   std::optional<Tag> notify;
   if (!object && side.dice.Chance(0.3)) notify = Tag{side.dice.Next()};
 
+  plan.announced = notify.has_value();
   Op<void> op;
   if (object) {
     Object value;
@@ -237,9 +243,9 @@ void Put(Side& side, size_t size) {
   } else {
     op = endpoint.Put(side.SliceOf(first.local), RemoteOf(first), notify);
   }
-  const Effect* effect = Follow(
-      side, "Put", object ? Pending::Kind::kHarmless : Pending::Kind::kHolding,
-      usable, std::move(plan), std::move(op));
+  const Effect* effect =
+      Follow(side, "Put", object ? Pending::Kind::kHarmless : Borrowing(),
+             usable, std::move(plan), std::move(op));
   if (effect != nullptr && notify) side.messages.Send(*notify, "", effect);
 }
 
@@ -264,8 +270,7 @@ void Get(Side& side, size_t size) {
       plan.touches.size() > 1 ? endpoint.GetBatch(PiecesOf(side, plan))
       : side.dice.Chance(0.5) ? endpoint.Get(local, remote)
                               : endpoint.Get(side.SliceOf(local), remote);
-  Follow(side, "Get",
-         native ? Pending::Kind::kHolding : Pending::Kind::kHarmless, usable,
+  Follow(side, "Get", native ? Borrowing() : Pending::Kind::kHarmless, usable,
          std::move(plan), std::move(op));
 }
 
@@ -281,12 +286,17 @@ void PostPut(Side& side, size_t size) {
     if (endpoint.PostPut(local, remote).ok()) Fail("A dead PostPut succeeded");
     return;
   }
-  plan.posted = !copied;
-  Record(side, std::move(plan));
+  plan.posted = true;
+  plan.borrows = !copied;
+  const Effect& effect = side.memory.Add(std::move(plan));
+  side.AssessRefusals();
   const absl::Status status =
       copied ? endpoint.PostPut(local, remote)
              : endpoint.PostPut(side.SliceOf(local), remote);
-  if (!status.ok() && !side.disturbed) Fail(status.ToString());
+  if (!status.ok() && !side.disturbed &&
+      !(absl::IsAborted(status) && effect.withdrawn)) {
+    Fail(status.ToString());
+  }
   if (copied) side.Free(local);
 }
 
@@ -303,9 +313,8 @@ void Atomic(Side& side, size_t /*size*/) {
                               : side.endpoint.CompareSwap(
                                     RemoteOf(touch), word + form - 1, operand);
   // A checked grant cannot reach a word that a NIC serves.
-  if (op.done() && side.endpoint.status().ok() && touch.target->granted &&
-      touch.target->key.path() == Path::kChecked) {
-    EXPECT_CODE(std::move(op), kFailedPrecondition);
+  if (usable && touch.target->granted && touch.target->path == Path::kChecked &&
+      absl::IsFailedPrecondition(internal::OpAccess::State(op)->status())) {
     return;
   }
   Effect* effect = Follow(side, "An atomic", Pending::Kind::kHarmless, usable,
@@ -322,6 +331,8 @@ void Flush(Side& side, size_t /*size*/) {
                     .kind = Pending::Kind::kHarmless,
                     .foresees =
                         [&side](const absl::Status& error) {
+                          if (absl::IsAborted(error))
+                            return side.memory.MayHaveLostAPostedPut();
                           return (side.closed || side.aborted) &&
                                  absl::IsFailedPrecondition(error);
                         }},

@@ -16,6 +16,7 @@ using Move = void (*)(Side& side, size_t size);
 // lane_moves.cc
 void SendStream(Side& side, size_t size);
 void SendMessage(Side& side, size_t size);
+void SendAhead(Side& side, size_t size);
 void ReceiveStream(Side& side, size_t size);
 void ReceiveAll(Side& side, size_t size);
 void ReceiveMessage(Side& side, size_t size);

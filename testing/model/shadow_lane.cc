@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <iterator>
 #include <string>
 #include <string_view>
 
@@ -11,12 +12,30 @@ namespace weft::testing::model {
 
 void ShadowLane::Send(Tag tag, std::string_view bytes,
                       const Effect* announces) {
-  items_.push_back({tag, std::string(bytes), memory_.size(), announces});
+  items_.push_back(
+      {tag, std::string(bytes), memory_.size(), announces, memory_.NoteSend()});
+}
+
+void ShadowLane::SendAhead(Tag tag, std::string_view bytes) {
+  items_.push_back({tag, std::string(bytes), 0, nullptr, 0, /*ahead=*/true});
+}
+
+void ShadowLane::NoteDone(Tag tag) {
+  if (const auto item = Find(tag); item != items_.end()) item->done = true;
+}
+
+void ShadowLane::WithdrawMessage(Tag tag, bool may_have_left) {
+  const auto item = Find(tag);
+  if (item == items_.end()) {
+    if (!may_have_left) Fail("A cancelled message arrived");
+    return;
+  }
+  item->withdrawn = true;
+  item->may_arrive = may_have_left;
 }
 
 void ShadowLane::Withdraw(Tag tag) {
-  const auto item = std::find_if(items_.begin(), items_.end(),
-                                 [&](const Item& i) { return i.tag == tag; });
+  const auto item = Find(tag);
   if (item == items_.end() || item->read > 0) Fail("A cancelled send arrived");
   items_.erase(item);
 }
@@ -30,6 +49,7 @@ void ShadowLane::ReceiveStream(std::string_view bytes) {
       Fail("The stream has wrong bytes");
     }
     memory_.ExpectPutsVisible(item.effects_before);
+    memory_.ExpectNotMisled(item.effects_before, item.number);
     bytes.remove_prefix(size);
     item.read += size;
     if (item.read == item.bytes.size()) items_.pop_front();
@@ -37,23 +57,34 @@ void ShadowLane::ReceiveStream(std::string_view bytes) {
 }
 
 void ShadowLane::Peek(MessageInfo info) {
-  while (!items_.empty() && items_.front().optional() &&
-         items_.front().tag != info.tag) {
-    items_.pop_front();
-  }
-  if (items_.empty()) Fail("A message arrived that nobody sent");
-  const Item& item = items_.front();
-  if (item.tag != info.tag || item.bytes.size() != info.size) {
+  const auto item = Find(info.tag);
+  if (item == items_.end()) Fail("A message arrived that nobody sent");
+  if (item->bytes.size() != info.size ||
+      std::any_of(items_.begin(), item, [&](const Item& earlier) {
+        return earlier.ahead == item->ahead && !earlier.optional();
+      })) {
     Fail("A message is out of order, or of the wrong size");
   }
-  memory_.ExpectPutsVisible(item.effects_before);
-  if (item.announces != nullptr) ShadowMemory::ExpectLanded(*item.announces);
+  memory_.ExpectPutsVisible(item->effects_before);
+  memory_.ExpectNotMisled(item->effects_before, item->number);
+  if (item->announces != nullptr) ShadowMemory::ExpectLanded(*item->announces);
 }
 
 void ShadowLane::ReceiveMessage(Tag tag, std::string_view bytes) {
   Peek({bytes.size(), tag});
-  if (items_.front().bytes != bytes) Fail("A message has wrong bytes");
-  items_.pop_front();
+  const auto item = Find(tag);
+  if (item->bytes != bytes) Fail("A message has wrong bytes");
+  if (!item->may_arrive) Fail("A cancelled message arrived");
+  const auto end = std::next(item);
+  items_.erase(std::remove_if(items_.begin(), end,
+                              [ahead = item->ahead](const Item& earlier) {
+                                return earlier.ahead == ahead;
+                              }),
+               end);
+}
+
+bool ShadowLane::has_unread_done_send() const {
+  return std::ranges::any_of(items_, &Item::done);
 }
 
 bool ShadowLane::drained() const {

@@ -4,6 +4,7 @@
 #ifndef WEFT_TESTING_MODEL_SHADOW_LANE_H_
 #define WEFT_TESTING_MODEL_SHADOW_LANE_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <deque>
 #include <string>
@@ -22,8 +23,13 @@ class ShadowLane {
 
   // Tags are distinct, and name a stream's sends too.
   void Send(Tag tag, std::string_view bytes, const Effect* announces = nullptr);
-  // The send was cancelled without harm, so none of it may have left.
+  void SendAhead(Tag tag, std::string_view bytes);
+  // The send ended OK, and so is as good as delivered.
+  void NoteDone(Tag tag);
+  // It was cancelled without harm. None of a stream's may have left; a message
+  // arrives only if it `may_have_left`, and then whole.
   void Withdraw(Tag tag);
+  void WithdrawMessage(Tag tag, bool may_have_left);
 
   void ReceiveStream(std::string_view bytes);
   void ReceiveMessage(Tag tag, std::string_view bytes);
@@ -31,6 +37,7 @@ class ShadowLane {
 
   // Whether nothing is left that has to arrive.
   bool drained() const;
+  bool has_unread_done_send() const;
   size_t unread_bytes() const;
 
  private:
@@ -39,13 +46,22 @@ class ShadowLane {
     std::string bytes;
     size_t effects_before;
     const Effect* announces;
+    size_t number;
+    bool ahead = false;
+    bool done = false;
+    bool withdrawn = false;
+    bool may_arrive = true;
     size_t read = 0;
 
     // The notice of a cancelled put arrives if it had already left.
     bool optional() const {
-      return announces != nullptr && announces->doubtful;
+      return withdrawn || (announces != nullptr && announces->doubtful);
     }
   };
+
+  std::deque<Item>::iterator Find(Tag tag) {
+    return std::ranges::find(items_, tag, &Item::tag);
+  }
 
   ShadowMemory& memory_;
   std::deque<Item> items_;

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <string_view>
@@ -9,6 +10,7 @@
 #include <vector>
 
 #include "weft/testing/checks.h"
+#include "weft/testing/configuration.h"
 
 namespace weft::testing::model {
 namespace {
@@ -61,6 +63,8 @@ bool ShadowMemory::Races(const Effect& effect) const {
 
 Effect& ShadowMemory::Add(Effect effect) {
   Effect& added = effects_.emplace_back(std::move(effect));
+  added.fences = fences_;
+  added.sends = sends_;
   for (Touch& touch : added.touches) {
     const Target& target = *touch.target;
     const size_t length = touch.local.size();
@@ -84,23 +88,77 @@ void ShadowMemory::Store(Effect& effect, const Touch& touch,
               &effect);
 }
 
-void ShadowMemory::Doubt(Effect& effect) {
-  effect.doubtful = true;
-  for (Effect& other : effects_) InheritDoubt(other);
+void ShadowMemory::Withdraw(Effect& effect) {
+  effect.doubtful = effect.withdrawn = true;
+  for (Effect& other : effects_) {
+    if (effect.kind == Kind::kPut && other.fences > effect.fences) {
+      other.doubtful = other.withdrawn = true;
+      other.failed_before.push_back(&effect);
+    }
+    InheritDoubt(other);
+  }
 }
 
-bool ShadowMemory::MayStillUse(const Target& target) const {
-  for (const Effect& effect : effects_) {
-    for (const Touch& touch : effect.touches) {
-      if (!effect.settled && touch.target == &target) return true;
+bool ShadowMemory::RefusalsMayEndTheLink() {
+  bool fatal = false;
+  size_t withdrawn_before = SIZE_MAX;  // The fence after an unseen cancel.
+  std::vector<const Effect*> unseen;   // Puts that may be refused.
+  for (Effect& effect : effects_) {
+    if (effect.fences > withdrawn_before)
+      effect.doubtful = effect.withdrawn = true;
+    if (effect.withdrawn && effect.kind == Kind::kPut &&
+        effect.sends_when_seen == SIZE_MAX) {
+      withdrawn_before = std::min(withdrawn_before, effect.fences);
     }
+    InheritDoubt(effect);
+    if (effect.settled) continue;
+    for (const Touch& touch : effect.touches) {
+      if (!touch.target->revoked) continue;
+      effect.refusable = true;
+      // On a mapping too, a NIC may serve the atomics.
+      fatal |= touch.target->path == Path::kNative ||
+               (effect.kind == Kind::kAtomic && configuration().rdma);
+    }
+    for (const Effect* put : unseen) {
+      if (put->fences == effect.fences) break;
+      effect.refusable = true;
+      if (put->late && !put->withdrawn &&
+          std::ranges::count(effect.failed_before, put) == 0) {
+        effect.failed_before.push_back(put);
+      }
+    }
+    effect.doubtful |= effect.refusable;
+    if (!effect.refusable || effect.kind != Kind::kPut) continue;
+    fatal |= !effect.announced &&
+             (effect.posted ||
+              std::min(sends_, effect.sends_when_seen) > effect.sends);
+    if (effect.sends_when_seen == SIZE_MAX) unseen.push_back(&effect);
   }
-  return false;
+  return fatal;
+}
+
+bool ShadowMemory::MayHaveLostAPostedPut() const {
+  return std::ranges::any_of(effects_, [](const Effect& effect) {
+    return effect.posted && effect.withdrawn;
+  });
+}
+
+bool ShadowMemory::UsedAWindow() const {
+  return std::ranges::any_of(effects_, [](const Effect& effect) {
+    return std::ranges::any_of(effect.touches, [](const Touch& touch) {
+      return touch.target->granted && touch.target->path == Path::kNative;
+    });
+  });
 }
 
 void ShadowMemory::Succeeded(Effect& effect) {
   effect.settled = true;
   ExpectLanded(effect);
+  const bool moves = std::ranges::any_of(
+      effect.touches, [](const Touch& touch) { return !touch.local.empty(); });
+  for (const Effect* put : effect.failed_before) {
+    if (moves) ExpectLanded(*put);
+  }
   for (const Touch& touch : effect.touches) {
     if (std::equal(touch.found.begin(), touch.found.end(),
                    touch.local.begin())) {
@@ -140,13 +198,26 @@ void ShadowMemory::ExpectPutsVisible(size_t count) {
   }
 }
 
+void ShadowMemory::ExpectNotMisled(size_t count, size_t send) const {
+  for (size_t i = 0; i < count; ++i) {
+    const Effect& effect = effects_[i];
+    if (effect.late && effect.kind == Kind::kPut && !effect.announced &&
+        !effect.withdrawn && send < effect.sends_when_seen) {
+      Fail("A send arrived from behind a put that was refused");
+    }
+  }
+}
+
 std::vector<std::span<char>> ShadowMemory::Flushed(size_t count) {
   std::vector<std::span<char>> buffers;
   for (; flushed_ < count; ++flushed_) {
     Effect& effect = effects_[flushed_];
-    effect.settled = true;
-    if (!effect.doubtful) ExpectLanded(effect);
-    if (effect.posted) buffers.push_back(effect.touches[0].local);
+    // A refusal still counts until the user has seen it.
+    effect.settled |= !effect.refusable;
+    if (!effect.doubtful || (effect.posted && !effect.withdrawn)) {
+      ExpectLanded(effect);
+    }
+    if (effect.borrows) buffers.push_back(effect.touches[0].local);
   }
   return buffers;
 }

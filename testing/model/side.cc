@@ -27,6 +27,11 @@ void ExpectCanary(std::span<const char> bytes, const char* what) {
   }
 }
 
+void Side::AssessRefusals() {
+  refusals_may_end |= memory.RefusalsMayEndTheLink();
+  disturbed |= refusals_may_end;
+}
+
 std::span<char> Side::NewBuffer(size_t size) {
   if (arena_used + size + kGap > arena.size()) return {arena.data(), 0};
   const std::span<char> buffer(&arena[arena_used], size);
@@ -83,6 +88,7 @@ void Side::Reap() {
         Fail(std::string(op->name) +
              " succeeded on an endpoint that had ended");
       }
+      if (op->on_taken) op->on_taken();
       for (const std::span<char> buffer : op->buffers) Free(buffer);
       op = pending.erase(op);
     }

@@ -34,7 +34,7 @@ struct Pending {
   enum class Kind {
     kReceive,  // May wait for ever, and cancels without harm.
     kHarmless,
-    kHolding,  // Cancelling it may abort the endpoint.
+    kHolding,  // Cancelling it may abort the endpoint: see rule 5.
     kClose,
   };
 
@@ -42,6 +42,7 @@ struct Pending {
   Kind kind;
   std::vector<std::span<char>> buffers = {};
   std::function<void()> on_withdrawn = {};
+  std::function<void()> on_taken = {};
   // Returns true if the model foresees this error.
   std::function<bool(const absl::Status&)> foresees = {};
 
@@ -55,6 +56,9 @@ struct Pending {
 
 struct Side {
   Side(Dice& dice, bool& disturbed) : dice(dice), disturbed(disturbed) {}
+
+  // Call it after each change to the model.
+  void AssessRefusals();
 
   // Random bytes between canaries. Empty if the arena is used up.
   std::span<char> NewBuffer(size_t size);
@@ -90,7 +94,9 @@ struct Side {
   bool closed = false;
   bool closed_cleanly = false;
   bool aborted = false;
-  bool stream_ended = false;  // Incoming, like the next.
+  bool refusals_may_end = false;
+  bool dropped_cleanly = false;  // So the sends that were done must arrive.
+  bool stream_ended = false;     // Incoming, like the next.
   bool messages_ended = false;
 
   std::unique_ptr<Transport> transport;

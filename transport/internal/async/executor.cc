@@ -35,9 +35,7 @@ int Executor::RunWaiters() {
   List<Waiter, Waiter> due;
   due.TakeAll(ready_);
   int count = 0;
-  for (Waiter* waiter; (waiter = due.PopFront()) != nullptr; ++count) {
-    waiter->Run();
-  }
+  for (; !due.empty() && !inherited(); ++count) due.PopFront()->Run();
   return count;
 }
 

@@ -13,6 +13,7 @@
 #include "absl/time/time.h"
 #include "weft/transport/internal/async/timers.h"
 #include "weft/transport/internal/base/block_pool.h"
+#include "weft/transport/internal/base/fork.h"
 #include "weft/transport/internal/base/list.h"
 
 namespace weft::internal {
@@ -87,12 +88,17 @@ class Executor {
   void Adopt(Cancellable* op);
 
   Timers& timers() { return timers_; }
-  bool alive() const { return phase_ == Phase::kAlive; }
+  bool alive() const { return phase_ == Phase::kAlive && !inherited(); }
+  bool inherited() const { return stamp_.inherited(); }
   // Whether the worker's progress, and so maybe a callback, is on the stack.
   bool running() const { return running_; }
   // Whether some endpoint holds output that a Wait must send.
   bool packed_output() const { return packed_output_; }
 
+  // Sends that output, unless the progress under way will.
+  void SendPackedNow() {
+    if (packed_output_ && !running_) Drive(/*done=*/true, {});
+  }
   // Sends what is packed, then progresses until `done` is true or time is up.
   virtual void Drive(const bool& done, absl::Duration timeout) = 0;
 
@@ -124,6 +130,7 @@ class Executor {
 
   Phase phase_ = Phase::kAlive;
   bool draining_ = false;
+  ForkStamp stamp_;
   size_t references_ = 1;
   BlockPool pool_;
   List<Waiter, Waiter> ready_;

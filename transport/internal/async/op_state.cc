@@ -13,7 +13,8 @@ namespace weft::internal {
 
 absl::Status EmptyError() {
   return absl::FailedPreconditionError(
-      "the handle is empty: it was never set, or was moved from");
+      "the handle is empty: it was never set, was moved from, or was "
+      "inherited across a fork");
 }
 
 absl::Status NestedWaitError() {
@@ -33,17 +34,57 @@ class OpState::Timeout final : public Timer {
 
 void OpState::Cancel(absl::StatusCode code) {
   if (done_) return;
+  if (executor_.inherited()) {
+    // Its queue and its timer are the parent's, so it is never destroyed.
+    AddRef();
+    status_ = EmptyError();
+    done_ = true;
+    return;
+  }
   const Ref<OpState> keep(this);
+  Hurry();
+  if (done_) return;
   const char* why = !executor_.alive() ? ": the worker was destroyed"
                     : code == absl::StatusCode::kCancelled ? ": cancelled"
                                                            : ": timed out";
   absl::Status status(code, Describe() + why);
+  if (code == absl::StatusCode::kDeadlineExceeded) OnTimeout(status);
   // Withdraw may abort the endpoint, which ends all its operations. Looking
   // done meanwhile keeps this one's own reason.
   done_ = true;
   Withdraw();
   done_ = false;
   Finish(std::move(status));
+}
+
+void OpState::CancelKnowingly() {
+  if (packed_) return executor_.SendPackedNow();
+  const Ref<OpState> keep(this);
+  Cancel();
+  See();
+}
+
+void OpState::Abandon() {
+  waiter_ = nullptr;
+  Cancel();
+  See();
+}
+
+void OpState::See() {
+  if (std::exchange(unseen_, false) && !executor_.inherited()) OnSeen();
+}
+
+void OpState::Watch(Watcher& watcher) {
+  watcher.next_ = std::exchange(watchers_, &watcher);
+  watcher.link_ = &watchers_;
+  if (watcher.next_ != nullptr) watcher.next_->link_ = &watcher.next_;
+}
+
+void OpState::WakeWatchers() {
+  while (Watcher* const watcher = watchers_) {
+    watcher->StopWatching();
+    executor_.Schedule(watcher);
+  }
 }
 
 void OpState::SetTimeout(absl::Duration timeout) {

@@ -17,6 +17,27 @@ namespace weft::internal {
 absl::Status EmptyError();
 absl::Status NestedWaitError();
 
+// A waiter beside the operation's own, of which there can be any number. It
+// must stop watching before the operation is destroyed.
+class Watcher : public Waiter {
+ public:
+  void StopWatching() {
+    Unlink();
+    if (link_ == nullptr) return;
+    if (next_ != nullptr) next_->link_ = link_;
+    *std::exchange(link_, nullptr) = next_;
+  }
+
+ protected:
+  ~Watcher() { StopWatching(); }
+
+ private:
+  friend class OpState;
+
+  Watcher* next_ = nullptr;
+  Watcher** link_ = nullptr;  // What points here.
+};
+
 // Made by Executor::NewOp with one reference, which is the Op's. Ending takes
 // it off the queue that it waits on.
 class OpState : public Cancellable {
@@ -29,6 +50,11 @@ class OpState : public Cancellable {
   Executor& executor() const { return executor_; }
   const char* name() const { return name_; }
   bool done() const { return done_; }
+  // What Op::done gives. Sends that wait to be packed have ended for Weft, but
+  // not yet for the user. In a forked child, nothing is pending.
+  bool seems_done() const { return done_ ? !packed_ : executor_.inherited(); }
+  bool ended() const { return done_ && !packed_; }
+  bool detached() const { return detached_; }
   const absl::Status& status() const { return status_; }
   // The T of an Op<T> that ended OK.
   void* value() const { return value_; }
@@ -40,6 +66,9 @@ class OpState : public Cancellable {
     done_ = true;
     Unlink();
     if (timeout_ != nullptr) StopTimeout();
+    if (watchers_ != nullptr) [[unlikely]] {
+      WakeWatchers();
+    }
     if (waiter_ != nullptr) {
       executor_.Schedule(std::exchange(waiter_, nullptr));
     } else if (detached_) {
@@ -65,6 +94,8 @@ class OpState : public Cancellable {
   void Forget(const Waiter* waiter) {
     if (waiter_ == waiter) waiter_ = nullptr;
   }
+  // The same as Notify, for one that is pending, but it replaces nobody.
+  void Watch(Watcher& watcher);
 
   void AddRef() { ++references_; }
   void Unref() {
@@ -73,16 +104,17 @@ class OpState : public Cancellable {
 
   // For Op.
   void Drop() {
-    if (!done_) [[unlikely]] {
-      waiter_ = nullptr;
-      Cancel();
+    if (!done_ || unseen_) [[unlikely]] {
+      Abandon();
     }
     Unref();
   }
   void Detach() {
-    if (done_) return Unref();
     detached_ = true;
+    if (done_) Drop();
   }
+  // Cancels it as its user, who thus knows of the end.
+  void CancelKnowingly();
   // False if the call is nested in the worker's progress.
   bool Wait(absl::Duration timeout) {
     if (executor_.running()) return false;
@@ -97,12 +129,26 @@ class OpState : public Cancellable {
   }
   void SetTimeout(absl::Duration timeout);
 
+  // For the state that packed sends share.
+  void set_packed(bool packed) { packed_ = packed; }
+  // Whether it has failed, and others wait for the user to learn of that.
+  bool unseen() const { return unseen_; }
+
   // For Executor.
   void set_block_size(size_t size) { size_ = static_cast<uint32_t>(size); }
 
  protected:
   void set_value(void* value) { value_ = value; }
 
+  // The error that it will end with, unless it is cancelled first.
+  void set_status(absl::Status status) { status_ = std::move(status); }
+  // Has OnSeen called once the user has taken the result, or given it up.
+  void MarkUnseen() { unseen_ = true; }
+  virtual void OnSeen() {}
+
+  // Called first by Cancel: may end an operation that is too late to stop.
+  virtual void Hurry() {}
+  virtual void OnTimeout(const absl::Status& /*error*/) {}
   // Called by Cancel, while the operation is still pending and on its queue:
   // lets go of the caller's buffers. Any Finish from in here is overruled.
   virtual void Withdraw() {}
@@ -112,6 +158,9 @@ class OpState : public Cancellable {
  private:
   class Timeout;
   void StopTimeout();
+  void WakeWatchers();
+  void Abandon();
+  void See();
   void Destroy();
 
   Executor& executor_;
@@ -119,11 +168,14 @@ class OpState : public Cancellable {
   absl::Status status_;
   void* value_ = nullptr;
   Waiter* waiter_ = nullptr;
+  Watcher* watchers_ = nullptr;
   Timeout* timeout_ = nullptr;
   uint32_t references_ = 1;
   uint32_t size_ = 0;
   bool done_ = false;
+  bool unseen_ = false;
   bool detached_ = false;
+  bool packed_ = false;
 };
 
 }  // namespace weft::internal

@@ -55,6 +55,19 @@ void ByteQueue::Consume(size_t size) {
   if (head_ == nullptr) tail_ = nullptr;
 }
 
+void ByteQueue::DropBack(size_t size) {
+  if (size == size_) return Clear();
+  size_ -= size;
+  size_t kept = size_;
+  for (tail_ = head_; kept > tail_->end - tail_->begin; tail_ = tail_->next) {
+    kept -= tail_->end - tail_->begin;
+  }
+  tail_->end = tail_->begin + kept;
+  for (Block* block = std::exchange(tail_->next, nullptr); block != nullptr;) {
+    pool_.Free(std::exchange(block, block->next), sizeof(Block));
+  }
+}
+
 void ByteQueue::Clear() {
   while (head_ != nullptr) Consume(front().size());
 }

@@ -33,6 +33,8 @@ class ByteQueue {
   }
   // Removes up to front().size() bytes.
   void Consume(size_t size);
+  // Removes the last `size` bytes, of which there are as many.
+  void DropBack(size_t size);
   void Clear();
 
  private:

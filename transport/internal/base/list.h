@@ -55,6 +55,8 @@ class List {
 
   // Each gives null past the end.
   T* front() const { return Item(head_.next_); }
+  T* back() const { return Item(head_.previous_); }
+  T* previous(const Node* node) const { return Item(node->previous_); }
   T* next(const Node* node) const { return Item(node->next_); }
 
   void PushBack(Node* node) { node->LinkAfter(head_.previous_); }

@@ -1,11 +1,12 @@
-// Two operations as one: done when both are, with the second's error, or else
-// the first's.
+// Two operations as one: done when both are, with the first's error, or else
+// the second's.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_CONNECTION_BOTH_OPS_H_
 #define WEFT_TRANSPORT_INTERNAL_CONNECTION_BOTH_OPS_H_
 
 #include <utility>
 
+#include "absl/status/status.h"
 #include "weft/transport/internal/async/executor.h"
 #include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/internal/base/ref.h"
@@ -32,7 +33,11 @@ class BothOps final : public SessionOp, private Waiter {
     OpState& second = *OpAccess::State(second_);
     if (!first.done()) return first.Notify(this);
     if (!second.done()) return second.Notify(this);
-    Finish(second.status().ok() ? first.status() : second.status());
+    Finish(first.status().ok() ? second.status() : first.status());
+  }
+
+  void OnTimeout(const absl::Status& error) override {
+    session_.NoteTimeout(error);
   }
 
   // The second goes first, or a notice could follow a put that was cut short.

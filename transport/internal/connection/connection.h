@@ -15,12 +15,14 @@
 #include "absl/time/time.h"
 #include "weft/transport/bytes.h"
 #include "weft/transport/internal/async/timers.h"
+#include "weft/transport/internal/base/clock.h"
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/connection/link_set.h"
 #include "weft/transport/internal/connection/worker_state.h"
-#include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/grant_state.h"
 #include "weft/transport/internal/rma/one_sided.h"
 #include "weft/transport/internal/rma/responder.h"
+#include "weft/transport/internal/rma/revocations.h"
 #include "weft/transport/internal/session/close_handshake.h"
 #include "weft/transport/internal/session/lane_receiver.h"
 #include "weft/transport/internal/session/lane_sender.h"
@@ -54,13 +56,14 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
   void Open(SessionOp& op, absl::FunctionRef<void(LinkSet&)> start);
   // Lets in the caller of a held connection. False if it has gone.
   bool Admit();
-  bool over() const { return phase_ == Phase::kOver; }
+  bool over() const { return phase_ >= Phase::kLingering; }
+  bool aborted_by_peer() const { return aborted_by_peer_; }
 
   Session& session() { return session_; }
   Lanes& lanes() { return lanes_; }
   OneSided& one_sided() { return one_sided_; }
   Responder& responder() { return responder_; }
-  List<KeyState>& keys() { return keys_; }
+  Revocations& revocations() { return revocations_; }
   const LinkSet& links() const { return links_; }
   const OpenHandshake& handshake() const { return links_.handshake(); }
 
@@ -71,7 +74,15 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
 
   // Sends behind the earlier puts.
   Op<void> Send(Lane lane, const Outgoing& outgoing);
-  // The same, and takes `text` if it has to wait.
+  // Turns what a lane gave for a send into its Op, after AfterCall. One that
+  // has ended is not done for the user while its bytes wait to be packed.
+  Op<void> Sent(Op<void> op) {
+    const OpState* const state = OpAccess::State(op);
+    if (state != nullptr && !(state->done() && state->status().ok())) return op;
+    return session_.writer().holds_buffer() ? session_.loop().PackedOp()
+                                            : session_.loop().OkOp();
+  }
+  // As Send, and takes `text` if it has to wait.
   Op<void> SendString(Lane lane, std::string& text, Tag tag) {
     const Bytes bytes = text;
     return Send(lane, {{&bytes, 1}, bytes.size(), tag, nullptr, &text});
@@ -82,7 +93,14 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
   }
   Op<void> Close();
   Op<void> WhenClosed();
+  // For the user's Abort, of which the peer is told if the link has room.
+  void Expel();
   void Abort(std::string_view why) override;
+  void Drop(std::string_view why) override;
+
+  void Revoke(GrantState& grant) {
+    if (responder_.Revoke(grant)) revocations_.OnRevoked(grant);
+  }
 
   void AddRef() { ++references_; }
   void Unref() {
@@ -94,6 +112,7 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
     kOpening,
     kOpen,       // Closing included.
     kRejecting,  // Failed, and giving the peer a moment to hear why.
+    kLingering,  // Over for the user, but with bytes still to deliver.
     kOver,
   };
 
@@ -105,24 +124,44 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
   void OnPlaced(size_t size) override;
   void OnProgress() override { Activate(); }
   void OnFailure(absl::Status status) override;
+  bool MayReuse(uint64_t key) const override {
+    return revocations_.MayReuse(key);
+  }
   void OnFrame(const Frame& frame, std::span<const std::byte> payload);
   void OnControl(const Frame& frame, std::span<const std::byte> payload);
 
   void Pump() override;
-  void SendPacked() override { session_.writer().Flush(); }
+  void SendPacked() override {
+    session_.writer().Flush();
+    if (!loans_.idle()) Activate();
+  }
   void Tick() override;
-  void Shutdown() override { Abort("its worker was destroyed"); }
+  void Shutdown() override;
+  bool AwaitFabric(absl::FunctionRef<bool()> done) override;
+  bool SeemsDead() override;
 
   void Activate() { session_.loop().Activate(*this); }
   void SendOrFail();
   void PumpInFull();
   void PumpSources();
+
+  // The rest is in connection_end.cc.
+  bool working() const {
+    return phase_ == Phase::kOpen && !session_.failed() && !link_failed_;
+  }
+  bool AwaitFabricFor(absl::Duration patience, absl::FunctionRef<bool()> done);
+  void OnPeerClose(const Frame& frame);
+  void PumpLinger();
   void PumpClose();
   void PumpFailure();
   void StartTimer(absl::Duration timeout);
   void OnTimeout();
-  // Cuts the link. Operations end with `error`, which is OK for a clean close.
-  void End(const absl::Status& error);
+  void Stop(std::string_view why, Phase next);
+  // Operations end with `error`, which is OK for a clean close.
+  void End(const absl::Status& error, Phase next = Phase::kOver);
+  void Cut();
+  bool SayFarewell(Farewell farewell);
+  bool DeliverBriefly();
   bool Drained() const;
   absl::Status CloseResult() const;
   Op<void> Await(const char* name, List<SessionOp>& list,
@@ -131,7 +170,6 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
   Session session_;
   size_t references_ = 1;
   Phase phase_ = Phase::kOpening;
-  bool opened_ = false;  // Whether a pump has seen it open.
   bool link_failed_ = false;
   uint8_t turn_ = 0;
   uint64_t epoch_ = 0;
@@ -141,8 +179,8 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
   OneSided one_sided_;
   Lanes lanes_;
   Responder responder_;
+  Revocations revocations_;
   FrameParser parser_;
-  List<KeyState> keys_;
   MethodTimer<Connection, &Connection::OnTimeout> timer_{*this};
 
   // Opening.
@@ -151,8 +189,10 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
   List<SessionOp> opening_;
 
   // Closing.
-  bool closing_ = false;  // Whether the user has closed or aborted.
-  bool dropped_ = false;  // Whether the peer's Close stranded queued output.
+  bool closing_ = false;   // Whether the user has closed or aborted.
+  bool stranded_ = false;  // Whether sends were queued at the peer's Close.
+  bool aborted_by_peer_ = false;
+  Instant dropped_at_ = 0;
   CloseHandshake close_;
   Op<void> close_flush_;
   List<SessionOp> closers_;
@@ -161,7 +201,7 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
   absl::Status close_result_;  // For Close.
 };
 
-// Aborts it, and drops the Owner's reference.
+// Drops it, and then the Owner's reference.
 void Release(Connection* connection);
 
 }  // namespace weft::internal

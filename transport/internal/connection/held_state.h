@@ -12,6 +12,10 @@
 namespace weft::internal {
 
 struct HeldKey : KeyState {
+  ~HeldKey() {
+    if (connection) connection->revocations().Remove(*this);
+  }
+
   Ref<Connection> connection;
 };
 

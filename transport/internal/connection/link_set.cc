@@ -50,9 +50,11 @@ Frame Decline(Offered offered, absl::StatusCode code) {
 }  // namespace
 
 LinkSet::LinkSet(WorkerState& worker, Session& session,
-                 backend::LinkEvents& events, bool dialler, uint64_t invitation)
+                 Revocations& revocations, backend::LinkEvents& events,
+                 bool dialler, uint64_t invitation)
     : worker_(worker),
       session_(session),
+      revocations_(revocations),
       events_(events),
       handshake_(dialler, OwnHello(*worker.context(), dialler, invitation)),
       deadline_(After(worker.context()->options.connect_timeout)) {}
@@ -160,6 +162,9 @@ void LinkSet::OnFrame(LinkSlot& slot, const Frame& frame,
                       std::string_view payload) {
   if (frame.type == FrameType::kReject) {
     return session_.Fail(PeersReason(frame, payload));
+  }
+  if (frame.type == FrameType::kRevoked && handshake_.greeted()) {
+    return revocations_.OnAnnounced(frame, payload);
   }
   if (on_socket_ && handshake_.greeted()) {
     if (frame.type == FrameType::kWake) return;
@@ -344,6 +349,10 @@ void LinkSet::Choose() {
   }
   if (ring_ != nullptr && !ring_taken_) return;
   chosen_ = ring_ ? ring_.get() : &carrier();
+  revocations_.Open(chosen_->link(),
+                    [this](const Frame& frame, std::string_view payload) {
+                      chosen_->Say(frame, payload);
+                    });
   chosen_->Say(handshake_.TakeLast());
 }
 
@@ -366,6 +375,10 @@ void LinkSet::WatchForLoss() {
 
 void LinkSet::Admit() {
   Open();
+  revocations_.Open(session_.link(),
+                    [this](const Frame& frame, std::string_view payload) {
+                      session_.writer().AddControl(frame, payload);
+                    });
   session_.writer().AddControl(handshake_.TakeLast());
   session_.writer().Flush();
 }

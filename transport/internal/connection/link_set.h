@@ -30,6 +30,7 @@
 #include "weft/transport/internal/connection/worker_state.h"
 #include "weft/transport/internal/loop/engines.h"
 #include "weft/transport/internal/loop/event_loop.h"
+#include "weft/transport/internal/rma/revocations.h"
 #include "weft/transport/internal/session/open_handshake.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/wire/frame.h"
@@ -48,8 +49,8 @@ class LinkSet final : public LoopMember,
 
   // `events` get OnConnected once the handshake is done, and from then on the
   // events of the session's link. A failure before that goes to the session.
-  LinkSet(WorkerState& worker, Session& session, backend::LinkEvents& events,
-          bool dialler, uint64_t invitation);
+  LinkSet(WorkerState& worker, Session& session, Revocations& revocations,
+          backend::LinkEvents& events, bool dialler, uint64_t invitation);
 
   // Call one of these, once.
   void Dial(Destination destination);
@@ -63,6 +64,8 @@ class LinkSet final : public LoopMember,
   // After this the fabric holds no buffer.
   void Cut();
 
+  bool SeemsDead() { return first_->link().SeemsDead(); }
+
   const OpenHandshake& handshake() const { return handshake_; }
   // This end of the first link. Unspecified if that has no address.
   const backend::SocketAddress& local_address() const { return local_; }
@@ -71,7 +74,7 @@ class LinkSet final : public LoopMember,
 
  private:
   void Pump() override;
-  void Shutdown() override {}  // The connection cuts its links.
+  void Shutdown() override { worker_.Add(*this); }  // Until Cut.
   void OnActivity() override;
   void WakePeer() override;
   void Fire() override;
@@ -105,6 +108,7 @@ class LinkSet final : public LoopMember,
 
   WorkerState& worker_;
   Session& session_;
+  Revocations& revocations_;
   backend::LinkEvents& events_;
   OpenHandshake handshake_;
   const Instant deadline_;

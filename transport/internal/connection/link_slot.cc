@@ -22,7 +22,7 @@ constexpr size_t kMaxPayload = size_t{64} << 10;
 bool BelongsToOpening(const Frame& frame) {
   using enum FrameType;
   constexpr std::array kTypes = {kHello,  kReady,   kReject, kWelcome,
-                                 kTicket, kDecline, kWake};
+                                 kTicket, kDecline, kWake,   kRevoked};
   return std::ranges::count(kTypes, frame.type) > 0 &&
          frame.length <= kMaxPayload;
 }

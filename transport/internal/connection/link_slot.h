@@ -74,6 +74,7 @@ class LinkSlot final : public RingLink::Events {
   void OnPlaced(size_t size) override { target_->OnPlaced(size); }
   void OnProgress() override;
   void OnFailure(absl::Status status) override;
+  bool MayReuse(uint64_t key) const override { return target_->MayReuse(key); }
   void WakePeer() override { observer_.WakePeer(); }
 
  private:

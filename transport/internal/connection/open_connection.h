@@ -29,7 +29,7 @@ class OpenOp : public SessionOp {
  private:
   void Withdraw() final {
     Unlink();
-    session_.Abort("it was cancelled while connecting");
+    session_.owner().Abort("it was cancelled while connecting");
   }
 };
 

@@ -48,7 +48,7 @@ void Collective::Send(std::string_view body) {
   }
   Op<void> send =
       SendOnGroupLane(peer, EncodeGroupMessage(step_, sequence_, body), {});
-  if (!send.done()) return sends.Add(std::move(send));
+  if (send && !OpAccess::State(send)->done()) return sends.Add(std::move(send));
   // A refusal, as of a body that is too long, leaves the endpoint usable.
   if (const absl::Status refusal = std::move(send).Take(); !refusal.ok()) {
     sends.Add(SendOnGroupLane(

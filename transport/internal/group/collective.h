@@ -37,7 +37,10 @@ class Collective {
 
   // To the next recipient.
   void Send(std::string_view body);
-  // To all that are still owed a message.
+  // Each goes to all that are still owed a message.
+  void SendToRest(std::string_view body) {
+    while (sent_ < recipients_.size()) Send(body);
+  }
   void SendFailure(const absl::Status& failure);
 
   // That member's message for this call, which may report a failure. Waits

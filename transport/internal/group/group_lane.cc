@@ -20,6 +20,14 @@ Op<Message> RecvOnGroupLane(Endpoint& endpoint) {
       kGroupLane, LaneReceiver::Kind::kRecv);
 }
 
+void DropEndpoint(Endpoint& endpoint) {
+  if (endpoint) OwnerAccess::State(endpoint)->Drop("its group was destroyed");
+}
+
+bool AbortedByPeer(const Endpoint& endpoint) {
+  return endpoint && OwnerAccess::State(endpoint)->aborted_by_peer();
+}
+
 backend::SocketAddress LocalAddressOf(const Endpoint& endpoint) {
   return OwnerAccess::State(endpoint)->links().local_address();
 }

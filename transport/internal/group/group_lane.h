@@ -17,6 +17,11 @@ namespace weft::internal {
 Op<void> SendOnGroupLane(Endpoint& endpoint, std::string bytes, Tag tag);
 Op<Message> RecvOnGroupLane(Endpoint& endpoint);
 
+// What its destructor does, but the endpoint stays.
+void DropEndpoint(Endpoint& endpoint);
+// Whether it ended because the peer called Abort.
+bool AbortedByPeer(const Endpoint& endpoint);
+
 // The address from which `endpoint` reached its peer, or was reached.
 backend::SocketAddress LocalAddressOf(const Endpoint& endpoint);
 

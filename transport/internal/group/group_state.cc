@@ -7,6 +7,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/endpoint.h"
+#include "weft/transport/internal/group/group_lane.h"
 #include "weft/transport/worker.h"
 
 namespace weft::internal {
@@ -35,7 +36,7 @@ absl::Status GroupState::CheckList(const char* call, size_t count) const {
 }
 
 void Release(GroupState* group) {
-  for (Endpoint& endpoint : group->endpoints) endpoint.Abort();
+  for (Endpoint& endpoint : group->endpoints) DropEndpoint(endpoint);
   group->Unref();
 }
 

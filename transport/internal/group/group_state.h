@@ -39,15 +39,16 @@ struct GroupState {
   std::vector<Endpoint> endpoints;
   // By rank: a message that was read, and is left for later collectives.
   std::vector<std::optional<GroupMessage>> early;
-  // The collectives' sends. They outlive a timeout, because cancelling one that
-  // has partly left would abort its endpoint.
+  // The collectives' sends. They outlive a timeout, because their readers count
+  // on one message for each call.
   std::deque<Scope> sends;  // By rank.
   uint64_t next_sequence = 0;
   bool collecting = false;
   size_t references = 1;
 };
 
-// Aborts the endpoints, and drops the Group's reference.
+// Ends the endpoints as their destructors would, and drops the Group's
+// reference.
 void Release(GroupState* group);
 
 // The results of operations that have all started, by rank. That of `self` is

@@ -140,6 +140,23 @@ absl::StatusOr<Introduction> DecodeJoin(std::string bytes) {
   return DecodeIntroduction(*message->body);
 }
 
+std::string EncodeLoss(const Loss& loss) {
+  return Encoder()
+      .Add<uint32_t>(static_cast<uint32_t>(loss.reporter))
+      .Add<uint32_t>(static_cast<uint32_t>(loss.lost))
+      .Finish();
+}
+
+absl::StatusOr<Loss> DecodeLoss(std::string_view bytes, int size) {
+  Decoder decoder(bytes);
+  const auto reporter = decoder.Read<uint32_t>();
+  const auto lost = decoder.Read<uint32_t>();
+  if (!decoder.ok() || std::cmp_greater_equal(std::max(reporter, lost), size)) {
+    return Malformed();
+  }
+  return Loss{static_cast<int>(reporter), static_cast<int>(lost)};
+}
+
 absl::Status CheckSameGroup(const Introduction& self,
                             const Introduction& other) {
   if (other.job_id != self.job_id) {

@@ -21,7 +21,7 @@ enum class GroupStep : uint8_t {
   kStart = 2,      // An Introduction. Ends what an earlier group left behind.
   kAllGather = 3,  // The member's bytes.
   kKeys = 4,       // A packed key.
-  kBarrier = 5,    // Nothing.
+  kBarrier = 5,    // Nothing, or a Loss.
   kLeave = 6,      // Nothing. Stops an earlier group from reading the kStart.
 };
 
@@ -56,6 +56,16 @@ std::string EncodeIntroduction(const Introduction& member);
 absl::StatusOr<Introduction> DecodeIntroduction(std::string_view bytes);
 // From a whole kJoin message, or the failure that it reports.
 absl::StatusOr<Introduction> DecodeJoin(std::string bytes);
+
+// u32 each: a member that has lost its connection to another.
+struct Loss {
+  int reporter = 0;
+  int lost = 0;
+};
+
+std::string EncodeLoss(const Loss& loss);
+// InvalidArgument unless both are ranks of a group of `size`.
+absl::StatusOr<Loss> DecodeLoss(std::string_view bytes, int size);
 
 // InvalidArgument, naming both, unless they agree on the job and its size.
 absl::Status CheckSameGroup(const Introduction& self,

@@ -5,6 +5,9 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <fstream>
+#include <span>
+#include <string>
 
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
@@ -14,8 +17,26 @@ namespace weft::internal {
 
 size_t PageSize() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 
+// Shared memory takes the advice only where shmem_enabled is set, which by
+// default it is not. From Linux 6.1 it can be collapsed all the same.
+void PreferHugePages(std::span<std::byte> memory) {
+  constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack.
+  constexpr size_t kMostMadeResident = size_t{1} << 30;
+  madvise(memory.data(), memory.size(), MADV_HUGEPAGE);
+  std::string setting;
+  std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"),
+               setting);
+  if (memory.size() > kMostMadeResident || setting.empty() ||
+      setting.ends_with("[never]")) {
+    return;
+  }
+  memory = memory.first(memory.size() / kHugePage * kHugePage);
+  // The kernel passes over a range with no page in it.
+  for (size_t i = 0; i < memory.size(); i += kHugePage) memory[i] = {};
+  madvise(memory.data(), memory.size(), kCollapse);
+}
+
 absl::StatusOr<PrivatePages> PrivatePages::Map(size_t size) {
-  constexpr size_t kHugePage = size_t{2} << 20;
   // Room to align the start. Pages that are never touched cost nothing.
   const size_t slack = size >= kHugePage ? kHugePage : 0;
   void* mapping = mmap(nullptr, size + slack, PROT_READ | PROT_WRITE,

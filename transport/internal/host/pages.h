@@ -11,7 +11,13 @@
 
 namespace weft::internal {
 
+inline constexpr size_t kHugePage = size_t{2} << 20;
+
 size_t PageSize();
+
+// Puts shared memory that nobody uses yet in huge pages, where the system has
+// them. `memory` starts at one. Up to 1 GiB, that makes it resident.
+void PreferHugePages(std::span<std::byte> memory);
 
 class PrivatePages {
  public:

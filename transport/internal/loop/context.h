@@ -8,10 +8,12 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <tuple>
 #include <utility>
 
 #include "absl/base/log_severity.h"
 #include "weft/transport/backend.h"
+#include "weft/transport/internal/base/fork.h"
 #include "weft/transport/internal/base/random.h"
 #include "weft/transport/options.h"
 
@@ -21,6 +23,12 @@ namespace weft::internal {
 class Context {
  public:
   explicit Context(TransportOptions options) : options(std::move(options)) {}
+
+  ~Context() {
+    if (!stamp.inherited()) return;
+    // Releasing them in a forked child would reach the parent's devices.
+    for (auto* owner : {&tcp, &fabric}) std::ignore = owner->release();
+  }
 
   void Log(absl::LogSeverity severity, std::string_view text) const {
     if (options.log) options.log(severity, text);
@@ -33,6 +41,7 @@ class Context {
 
   const TransportOptions options;
   const uint64_t incarnation = RandomId();
+  const ForkStamp stamp;
   std::string backend;
   bool named = false;  // Whether the user chose it, and not "auto".
   // Null for a backend that listens and dials for itself.

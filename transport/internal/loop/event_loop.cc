@@ -22,6 +22,8 @@ namespace weft::internal {
 namespace {
 
 constexpr int kMaxSpinGrowth = 5;
+// Idle buffers are released at this pace, however long the peer timeout.
+constexpr absl::Duration kLongestTick = absl::Milliseconds(2500);
 
 timespec ToTimespec(Instant nanoseconds) {
   return {nanoseconds / 1'000'000'000, nanoseconds % 1'000'000'000};
@@ -69,7 +71,11 @@ OpState* EventLoop::NewOk() {
 void EventLoop::Shutdown() {
   BeginShutdown();
   post_queue_->Close();
-  while (LoopMember* member = members_.PopFront()) member->Shutdown();
+  SendPacked();
+  List<LoopMember, Joined> members;
+  members.TakeAll(members_);
+  while (LoopMember* member = members.PopFront()) member->Shutdown();
+  Linger();
   tick_.Stop();
   engines_.Stop();
   epoll_ = Descriptor();
@@ -79,13 +85,35 @@ void EventLoop::Shutdown() {
   std::exchange(ok_, nullptr)->Unref();
 }
 
+// The members bound this. They have no timers here, so it never sleeps for
+// long.
+void EventLoop::Linger() {
+  while (!members_.empty()) {
+    const int events = engines_.Progress(/*clock_moved=*/true);
+    for (LoopMember* member = members_.front(); member != nullptr;
+         member = members_.next(member)) {
+      Activate(*member);
+    }
+    PumpActive(*active_.PopFront());
+    if (events == 0 && !members_.empty() && engines_.Arm()) {
+      pollfd readable = {engines_.front().fd(), POLLIN, 0};
+      poll(&readable, 1, /*timeout=*/1);
+    }
+  }
+}
+
+int EventLoop::PollFabric() {
+  SendPacked();
+  return engines_.fabric()->Progress(/*clock_moved=*/false);
+}
+
 int EventLoop::Progress() {
   if (running_ || !alive()) return 0;
   running_ = true;
-  SendPacked();
+  int events = SendPacked();
   // Before the poll, so that it never stands between an event and the user.
   const Instant before = std::exchange(coarse_now_, CoarseNow());
-  int events = engines_.Progress(coarse_now_ != before);
+  events += engines_.Progress(coarse_now_ != before);
   if (LoopMember* first = active_.PopFront()) {
     if (active_.empty()) [[likely]] {
       first->Pump();
@@ -112,14 +140,18 @@ int EventLoop::RunUserCode() {
   }
   if (post_queue_->signalled()) events += RunPosted();
   if (has_waiters()) events += RunWaiters();
-  SendPacked();
+  if (!inherited()) SendPacked();  // The user's code may also fork.
   running_ = false;
   return events;
 }
 
-void EventLoop::SendAllPacked() {
+int EventLoop::SendAllPacked() {
   packed_output_ = false;
   while (LoopMember* member = packed_.PopFront()) member->SendPacked();
+  if (packed_op_ == nullptr) return 0;
+  packed_op_->set_packed(false);
+  std::exchange(packed_op_, nullptr)->Unref();
+  return 1;
 }
 
 int EventLoop::PumpActive(LoopMember& first) {
@@ -149,7 +181,8 @@ void EventLoop::Add(LoopMember& member) {
 }
 
 void EventLoop::StartTick() {
-  timers().Start(tick_, After(context_->options.peer_timeout / 4));
+  timers().Start(
+      tick_, After(std::min(context_->options.peer_timeout / 4, kLongestTick)));
 }
 
 void EventLoop::Tick() {
@@ -167,8 +200,7 @@ bool EventLoop::HasWork() const {
 }
 
 bool EventLoop::Arm() {
-  if (running_ || !alive()) return false;
-  SendPacked();
+  if (running_ || !alive() || SendPacked() > 0) return false;
   may_have_slept_ = true;
   const Instant next = timers().next();
   const Instant now = Now();
@@ -226,8 +258,12 @@ void EventLoop::ProgressUntil(Condition finished, absl::Duration timeout) {
 }
 
 void EventLoop::Drive(const bool& done, absl::Duration timeout) {
-  if (done && !std::exchange(backlog_, false)) return SendPacked();
-  ProgressUntil([&](int) { return done; }, timeout);
+  if (inherited()) return;
+  if (done) {
+    SendPacked();
+  } else {
+    ProgressUntil([&](int) { return done; }, timeout);
+  }
 }
 
 void EventLoop::WaitForEvents(absl::Duration timeout) {

@@ -32,9 +32,10 @@ class LoopMember : public ListNode<struct Joined>,
   virtual void Pump() {}
   // See EventLoop::SendLater.
   virtual void SendPacked() {}
-  // Called every quarter of the peer timeout.
+  // Called as backend::Engine::Tick is.
   virtual void Tick() {}
-  // The worker is dying: ends all operations, and lets go of the engine.
+  // The worker is dying: ends all operations, and lets go of the engine. A
+  // member that needs more time joins again, and is pumped until it leaves.
   virtual void Shutdown() = 0;
 
  protected:
@@ -72,6 +73,23 @@ class EventLoop : public Executor {
     return OpAccess::Wrap<void>(ok_);
   }
 
+  // The same for a send that waits in a packed buffer.
+  Op<void> PackedOp() {
+    if (running_) return OkOp();
+    if (packed_op_ == nullptr) {
+      packed_op_ = NewOk();
+      packed_op_->set_packed(true);
+    }
+    packed_op_->AddRef();
+    return OpAccess::Wrap<void>(packed_op_);
+  }
+
+  // By the coarse clock.
+  Instant last_progress() const { return coarse_now_; }
+
+  // Drives the fabric alone, from outside it, and runs no user code.
+  int PollFabric();
+
   void Add(LoopMember& member);
   // Has Pump called in this progress or the next. Safe in a backend's event.
   void Activate(LoopMember& member) {
@@ -89,9 +107,6 @@ class EventLoop : public Executor {
     packed_output_ = true;
   }
 
-  // Output waits for room on a link, so the next Wait should poll for that.
-  void NoteBacklog() { backlog_ = packed_output_ = true; }
-
  protected:
   // What a loop needs of the system, which may refuse it.
   struct Resources {
@@ -107,16 +122,18 @@ class EventLoop : public Executor {
 
  private:
   OpState* NewOk();
+  void Linger();
   void Drive(const bool& done, absl::Duration timeout) final;
   template <class Condition>
   void ProgressUntil(Condition finished, absl::Duration timeout);
   void Sleep(Instant deadline);
 
-  void SendPacked() {
+  // Returns 1 if the user can tell, else 0.
+  int SendPacked() {
     ++epoch_;
-    if (packed_output_) SendAllPacked();
+    return packed_output_ ? SendAllPacked() : 0;
   }
-  void SendAllPacked();
+  int SendAllPacked();
   int PumpActive(LoopMember& first);
   bool timers_may_be_due() {
     return may_have_slept_ || timers().MayBeDue(coarse_now_);
@@ -129,7 +146,8 @@ class EventLoop : public Executor {
 
   std::shared_ptr<Context> context_;
   const std::shared_ptr<PostQueue> post_queue_;
-  OpState* ok_ = NewOk();  // Null after Shutdown.
+  OpState* ok_ = NewOk();         // Null after Shutdown.
+  OpState* packed_op_ = nullptr;  // Until the packed output is next sent.
   Engines engines_;
   const absl::Duration least_spin_;
   absl::Duration spin_;
@@ -147,7 +165,6 @@ class EventLoop : public Executor {
   Descriptor alarm_;
   Instant alarm_time_ = kNever;
   bool may_have_slept_ = false;
-  bool backlog_ = false;
 };
 
 }  // namespace weft::internal

@@ -11,6 +11,7 @@
 namespace weft::internal {
 
 bool PostQueue::Post(Function function) {
+  if (stamp_.inherited()) return false;  // The lock may be held for good.
   const MutexLock lock(mutex_);
   if (!event_) return false;
   functions_.push_back(std::move(function));

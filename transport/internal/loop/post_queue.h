@@ -10,6 +10,7 @@
 #include "absl/base/thread_annotations.h"
 #include "absl/functional/any_invocable.h"
 #include "weft/transport/internal/base/descriptor.h"
+#include "weft/transport/internal/base/fork.h"
 #include "weft/transport/internal/base/mutex.h"
 
 namespace weft::internal {
@@ -36,6 +37,7 @@ class PostQueue {
   void Signal() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   std::atomic<bool> signalled_ = false;
+  const ForkStamp stamp_;
   Mutex mutex_;
   Descriptor event_ ABSL_GUARDED_BY(mutex_);  // Empty once closed.
   std::vector<Function> functions_ ABSL_GUARDED_BY(mutex_);

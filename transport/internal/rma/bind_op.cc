@@ -1,22 +1,59 @@
 #include "weft/transport/internal/rma/bind_op.h"
 
-#include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <memory>
 #include <utility>
 
+#include "absl/base/log_severity.h"
+#include "absl/status/status.h"
+#include "absl/strings/str_format.h"
+#include "weft/transport/internal/base/text.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 
 namespace weft::internal {
 
-bool BindOp::WindowsFit() const {
-  return grant_.key.access != Access::kLocal && !grant_.segments.empty() &&
-         grant_.segments.size() <= session_.link().free_windows() &&
-         std::all_of(grant_.segments.begin(), grant_.segments.end(),
-                     [](const GrantState::Segment& segment) {
-                       return segment.region->native != nullptr;
-                     });
+bool BindOp::Prepare() {
+  if (grant_.key.access == Access::kLocal || grant_.segments.empty()) {
+    return false;  // Nothing travels through it.
+  }
+  const absl::Status status = CheckWindows();
+  if (!status.ok()) FallBack(status);
+  return status.ok();
+}
+
+absl::Status BindOp::CheckWindows() const {
+  const size_t free = session_.link().free_windows();
+  if (session_.traits().max_transfers == 0) {
+    return absl::FailedPreconditionError("the link has no native path");
+  }
+  if (grant_.segments.size() > free) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "it needs %d memory windows, and %d are left: only verbs has any, up "
+        "to verbs.max_windows",
+        grant_.segments.size(), free));
+  }
+  for (const GrantState::Segment& segment : grant_.segments) {
+    if (segment.region->native == nullptr) {
+      return absl::FailedPreconditionError("the fabric lacks that memory");
+    }
+  }
+  return absl::OkStatus();
+}
+
+void BindOp::FallBack(const absl::Status& cause) {
+  const absl::Status why = Annotate("the grant cannot be native", cause);
+  if (require_native_) return set_status(session_.Refusal(name(), why));
+  if (session_.traits().max_transfers == 0 ||
+      !std::has_single_bit(++session_.counters().grant_fallbacks)) {
+    return;
+  }
+  session_.context()->Log(
+      absl::LogSeverity::kWarning,
+      absl::StrFormat("%s: %s (fall-back %d to the checked path)",
+                      session_.Name(), why.message(),
+                      session_.counters().grant_fallbacks));
 }
 
 bool BindOp::Bind(NativePath& path) {
@@ -28,7 +65,15 @@ bool BindOp::Bind(NativePath& path) {
       window = path.Bind(*this, *segment.region->native, segment.memory,
                          grant_.key.access);
     }
-    if (window == nullptr) return true;  // The key stays a checked one.
+    if (window == nullptr) {
+      FallBack(absl::ResourceExhaustedError(
+          "the device has no window for a slice, as for one that is read-only "
+          "or over 2 GiB"));
+      return true;
+    }
+    if (const auto key = window->hardware_key()) {
+      revocations_.OnBound(grant_, *key);
+    }
     grant_.windows.push_back(std::move(window));
   }
   for (size_t i = 0; i < grant_.segments.size(); ++i) {

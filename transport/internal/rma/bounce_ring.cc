@@ -19,16 +19,16 @@ constexpr size_t kShares = 4;
 
 }  // namespace
 
-absl::StatusOr<std::span<std::byte>> BounceRing::Take(backend::Fabric& fabric,
+absl::StatusOr<std::span<std::byte>> BounceRing::Take(Register register_memory,
                                                       size_t size) {
   if (may_grow_ && size > kSmall / kShares) {
     if (taken_ != released_) return std::span<std::byte>();
     may_grow_ = false;
     // Past the locked-memory limit, the small ring is only slower.
-    Resize(fabric, kLarge).IgnoreError();
+    Resize(register_memory, kLarge).IgnoreError();
   }
   if (region_ == nullptr) {
-    if (absl::Status status = Resize(fabric, kSmall); !status.ok()) {
+    if (absl::Status status = Resize(register_memory, kSmall); !status.ok()) {
       return status;
     }
   }
@@ -41,14 +41,13 @@ absl::StatusOr<std::span<std::byte>> BounceRing::Take(backend::Fabric& fabric,
   return pages_.bytes().subspan(start, size);
 }
 
-absl::Status BounceRing::Resize(backend::Fabric& fabric, size_t capacity) {
+absl::Status BounceRing::Resize(Register register_memory, size_t capacity) {
   absl::StatusOr<PrivatePages> pages = PrivatePages::Map(capacity);
   if (!pages.ok()) return pages.status();
-  auto region =
-      fabric.Register(pages->bytes(), /*writable=*/true, Access::kLocal);
+  auto region = register_memory(pages->bytes());
   if (!region.ok()) return region.status();
   if (*region == nullptr) {
-    return absl::InternalError("the backend registers no local memory");
+    return absl::ResourceExhaustedError("the fabric has no key for a buffer");
   }
   region_ = *std::move(region);
   pages_ = *std::move(pages);

@@ -10,9 +10,9 @@
 #include <memory>
 #include <span>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/transport/backend.h"
 #include "weft/transport/internal/host/pages.h"
 #include "weft/transport/link.h"
 
@@ -20,8 +20,12 @@ namespace weft::internal {
 
 class BounceRing {
  public:
+  using Register =
+      absl::FunctionRef<absl::StatusOr<std::unique_ptr<backend::Region>>(
+          std::span<std::byte>)>;
+
   // Up to `size` bytes, 8-byte aligned. Empty until more has been released.
-  absl::StatusOr<std::span<std::byte>> Take(backend::Fabric& fabric,
+  absl::StatusOr<std::span<std::byte>> Take(Register register_memory,
                                             size_t size);
 
   // Release(mark()) later frees all that was taken until now.
@@ -33,7 +37,7 @@ class BounceRing {
   void Reset();
 
  private:
-  absl::Status Resize(backend::Fabric& fabric, size_t capacity);
+  absl::Status Resize(Register register_memory, size_t capacity);
 
   PrivatePages pages_;
   std::unique_ptr<backend::Region> region_;

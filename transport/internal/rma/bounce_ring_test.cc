@@ -54,8 +54,12 @@ struct FakeFabric final : backend::Fabric {
 
 class BounceRingTest : public ::testing::Test {
  protected:
-  std::span<std::byte> Take(size_t size) {
-    return ring_.Take(fabric_, size).value();
+  std::span<std::byte> Take(size_t size) { return TryTake(size).value(); }
+  absl::StatusOr<std::span<std::byte>> TryTake(size_t size) {
+    const auto register_memory = [this](std::span<std::byte> memory) {
+      return fabric_.Register(memory, /*writable=*/true, Access::kLocal);
+    };
+    return ring_.Take(register_memory, size);
   }
 
   FakeFabric fabric_;
@@ -93,7 +97,7 @@ TEST_F(BounceRingTest, StaysSmallPastTheLockedMemoryLimit) {
 
 TEST_F(BounceRingTest, FailsIfNothingCanBeRegistered) {
   fabric_.limit = 0;
-  EXPECT_TRUE(absl::IsResourceExhausted(ring_.Take(fabric_, 8).status()));
+  EXPECT_TRUE(absl::IsResourceExhausted(TryTake(8).status()));
 }
 
 TEST_F(BounceRingTest, ResetUnlocksTheMemoryAndItCanGrowAgain) {

@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <span>
 
 #include "absl/status/status.h"
@@ -20,35 +21,35 @@ constexpr size_t kMaxBytesOwed = size_t{4} << 20;
 
 constexpr size_t kMinPlace = FrameWriter::Gathering::kMinPiece;
 
+PutKind KindOf(const OneSidedOp& op) {
+  return op.posted == 0 ? kAwaited : kPosted;
+}
+
 }  // namespace
 
 void CheckedPath::Post(const Run& run) {
   Select(*run.key);
-  CopyPut(run, run.length);
+  CopyPut(run, run.length, kPosted);
   unsynced_ = true;
   ++session_.counters().transfers;
 }
 
-MultipartOp* CheckedPath::IssueWhole(const char* name, const Run& run,
-                                     bool write) {
-  auto* op = session_.loop().NewOp<MultipartOp>(session_, name);
-  if (write) {
-    Post(run);
-    Sync(*op);
+void CheckedPath::IssueWhole(OneSidedOp& op, const Run& run) {
+  Select(*run.key);
+  if (op.kind == OneSidedOp::Kind::kPut) {
+    CopyPut(run, run.length, kAwaited);
+    Sync(op);
   } else {
-    Select(*run.key);
     writer_.Add(
         {FrameType::kGet, 0, static_cast<uint32_t>(run.length), run.offset});
-    Expect(*op, run.local, run.length);
-    ++session_.counters().transfers;
+    Expect(op, run.local, run.length);
   }
-  op->EndPart();
-  return op;
+  ++session_.counters().transfers;
 }
 
-inline size_t CheckedPath::CopyPut(const Run& run, size_t most) {
+inline size_t CheckedPath::CopyPut(const Run& run, size_t most, PutKind kind) {
   const size_t size = std::min(most, writer_.room() - Frame::kSize);
-  std::memcpy(writer_.Add({FrameType::kPut, 0, static_cast<uint32_t>(size),
+  std::memcpy(writer_.Add({FrameType::kPut, kind, static_cast<uint32_t>(size),
                            run.offset}),
               run.local, size);
   return size;
@@ -90,10 +91,11 @@ bool CheckedPath::GatherPut(OneSidedOp& op, size_t& budget) {
         {FrameType::kPlace, 0, static_cast<uint32_t>(piece.size()), *offset++});
   }
   const bool sync = op.posted == 0 && !cursor.on(Path::kChecked);
-  writer_.Gather(FrameType::kFill, gathering, sync);
-  if (sync) Expect(op, nullptr, 0);
-  unsynced_ = !sync;
+  BeginPut(op);
+  writer_.Gather({FrameType::kFill, KindOf(op)}, gathering,
+                 sync ? std::optional(SyncFor(op)) : std::nullopt);
   op.cursor = cursor;
+  op.moved += gathering.size();
   // The next operation does better with a turn of its own.
   budget = FrameWriter::Enough(gathering.size(), std::min(budget, kChunk))
                ? 0
@@ -104,10 +106,12 @@ bool CheckedPath::GatherPut(OneSidedOp& op, size_t& budget) {
 
 bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
   if (!has_room()) return false;
+  if (open_put_ != nullptr && open_put_ != &op) Sync(*open_put_);
   if (session_.traits().gathers && GatherPut(op, budget)) return true;
   PieceCursor cursor = op.cursor;
   size_t spent = 0;
   uint64_t frames = 0;
+  const PutKind kind = KindOf(op);
   do {
     if (!writer_.Ready()) break;
     const Run& run = cursor.run;
@@ -126,8 +130,8 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
             Frame::kSize + length > static_cast<size_t>(end - to)) {
           return false;
         }
-        Frame{FrameType::kPut, 0, static_cast<uint32_t>(length), offset}.Store(
-            to);
+        Frame{FrameType::kPut, kind, static_cast<uint32_t>(length), offset}
+            .Store(to);
         CopyBytes(to + Frame::kSize, local, length);
         to += Frame::kSize + length;
         ++frames;
@@ -142,11 +146,11 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
     if (most >= FrameWriter::kMinLoan) {
       most = std::min(most, std::max(budget - spent, FrameWriter::kMinLoan));
       if (!op.copied) {
-        size = loans_.Lend({FrameType::kPut, 0, 0, run.offset},
+        size = loans_.Lend({FrameType::kPut, kind, 0, run.offset},
                            {{run.local, most}, run.native()}, op);
       }
     }
-    if (size == 0) size = CopyPut(run, most);
+    if (size == 0) size = CopyPut(run, most, kind);
     spent += size;
     ++frames;
     cursor.Advance(size);
@@ -156,17 +160,19 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
   op.cursor = cursor;
   budget = FrameWriter::Enough(spent, budget) ? 0 : budget - spent;
   session_.counters().transfers += frames;
-  unsynced_ = true;
+  op.moved += spent;
+  BeginPut(op);
   if (op.posted == 0 && !cursor.on(Path::kChecked)) Sync(op);
   return true;
 }
 
 bool CheckedPath::IssueGet(OneSidedOp& op, size_t& budget) {
   // Requests leave in bursts, as each packet of them slows the answers.
-  if (starved_ && bytes_owed_ > kMaxBytesOwed / 2) return false;
+  if (starved_ && bytes_owed_ > kMaxBytesOwed / 2 && !op.express) return false;
   PieceCursor cursor = op.cursor;
   size_t frames = 0;
-  while (has_room() && bytes_owed_ < kMaxBytesOwed && writer_.Ready()) {
+  while (has_room() && (bytes_owed_ < kMaxBytesOwed || op.express) &&
+         writer_.Ready()) {
     const Run& run = cursor.run;
     Select(*run.key);
     const size_t size = std::min(run.length, kChunk);
@@ -174,10 +180,11 @@ bool CheckedPath::IssueGet(OneSidedOp& op, size_t& budget) {
     Expect(op, run.local, size);
     ++frames;
     cursor.Advance(size);
-    if (!cursor.on(Path::kChecked)) break;
+    op.moved += size + OneSidedOp::kPieceCost;
+    if (!cursor.on(Path::kChecked) || op.moved >= op.turn_ends) break;
   }
   op.cursor = cursor;
-  starved_ = bytes_owed_ >= kMaxBytesOwed;
+  if (!op.express) starved_ = bytes_owed_ >= kMaxBytesOwed;
   budget -= std::min(budget, frames * Frame::kSize);
   session_.counters().transfers += frames;
   return frames > 0;
@@ -197,11 +204,33 @@ bool CheckedPath::IssueAtomic(OneSidedOp& op) {
   return true;
 }
 
-void CheckedPath::Sync(MultipartOp& op) {
-  writer_.ReadyOrSpill(Frame::kSize);
-  writer_.Add({FrameType::kSync});
+void CheckedPath::BeginPut(OneSidedOp& op) {
+  unsynced_ = true;
+  if (op.posted == 0) open_put_ = &op;
+}
+
+Frame CheckedPath::SyncFor(OneSidedOp& op) {
   unsynced_ = false;
+  open_put_ = nullptr;
   Expect(op, nullptr, 0);
+  if (op.kind != OneSidedOp::Kind::kPut) return {FrameType::kSync};
+  op.framed = true;
+  // A put that is done here was cancelled.
+  const PutEnd end = op.done()      ? kDisowned
+                     : op.announced ? kAnnounced
+                                    : kSilent;
+  if (end == kSilent) last_silent_ = std::max(last_silent_, op.number);
+  return {FrameType::kSync, end, 0, op.number};
+}
+
+void CheckedPath::Sync(OneSidedOp& op) {
+  if (open_put_ != nullptr && open_put_ != &op) Sync(*open_put_);
+  writer_.ReadyOrSpill(Frame::kSize);
+  writer_.Add(SyncFor(op));
+}
+
+void CheckedPath::Disown(OneSidedOp& put) {
+  if (open_put_ == &put || (put.framed && has_room())) Sync(put);
 }
 
 void CheckedPath::Cover(OneSidedOp& op) {
@@ -267,8 +296,35 @@ void CheckedPath::OnAck(uint64_t count) {
   }
 }
 
+// The operation keeps its part, so that it cannot end OK before the pump.
+void CheckedPath::OnRefused(RefusalCause cause) {
+  if (requests_.empty() ||
+      requests_.front().op->kind > OneSidedOp::Kind::kAtomic) {
+    return session_.Violation("a refusal of nothing");
+  }
+  const Request request = requests_.Pop();
+  bytes_owed_ -= request.length;
+  if (request.length == 0) ++refused_syncs_;
+  refusals_.Push({request.op, cause});
+  session_.Stir();
+}
+
+void CheckedPath::TakeRefusals(
+    absl::FunctionRef<void(OneSidedOp&, RefusalCause)> fail) {
+  if (refusals_.empty()) return;
+  while (!refusals_.empty()) {
+    fail(*refusals_.front().op, refusals_.front().cause);
+    if (session_.failed()) return;
+    refusals_.Pop().op->EndPart();
+  }
+  refusals_.Trim();
+  writer_.AddControl({FrameType::kResume, 0, 0, refused_syncs_});
+}
+
 void CheckedPath::End(const absl::Status& error) {
   unsynced_ = false;
+  open_put_ = nullptr;
+  while (!refusals_.empty()) refusals_.Pop().op->FailPart(error);
   while (!requests_.empty()) requests_.Pop().op->FailPart(error);
   Trim();
 }

@@ -7,7 +7,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "weft/transport/internal/base/fifo.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
@@ -25,8 +27,11 @@ class CheckedPath {
   CheckedPath(Session& session, Loans& loans)
       : session_(session), writer_(session.writer()), loans_(loans) {}
 
-  bool idle() const { return requests_.empty() && !unsynced_; }
-  bool has_room() const { return requests_.size() < kMaxRequests; }
+  bool idle() const {
+    return requests_.empty() && !unsynced_ && refusals_.empty();
+  }
+  // A few requests are kept in hand for the ends of puts.
+  bool has_room() const { return requests_.size() + 4 < kMaxRequests; }
 
   // Whether `run` is small, and can be framed now. If so, the frame must
   // follow.
@@ -38,7 +43,7 @@ class CheckedPath {
 
   // Each frames a run that fits: a put that nobody waits for, or an operation.
   void Post(const Run& run);
-  MultipartOp* IssueWhole(const char* name, const Run& run, bool write);
+  void IssueWhole(OneSidedOp& op, const Run& run);
 
   // Each frames what it can, and returns false if it must wait for the link or
   // for answers.
@@ -49,8 +54,31 @@ class CheckedPath {
   // has_room().
   void Cover(OneSidedOp& op);
 
+  // Each tells the peer what it needs to contain a refusal.
+  //
+  // A fence stands before the next frames.
+  void Fence() {
+    if (requests_.empty() && refusals_.empty()) return;
+    fenced_ = true;
+    selected_ = 0;
+  }
+  // A send follows the puts up to this number.
+  void MarkSend(uint64_t number) {
+    if (last_silent_ <= marked_ || idle()) return;
+    writer_.AddControl({FrameType::kBehind, 0, 0, marked_ = number});
+  }
+  // No more of `put` will be framed.
+  void EndPut(OneSidedOp& put) {
+    if (open_put_ == &put) Sync(put);
+  }
+  // The same for one that is cancelled: what follows does not count on it.
+  void Disown(OneSidedOp& put);
+
   void OnReply(std::span<const std::byte> bytes);
   void OnAck(uint64_t count);
+  void OnRefused(RefusalCause cause);
+  // Calls `fail` for each refusal that has come, and then tells the peer.
+  void TakeRefusals(absl::FunctionRef<void(OneSidedOp&, RefusalCause)> fail);
   // As in backend::LinkEvents, for up to `size` bytes of a reply.
   size_t Places(size_t size, std::span<std::span<std::byte>> places);
   void OnPlaced(size_t size);
@@ -61,23 +89,33 @@ class CheckedPath {
  private:
   // A part of `op` that waits for `length` bytes, or for an ack if that is 0.
   struct Request {
-    MultipartOp* op;
+    OneSidedOp* op;
     std::byte* into;
     size_t length;
+  };
+  struct Refusal {
+    OneSidedOp* op;
+    RefusalCause cause;
   };
 
   void Select(const KeyState& key) {
     if (key.secret == selected_) return;
     selected_ = key.secret;
-    writer_.Add({FrameType::kSelect, 0, 0, selected_});
+    writer_.Add(
+        {FrameType::kSelect, std::exchange(fenced_, false), 0, selected_});
   }
-  void Expect(MultipartOp& op, std::byte* into, size_t length) {
+  void Expect(OneSidedOp& op, std::byte* into, size_t length) {
     op.AddPart();
     requests_.Push({&op, into, length});
     bytes_owed_ += length;
   }
-  void Sync(MultipartOp& op);
-  size_t CopyPut(const Run& run, size_t most);
+  // The frame that ends what has been framed of `op`, which now expects its
+  // ack.
+  Frame SyncFor(OneSidedOp& op);
+  void Sync(OneSidedOp& op);
+  // Says that frames of `op` follow. An ack or a refusal then means that alone.
+  void BeginPut(OneSidedOp& op);
+  size_t CopyPut(const Run& run, size_t most, PutKind kind);
   bool GatherPut(OneSidedOp& op, size_t& budget);
   void Answered(size_t size);
 
@@ -87,7 +125,13 @@ class CheckedPath {
   uint64_t selected_ = 0;
   bool unsynced_ = false;  // Whether puts have left since the last kSync.
   bool starved_ = false;   // Whether gets have met the bound on bytes_owed_.
+  bool fenced_ = false;    // Whether the next kSelect is to say so.
   size_t bytes_owed_ = 0;
+  OneSidedOp* open_put_ = nullptr;  // Framed in part since the last kSync.
+  uint64_t last_silent_ = 0;  // The highest number of a put with no notice.
+  uint64_t marked_ = 0;
+  uint64_t refused_syncs_ = 0;
+  Fifo<Refusal> refusals_;
   Fifo<Request> requests_;
 };
 

@@ -30,6 +30,7 @@ struct GrantState {
 
   std::vector<Segment> segments;
   std::vector<std::unique_ptr<backend::Window>> windows;
+  std::vector<uint64_t> hardware_keys;  // Of the windows that it has had.
   PackedKey key;  // It has segments if each of the above got a window.
 };
 

@@ -86,6 +86,7 @@ std::string PackKey(const RegionState& region) {
   key.atomics = region.nic_atomics ? Atomics::kNic : Atomics::kCpu;
   key.skew = Skew(region.memory.data());
   key.preamble = region.preamble;
+  key.serial = region.table->Publish(region);
   if (region.native != nullptr && key.access != Access::kLocal) {
     std::string native = region.native->PackKey();
     if (!native.empty()) {
@@ -112,6 +113,8 @@ absl::Status UnpackKey(std::string_view packed, const Session& session,
   key.atomics_relayed = key.atomics == Atomics::kNic &&
                         session.description().backend != fields->backend;
   key.skew = fields->skew;
+  key.kind = fields->connection == 0 ? kHandleKey : kGrantKey;
+  key.serial = fields->serial;
   if (!fields->shared.empty() && handshake.shares_memory() &&
       TakeMapping(*fields,
                   session.context()->sharing->Map(

@@ -9,9 +9,9 @@
 #include <vector>
 
 #include "weft/transport/bytes.h"
-#include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/rma/region_table.h"
 #include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/internal/wire/key_format.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
@@ -26,8 +26,8 @@ constexpr bool Allows(Access have, Access need) {
   return (static_cast<int>(need) & ~static_cast<int>(have)) == 0;
 }
 
-// On its connection's list until that ends, which calls Forget.
-struct KeyState : ListNode<> {
+// Known to its connection until that ends, which calls Forget.
+struct KeyState {
   struct Segment {
     uint64_t end;  // Its last offset in the key, plus one.
     std::unique_ptr<backend::RemoteRegion> remote;
@@ -53,10 +53,25 @@ struct KeyState : ListNode<> {
   std::vector<Segment> segments;
   std::unique_ptr<backend::RemoteRegion> mapping;
 
+  Path chosen_path = Path::kChecked;  // For the user: `path` as it first was.
+  KeyKind kind = kHandleKey;
+  uint64_t serial = 0;
+
+  // From now on it passes for a mapping whose owner has let go, so that the
+  // other paths need no check of their own.
+  void Revoke() {
+    path = Path::kMapped;
+    liveness = &never_;
+    if (atomics == Atomics::kNic) atomics = Atomics::kCpu;
+  }
+
   void Forget() {
     segments.clear();
     mapping.reset();
   }
+
+ private:
+  uint64_t never_ = 0;
 };
 
 // A local slice with no region is unregistered memory.

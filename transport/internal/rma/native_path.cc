@@ -12,6 +12,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/registration.h"
 
 namespace weft::internal {
 namespace {
@@ -84,7 +85,7 @@ bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
   // the queue is ever unsignalled, so that much room always comes.
   const size_t longest = std::min(kMaxChain, (depth_ + 1) / 2);
   if (room() < std::min(longest, op.cursor.rest().size() + 1) ||
-      bytes_in_flight_ >= kMaxBytes) {
+      (bytes_in_flight_ >= kMaxBytes && !op.express)) {
     return false;
   }
 
@@ -126,6 +127,7 @@ bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
   write ? session_.link().Write(posted, /*signal=*/true)
         : session_.link().Read(posted);
   Count(posted.size());
+  op.moved += bytes + posted.size() * OneSidedOp::kPieceCost;
   Track(op, posted.size(), longest_lent > max_inline, bytes,
         bounced.mark != 0 ? &bounced : nullptr);
   return true;
@@ -147,8 +149,12 @@ bool NativePath::IssueAtomic(OneSidedOp& op) {
 
 bool NativePath::Bounce(backend::Transfer& transfer, bool write,
                         Bounced& bounced) {
+  const auto register_memory = [this](std::span<std::byte> memory) {
+    return RegisterNatively(*session_.context(), retired_, memory,
+                            /*writable=*/true, Access::kLocal);
+  };
   const absl::StatusOr<std::span<std::byte>> space =
-      bounce_.Take(*session_.context()->fabric, transfer.length);
+      bounce_.Take(register_memory, transfer.length);
   if (!space.ok()) session_.Fail(space.status());
   if (!space.ok() || space->empty()) return false;
   if (write) {
@@ -168,7 +174,8 @@ std::unique_ptr<backend::Window> NativePath::Bind(OneSidedOp& op,
                                                   std::span<std::byte> memory,
                                                   Access access) {
   auto window = session_.link().Bind(region, memory, access);
-  if (window != nullptr) Track(op, 1);
+  // Until it is done, the fabric holds the region as it would a buffer.
+  if (window != nullptr) Track(op, 1, /*lent=*/true);
   return window;
 }
 
@@ -177,6 +184,12 @@ void NativePath::Cover(OneSidedOp& op) {
   const bool signal = signalled_ != posted_;
   if (signal) session_.link().Signal();
   Track(op, signal ? 1 : 0);
+}
+
+void NativePath::Signal() {
+  if (signalled_ == posted_ || !has_room()) return;
+  session_.link().Signal();
+  signalled_ = ++posted_;
 }
 
 void NativePath::CollectDone() {

@@ -14,6 +14,7 @@
 #include "weft/transport/internal/rma/bounce_ring.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
 #include "weft/transport/internal/rma/piece_cursor.h"
+#include "weft/transport/internal/rma/retired_keys.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/session/session_op.h"
 #include "weft/transport/link.h"
@@ -22,7 +23,8 @@ namespace weft::internal {
 
 class NativePath {
  public:
-  explicit NativePath(Session& session) : session_(session) {}
+  NativePath(Session& session, RetiredKeys& retired)
+      : session_(session), retired_(retired) {}
   void Open();
 
   bool idle() const { return posted_ == done_; }
@@ -62,6 +64,9 @@ class NativePath {
                                         Access access);
   // Gives `op` a part that ends once all that is posted is done.
   void Cover(OneSidedOp& op);
+
+  // Sees to it that idle() comes true, if there is room to.
+  void Signal();
 
   void Collect() {
     if (!idle()) CollectDone();
@@ -115,6 +120,7 @@ class NativePath {
   void CollectDone();
 
   Session& session_;
+  RetiredKeys& retired_;
   // From the link's traits.
   size_t depth_ = 0;
   size_t signal_every_ = 0;

@@ -13,10 +13,10 @@
 namespace weft::internal {
 namespace {
 
-// What a piece costs on the mapped path beyond its bytes, so that a batch of
-// tiny ones still yields.
-constexpr size_t kPieceCost = 16;
-
+// A transfer up to this size may go ahead of a large one.
+constexpr size_t kMaxSmall = size_t{64} << 10;
+// How many blocked operations a pump looks past, for one on another path.
+constexpr int kMaxPassed = 8;
 // The memory of an operation of posted puts, and the largest that it takes.
 constexpr size_t kGatherSize = size_t{8} << 10;
 constexpr size_t kMaxGathered = 512;
@@ -36,6 +36,18 @@ Path AtomicPath(const KeyState& key) {
   return key.path == Path::kMapped ? Path::kMapped : Path::kChecked;
 }
 
+// What `op` may have to wait for, as a set.
+unsigned Needs(const OneSidedOp& op) {
+  if (op.cursor.done()) return OneSided::Bit(Path::kNative);
+  const KeyState& key = *op.cursor.run.key;
+  const Path path =
+      op.kind == OneSidedOp::Kind::kAtomic ? AtomicPath(key) : key.path;
+  // Gets wait for their answers, and puts for the link.
+  return path == Path::kChecked && op.kind == OneSidedOp::Kind::kGet
+             ? 1U << 8
+             : OneSided::Bit(path);
+}
+
 }  // namespace
 
 void OneSided::Open() {
@@ -44,11 +56,22 @@ void OneSided::Open() {
              (session_.traits().ordered ? Bit(Path::kNative) : 0);
 }
 
-void OneSided::Start(OneSidedOp& op, std::span<const Piece> pieces,
-                     Paths paths) {
+bool OneSided::TryFramed(OneSidedOp& op, const Run& run) {
+  const bool write = op.kind == Kind::kPut;
+  if (!Admits(checked_, Path::kChecked, run, write)) return false;
+  op.number = ++calls_;
+  op.epoch = epoch_;
+  ungated_ |= write && !op.announced;
+  checked_.IssueWhole(op, run);
+  op.EndPart();
+  return true;
+}
+
+void OneSided::Start(OneSidedOp& op, std::span<const Piece> pieces, Paths paths,
+                     size_t size) {
   op.cursor = PieceCursor(pieces);
-  Submit(op, paths);
-  if (!op.linked()) return;
+  Submit(op, paths, op.posted == 0 && size <= kMaxSmall);
+  if (!op.queued()) return;
   Run& run = op.cursor.run;
   if (op.copied) {
     run.local =
@@ -60,28 +83,30 @@ void OneSided::Start(OneSidedOp& op, std::span<const Piece> pieces,
   }
 }
 
-void OneSided::QueuePosted(const Piece& piece, bool copied) {
-  if (gathering_ != nullptr && Gather(piece, copied)) return;
+absl::Status OneSided::QueuePosted(const Piece& piece, bool copied) {
+  if (gathering_ != nullptr && Gather(piece, copied)) return absl::OkStatus();
   OneSidedOp* op = New("PostPut", Kind::kPut);
   op->posted = 1;
   const size_t size = piece.local.size();
   const Paths path = Bit(SliceAccess::key(piece.remote)->path);
   if (size == 0 || size > kMaxGathered) {
     op->copied = copied;
-    Start(*op, {&piece, 1}, path);
+    Start(*op, {&piece, 1}, path, size);
   } else {
     // Little, until one has filled up: a fence after each put gathers nothing.
     const size_t room = gathering_ != nullptr ? kGatherSize : 2 * kMaxGathered;
     std::span space(op->storage.Allocate(op->executor().pool(), room), room);
     op->cursor.run = Run(copied ? CopyInto(space, piece) : piece);
     op->cursor.set_rest({reinterpret_cast<const Piece*>(space.data()), 0});
-    Submit(*op, path);
-    if (op->linked()) {
+    Submit(*op, path, /*small=*/false);
+    if (op->queued()) {
       gathering_ = op;
       gathering_space_ = space;
     }
   }
+  absl::Status status = op->status();
   op->Unref();
+  return status;
 }
 
 inline bool OneSided::Gather(const Piece& piece, bool copied) {
@@ -108,11 +133,20 @@ Op<uint64_t> OneSided::Atomic(const char* name, RemoteSlice word,
   op->atomic = request;
   op->cursor.run =
       Run(SliceAccess::Unregistered({&op->result, kWordSize}), word);
-  Submit(*op, Bit(AtomicPath(*op->cursor.run.key)));
+  Submit(*op, Bit(AtomicPath(*op->cursor.run.key)), /*small=*/true);
   return OpAccess::Wrap<uint64_t>(op);
 }
 
-void OneSided::Submit(OneSidedOp& op, Paths paths) {
+void OneSided::Submit(OneSidedOp& op, Paths paths, bool small) {
+  if (failed_puts_.any_fenced()) [[unlikely]] {
+    op.number = ++calls_;
+    op.epoch = epoch_;
+    gathering_ = nullptr;
+    FailBehind(op, failed_puts_.refusal_fenced());
+    if (session_.failed()) op.FinishWith(session_.failure());
+    return op.EndPart();
+  }
+  fenced_ &= ~kFailure;
   if (!PassesFence(paths)) {
     if (!idle()) {
       OneSidedOp* barrier = New("Fence", Kind::kBarrier);
@@ -124,24 +158,47 @@ void OneSided::Submit(OneSidedOp& op, Paths paths) {
   const bool writes = op.kind != Kind::kGet;
   NoteIssue(paths, writes, /*reads=*/op.kind != Kind::kPut);
   posted_ += op.posted;
-  Enqueue(op);
-  if (writes && op.linked()) {
-    last_write_ = Ref(&op);
-    ungated_ = true;
-  }
+  Enqueue(op, small);
+  ungated_ |= writes && (op.queued() || op.framed);
 }
 
-void OneSided::Enqueue(OneSidedOp& op) {
+void OneSided::Enqueue(OneSidedOp& op, bool small) {
   gathering_ = nullptr;
-  const bool first = queue_.empty();
-  queue_.PushBack(&op);
-  if (first) PumpQueue(kChunk);
+  op.owner = this;
+  op.number = ++calls_;
+  op.epoch = epoch_;
+  if (!queue_.Add(op, small)) {
+    if (op.kind == Kind::kGate || op.kind == Kind::kFlush) PumpWatchers();
+    // It may be on another path than those that are blocked.
+    if (op.queued()) session_.Activate();
+    return;
+  }
+  size_t budget = kChunk;
+  if (!session_.failed()) TakeTurn(op, budget);
 }
 
-Op<void> OneSided::Flush(const char* name) {
-  if (idle()) return session_.loop().OkOp();
+Op<void> OneSided::Flush(const char* name, bool reports) {
+  if (idle() && !failed_puts_.lost_posted() &&
+      (!session_.status().ok() || session_.PeerMayLive())) {
+    return session_.loop().OkOp();
+  }
   OneSidedOp* op = New(name, Kind::kFlush);
+  op->reports = reports;
   Enqueue(*op);
+  return OpAccess::Wrap<void>(op);
+}
+
+Op<void> OneSided::Quiesce() {
+  if (session_.traits().ordered || native_.idle()) {
+    return session_.loop().OkOp();
+  }
+  OneSidedOp* op = New("Flush", Kind::kFlush);
+  if (native_.has_room()) {
+    native_.Cover(*op);
+    op->EndPart();
+  } else {
+    Enqueue(*op);
+  }
   return OpAccess::Wrap<void>(op);
 }
 
@@ -156,96 +213,124 @@ void OneSided::Fence() {
   gathering_ = nullptr;  // Or pieces could merge across the fence.
   FullFence();
   if (idle()) busy_ = 0;
-  fenced_ = busy_;
+  failed_puts_.Fence();
+  fenced_ = busy_ | (failed_puts_.any_fenced() ? kFailure : 0);
+  ++epoch_;
+  if (queue_.empty()) EnterEpoch(epoch_);
 }
 
-// The gate goes right behind the last put, so that a send does not also wait
-// for a long get that follows it.
+void OneSided::EnterEpoch(uint64_t epoch) {
+  if (std::exchange(issuing_epoch_, epoch) != epoch) checked_.Fence();
+}
+
+// A gate watches only the puts, so a send does not also wait for a long get.
 void OneSided::PlaceGate() {
   gathering_ = nullptr;
   ungated_ = false;
-  const Ref<OneSidedOp> last = std::move(last_write_);
-  OneSidedOp* position = last && last->linked() ? last.get() : nullptr;
-  if (last && !last->linked() && !last->status().ok()) {
-    // It was cancelled, and earlier puts may be anywhere on the queue.
-    for (OneSidedOp* op = queue_.front(); op != nullptr; op = queue_.next(op)) {
-      if (op->kind != Kind::kGet) position = op;
-    }
-  }
-  if (position == nullptr && (session_.traits().ordered || native_.idle())) {
-    return;
+  sent_behind_ = calls_;
+  if (failed_puts_.any_silent()) {
+    FailEndpoint("something was sent behind it");
+  } else if (!queue_.has_writes() &&
+             (session_.traits().ordered || native_.idle())) {
+    return checked_.MarkSend(calls_);
   }
   OneSidedOp* gate = New("Put", Kind::kGate);
   gate_ = Ref<OpState>(gate);
   gate->Unref();
-  queue_.InsertAfter(position, gate);
-  if (position == nullptr) PumpQueue(0);
+  Enqueue(*gate);
 }
 
-void OneSided::PumpQueue(size_t budget) {
-  while (OneSidedOp* op = queue_.front()) {
-    if (session_.failed() || !Issue(*op, budget)) break;
-    posted_ -= op->posted;
-    if (op == gathering_) gathering_ = nullptr;
-    op->LeaveQueue();
+// Issues up to a chunk, or eight on the mapped path, which is that much faster.
+void OneSided::PumpQueue() {
+  OneSidedOp* op = queue_.first();
+  size_t budget = op != nullptr && op->cursor.on(Path::kMapped)
+                      ? 8 * kChunk + 256
+                      : session_.chunk();
+  // What is blocked keeps its turn: none that needs the same may pass it.
+  unsigned blocked = 0;
+  for (int passed = 0; op != nullptr && !session_.failed();) {
+    const unsigned needs = Needs(*op);
+    if ((blocked & needs) == 0 && TakeTurn(*op, budget) != Step::kBlocked) {
+      op = queue_.first();
+      passed = 0;
+    } else if (budget > 0 && ++passed <= kMaxPassed) {
+      blocked |= needs | Needs(*op);
+      op = queue_.after(*op);
+    } else {
+      break;
+    }
   }
+  PumpWatchers();
+}
+
+void OneSided::PumpWatchers() {
+  if (session_.failed()) return;
+  while (OneSidedOp* const gate = queue_.due_gate()) {
+    if (!session_.traits().ordered && !native_.idle()) {
+      if (!native_.has_room()) break;
+      native_.Cover(*gate);
+    }
+    checked_.MarkSend(gate->number);
+    session_.Activate();  // The lanes may have had their turn.
+    Leave(*gate);
+  }
+  while (OneSidedOp* const flush = queue_.due_flush()) {
+    if (!session_.PeerMayLive() || !Cover(*flush)) break;
+    if (flush->reports && failed_puts_.lost_posted()) {
+      failed_puts_.ForgetPosted();
+      flush->set_status(session_.Refusal(
+          flush->name(),
+          absl::AbortedError("a posted put was dropped, as it was fenced "
+                             "behind a put that was cancelled")));
+    }
+    Leave(*flush);
+  }
+}
+
+OneSided::Step OneSided::TakeTurn(OneSidedOp& op, size_t& budget) {
+  const Ref<OpState> keep(&op);
+  EnterEpoch(op.epoch);
+  bool all = true;
+  if (op.kind == Kind::kAtomic) {
+    all = IssueAtomic(op);
+  } else if (op.kind == Kind::kBind) {
+    all = op.Bind(native_);
+  } else if (op.kind == Kind::kBarrier) {
+    op.issued = op.issued || Cover(op);
+    all = op.issued && op.only_queued();
+  } else {
+    while (all && !op.cursor.done()) {
+      all = budget > 0 && IssuePiece(op, budget);
+      if (all && queue_.NoteMove(op)) return Step::kYielded;
+    }
+    if (!all && budget == 0) session_.Activate();
+  }
+  if (all) Leave(op);
+  return op.queued() ? Step::kBlocked : Step::kLeft;
+}
+
+bool OneSided::IssuePiece(OneSidedOp& op, size_t& budget) {
+  const Path path = op.cursor.run.key->path;
+  if (path == Path::kNative) return native_.Issue(op, budget);
+  if (path == Path::kMapped) return IssueMapped(op, budget);
+  return op.kind == Kind::kPut ? checked_.IssuePut(op, budget)
+                               : checked_.IssueGet(op, budget);
+}
+
+void OneSided::Leave(OneSidedOp& op) {
+  posted_ -= op.posted;
   // Only at half, so that a waiting producer then posts many at once.
   if (posted_ <= kMaxPosted / 2) {
-    while (SessionOp* op = writable_.front()) op->Finish();
+    while (SessionOp* waiting = writable_.front()) waiting->Finish();
   }
-}
-
-bool OneSided::Issue(OneSidedOp& op, size_t& budget) {
-  switch (op.kind) {
-    case Kind::kPut:
-    case Kind::kGet:
-      return IssuePieces(op, budget);
-    case Kind::kAtomic:
-      return IssueAtomic(op);
-    case Kind::kFlush:
-      return IssueFlush(op);
-    case Kind::kBarrier:
-      op.issued = op.issued || IssueFlush(op);
-      return op.issued && op.only_queued();
-    case Kind::kGate:
-      if (!session_.traits().ordered && !native_.idle()) {
-        if (!native_.has_room()) return false;
-        native_.Cover(op);
-      }
-      session_.Activate();  // The lanes may have had their turn.
-      return true;
-    case Kind::kBind:
-      return op.Bind(native_);
-  }
-  return true;
-}
-
-bool OneSided::IssuePieces(OneSidedOp& op, size_t& budget) {
-  while (!op.cursor.done()) {
-    bool moved = false;
-    if (budget > 0) {
-      switch (op.cursor.run.key->path) {
-        case Path::kNative:
-          moved = native_.Issue(op, budget);
-          break;
-        case Path::kMapped:
-          moved = IssueMapped(op, budget);
-          break;
-        case Path::kChecked:
-          moved = op.kind == Kind::kPut ? checked_.IssuePut(op, budget)
-                                        : checked_.IssueGet(op, budget);
-          break;
-      }
-    }
-    if (!moved) {
-      if (budget == 0) session_.Activate();
-      return false;
-    }
-  }
-  return true;
+  if (&op == gathering_) gathering_ = nullptr;
+  queue_.Remove(op);
+  if (queue_.empty()) EnterEpoch(epoch_);
+  op.EndPart();
 }
 
 bool OneSided::IssueMapped(OneSidedOp& op, size_t& budget) {
+  if (!session_.PeerMayLive()) return false;
   const bool write = op.kind == Kind::kPut;
   PieceCursor cursor = op.cursor;
   size_t spent = 0;
@@ -254,14 +339,15 @@ bool OneSided::IssueMapped(OneSidedOp& op, size_t& budget) {
     const size_t size =
         std::min(cursor.run.length, std::max(budget - spent, kWordSize));
     if (!MappedCopy(cursor.run, size, write)) {
-      FailStale();
+      Refuse(op, kStaleKey);
       return false;
     }
-    spent += size + kPieceCost;
+    spent += size + OneSidedOp::kPieceCost;
     ++copies;
     cursor.Advance(size);
   } while (spent < budget && cursor.on(Path::kMapped));
   op.cursor = cursor;
+  op.moved += spent;
   budget -= std::min(budget, spent);
   session_.counters().transfers += copies;
   // A Fence that was called while this waited on the queue came too early.
@@ -279,15 +365,16 @@ bool OneSided::IssueAtomic(OneSidedOp& op) {
     case Path::kMapped:
       break;
   }
+  if (!session_.PeerMayLive()) return false;
   if (!MappingIsLive(*run.key)) {
-    FailStale();
+    Refuse(op, kStaleKey);
     return false;
   }
   op.result = op.atomic.Apply(run.key->mapped + run.offset);
   return true;
 }
 
-bool OneSided::IssueFlush(OneSidedOp& op) {
+bool OneSided::Cover(OneSidedOp& op) {
   if ((!native_.idle() && !native_.has_room()) || !checked_.has_room()) {
     return false;
   }
@@ -296,25 +383,22 @@ bool OneSided::IssueFlush(OneSidedOp& op) {
   return true;
 }
 
-void OneSided::FailStale() {
-  session_.Fail(absl::PermissionDeniedError(
-      "the key is stale: its owner has destroyed the memory handle"));
-}
-
 void OneSided::Trim() {
   native_.Trim();
   checked_.Trim();
-  if (last_write_ && last_write_->done() && queue_.empty()) last_write_ = {};
 }
 
 void OneSided::End(const absl::Status& error) {
   gathering_ = nullptr;
   // First, because failing a part takes its operation off the queue.
-  FailQueue(queue_, error);
+  while (OneSidedOp* op = queue_.any()) {
+    queue_.Remove(*op);
+    op->FailPart(error);
+  }
+  failed_puts_.Clear();
   native_.End(error);
   checked_.End(error);
   while (SessionOp* op = writable_.front()) op->FinishWith(error);
-  last_write_ = {};
   gate_ = {};
 }
 

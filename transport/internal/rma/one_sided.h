@@ -1,4 +1,4 @@
-// A connection's gets, puts and atomics: one queue, issued in order to the
+// A connection's gets, puts and atomics: one queue, issued to the
 // three paths, and the rules of order between them and with sends.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_RMA_ONE_SIDED_H_
@@ -13,10 +13,13 @@
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/rma/checked_path.h"
+#include "weft/transport/internal/rma/failed_puts.h"
 #include "weft/transport/internal/rma/mapped_path.h"
 #include "weft/transport/internal/rma/native_path.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
 #include "weft/transport/internal/rma/piece_cursor.h"
+#include "weft/transport/internal/rma/retired_keys.h"
+#include "weft/transport/internal/rma/transfer_queue.h"
 #include "weft/transport/internal/session/loans.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/session/session_op.h"
@@ -27,7 +30,7 @@
 namespace weft::internal {
 
 // Takes only pieces that are valid, on a session that is OK.
-class OneSided {
+class OneSided final : private OneSidedOp::Owner {
  public:
   using Kind = OneSidedOp::Kind;
   // A set of paths.
@@ -36,8 +39,10 @@ class OneSided {
 
   static constexpr size_t kMaxPosted = 1024;
 
-  OneSided(Session& session, Loans& loans)
-      : session_(session), native_(session), checked_(session, loans) {}
+  OneSided(Session& session, Loans& loans, RetiredKeys& retired)
+      : session_(session),
+        native_(session, retired),
+        checked_(session, loans) {}
   void Open();
 
   // For a run that its path can take whole, now, with no place on the queue.
@@ -48,19 +53,17 @@ class OneSided {
     if (Admits(native_, Path::kNative, run, write)) {
       return OpAccess::Wrap<void>(native_.IssueWhole(name, run, write));
     }
-    return TryMapped(run, write) ? session_.loop().OkOp() : Op<void>();
+    return TryMapped(run, write, /*awaited=*/true) ? session_.loop().OkOp()
+                                                   : Op<void>();
   }
   bool TryPostDirect(const Run& run) {
     if (!Admits(native_, Path::kNative, run, /*write=*/true))
-      return TryMapped(run, /*write=*/true);
+      return TryMapped(run, /*write=*/true, /*awaited=*/false);
     native_.Post(run);
     return true;
   }
   // On the checked path:
-  Op<void> TryFramed(const char* name, const Run& run, bool write) {
-    if (!Admits(checked_, Path::kChecked, run, write)) return {};
-    return OpAccess::Wrap<void>(checked_.IssueWhole(name, run, write));
-  }
+  bool TryFramed(OneSidedOp& op, const Run& run);
   bool TryPostFramed(const Run& run) {
     if (!Admits(checked_, Path::kChecked, run, /*write=*/true)) return false;
     checked_.Post(run);
@@ -69,21 +72,28 @@ class OneSided {
 
   // Queues a posted put, while can_post(). Small ones that follow each other
   // share an operation, and so leave in chains.
-  void QueuePosted(const Piece& piece, bool copied);
+  absl::Status QueuePosted(const Piece& piece, bool copied);
   bool can_post() const { return posted_ < kMaxPosted; }
 
   // A new operation for Start. Its caller holds one reference.
   OneSidedOp* New(const char* name, Kind kind) {
-    return session_.loop().NewOp<OneSidedOp>(session_, name, kind);
+    auto* op = session_.loop().NewOp<OneSidedOp>(session_, name, kind);
+    op->owner = this;
+    return op;
   }
-  // Issues what it can of a put or get, whose pieces lie on `paths`. Then it
-  // copies what is left of them, and of the bytes of a copied put.
-  void Start(OneSidedOp& op, std::span<const Piece> pieces, Paths paths);
+  // Issues what it can of a put or get, whose pieces lie on `paths` and have
+  // `size` bytes. Then it copies what is left of them, and of the bytes of a
+  // copied put.
+  void Start(OneSidedOp& op, std::span<const Piece> pieces, Paths paths,
+             size_t size);
   Op<uint64_t> Atomic(const char* name, RemoteSlice word,
                       AtomicRequest request);
   // Queues a flush or a bind.
-  void Enqueue(OneSidedOp& op);
-  Op<void> Flush(const char* name);
+  void Enqueue(OneSidedOp& op, bool small = false);
+  // The user's also `reports` a posted put that was fenced behind a cancel.
+  Op<void> Flush(const char* name, bool reports = false);
+  // Done when nothing that is posted can reach the peer after later bytes.
+  Op<void> Quiesce();
   Op<void> Writable();
   void Fence();
 
@@ -104,14 +114,12 @@ class OneSided {
   }
 
   CheckedPath& checked() { return checked_; }
+  NativePath& native() { return native_; }
   void Collect() { native_.Collect(); }
-  // Issues up to a chunk, or eight on the mapped path, which is that much
-  // faster.
+  // Fails the operations that the peer has refused.
+  void TakeRefusals();
   void Pump() {
-    if (const OneSidedOp* op = queue_.front()) {
-      PumpQueue(op->cursor.on(Path::kMapped) ? 8 * kChunk + 256
-                                             : session_.chunk());
-    }
+    if (!queue_.empty()) PumpQueue();
   }
   void Trim();
   void End(const absl::Status& error);
@@ -119,6 +127,10 @@ class OneSided {
  private:
   // Where reads stand in a set of kinds of work; writes stand in Paths' place.
   static constexpr int kReadShift = 3;
+  // In that set: a put has failed, and the user may not know.
+  static constexpr uint8_t kFailure = 1 << 2 * kReadShift;
+
+  enum class Step : uint8_t { kBlocked, kYielded, kLeft };
 
   // Work passes a fence with no wait where only writes stand before it, on the
   // one path that it takes itself, and that path keeps them in order.
@@ -142,30 +154,47 @@ class OneSided {
     NoteIssue(Bit(path), write, !write);
     return true;
   }
-  bool TryMapped(const Run& run, bool write) {
+  bool TryMapped(const Run& run, bool write, bool awaited) {
     if (run.key->path != Path::kMapped || !queue_.empty() || fenced_ != 0 ||
-        run.length > kChunk || !MappedCopy(run, run.length, write)) {
+        run.length > kChunk || (awaited && !session_.PeerMayLive()) ||
+        !MappedCopy(run, run.length, write)) {
       return false;
     }
     ++session_.counters().transfers;
     return true;
   }
 
-  void Submit(OneSidedOp& op, Paths paths);
+  void Submit(OneSidedOp& op, Paths paths, bool small);
   bool Gather(const Piece& piece, bool copied);
   void PlaceGate();
-  void PumpQueue(size_t budget);
-  // Each returns true once `op` can leave the queue.
-  bool Issue(OneSidedOp& op, size_t& budget);
-  bool IssuePieces(OneSidedOp& op, size_t& budget);
-  bool IssueAtomic(OneSidedOp& op);
-  bool IssueFlush(OneSidedOp& op);
+
+  void PumpQueue();
+  void PumpWatchers();
+  Step TakeTurn(OneSidedOp& op, size_t& budget);
+  // Each returns false if it must wait, or has failed `op`.
+  bool IssuePiece(OneSidedOp& op, size_t& budget);
   bool IssueMapped(OneSidedOp& op, size_t& budget);
-  void FailStale();
+  bool IssueAtomic(OneSidedOp& op);
+  bool Cover(OneSidedOp& op);
+  void Leave(OneSidedOp& op);
+  void EnterEpoch(uint64_t epoch);
+
+  // These are in one_sided_failure.cc.
+  void Refuse(OneSidedOp& op, RefusalCause cause);
+  void FailBehind(OneSidedOp& op, bool refused);
+  void Fail(OneSidedOp& op, const absl::Status& cause);
+  void FailEndpoint(const char* why);
+  void NoteUnseen(OneSidedOp& put);
+  void OnWithdrawn(OneSidedOp& op) override;
+  void OnSeen(OneSidedOp& op) override;
 
   Session& session_;
-  List<OneSidedOp> queue_;
-  size_t posted_ = 0;  // Posted puts on the queue.
+  TransferQueue queue_;
+  uint64_t calls_ = 0;
+  uint64_t epoch_ = 0;
+  uint64_t issuing_epoch_ = 0;
+  uint64_t sent_behind_ = 0;  // The calls that came before the last send.
+  size_t posted_ = 0;         // Posted puts on the queue.
   // The operation of small posted puts that is last on the queue, if any, and
   // the space in it: pieces fill that from the front, bytes from the back.
   OneSidedOp* gathering_ = nullptr;
@@ -177,10 +206,10 @@ class OneSided {
 
   // Whether a put that a send could overtake has come since the last gate.
   bool ungated_ = false;
-  Ref<OneSidedOp> last_write_;  // The last that had to wait on the queue.
   Ref<OpState> gate_;
 
   List<SessionOp> writable_;
+  FailedPuts failed_puts_;
   NativePath native_;
   CheckedPath checked_;
 };

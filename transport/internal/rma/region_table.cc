@@ -18,6 +18,12 @@ void RegionTable::Add(std::shared_ptr<RegionState> region) {
   regions_.emplace(secret, std::move(region));
 }
 
+uint64_t RegionTable::Publish(const RegionState& region) {
+  const MutexLock lock(mutex_);
+  if (region.serial == 0) region.serial = ++serials_;
+  return region.serial;
+}
+
 void RegionTable::Remove(RegionState& region) {
   region.alive.store(false, std::memory_order_seq_cst);
   std::vector<std::shared_ptr<Slot>> slots;
@@ -25,6 +31,12 @@ void RegionTable::Remove(RegionState& region) {
     const MutexLock lock(mutex_);
     regions_.erase(region.secret);
     slots = slots_;
+  }
+  if (region.serial != 0) {
+    retired_.Add(region.serial,
+                 region.native == nullptr ? std::vector<uint64_t>()
+                                          : region.native->hardware_keys(),
+                 region.memory);
   }
   for (const std::shared_ptr<Slot>& slot : slots) {
     while (slot->region.load(std::memory_order_seq_cst) == &region) {

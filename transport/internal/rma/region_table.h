@@ -20,6 +20,7 @@
 #include "weft/transport/internal/base/mutex.h"
 #include "weft/transport/internal/host/pages.h"
 #include "weft/transport/internal/loop/context.h"
+#include "weft/transport/internal/rma/retired_keys.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 
@@ -45,6 +46,7 @@ struct RegionState : RegionBase, std::enable_shared_from_this<RegionState> {
   std::unique_ptr<backend::Region> native;  // May be null.
 
   std::atomic<bool> alive = true;
+  mutable uint64_t serial = 0;  // Under the table's lock. 0 until it is packed.
 };
 
 // Thread-safe.
@@ -53,6 +55,10 @@ class RegionTable {
   void Add(std::shared_ptr<RegionState> region);
   // On return no worker touches the region's memory, nor will.
   void Remove(RegionState& region);
+  // Says that the region's key is about to leave, and gives its serial.
+  uint64_t Publish(const RegionState& region);
+
+  RetiredKeys& retired() { return retired_; }
 
  private:
   friend class RegionReader;
@@ -60,7 +66,9 @@ class RegionTable {
     std::atomic<const RegionState*> region = nullptr;
   };
 
+  RetiredKeys retired_;
   Mutex mutex_;
+  uint64_t serials_ ABSL_GUARDED_BY(mutex_) = 0;
   absl::flat_hash_map<uint64_t, std::shared_ptr<RegionState>> regions_
       ABSL_GUARDED_BY(mutex_);
   std::vector<std::shared_ptr<Slot>> slots_ ABSL_GUARDED_BY(mutex_);
@@ -71,6 +79,8 @@ class RegionReader {
  public:
   explicit RegionReader(std::shared_ptr<RegionTable> table);
   ~RegionReader();
+
+  RetiredKeys& retired() const { return table_->retired(); }
 
   // Null if there is none. Ends any pin; the result lasts until the next Find.
   const RegionState* Find(uint64_t secret);

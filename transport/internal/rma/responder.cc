@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -12,9 +13,9 @@
 
 namespace weft::internal {
 
-void Responder::Revoke(GrantState& grant) {
-  grants_.erase(grant.key.secret);
+bool Responder::Revoke(GrantState& grant) {
   grant.windows.clear();
+  return grants_.erase(grant.key.secret) > 0;
 }
 
 void Responder::RevokeAll() {
@@ -26,10 +27,10 @@ bool Responder::MoveView(uint64_t secret, uint64_t offset, Access need) {
   const auto refuse = [&](const char* why) {
     view_.secret = 0;
     regions_.Unpin();
-    session_.Reject(absl::PermissionDeniedError(why));
+    if (why != nullptr) session_.Reject(absl::PermissionDeniedError(why));
     return false;
   };
-  constexpr const char* kStale = "an access through a stale or revoked key";
+  constexpr const char* kStale = nullptr;  // Which is no fault of the peer's.
   constexpr const char* kOutside = "an access outside the key's memory";
 
   const RegionState* region = nullptr;
@@ -70,11 +71,11 @@ void Responder::OnPlace(uint64_t offset, uint32_t length) {
   places_.Push({offset, length});
 }
 
-void Responder::OnFill(std::span<const std::byte> bytes) {
+void Responder::OnFill(std::span<const std::byte> bytes, uint8_t kind) {
   while (!bytes.empty() && !session_.failed()) {
     if (places_.empty()) return session_.Violation("bytes with no place");
     const size_t size = std::min(bytes.size(), places_.front().length);
-    OnPut(places_.front().offset, bytes.first(size));
+    OnPut(places_.front().offset, bytes.first(size), kind);
     OnPlaced(size);
     bytes = bytes.subspan(size);
   }
@@ -123,7 +124,9 @@ void Responder::OnAtomic(const Frame& frame,
 
   const std::span<std::byte> word =
       Reach(selected_, frame.value, kWordSize, Access::kReadWrite);
-  if (word.empty()) return;
+  if (word.empty()) {
+    return Owe({0, CauseFor(selected_), 0, Answer::kRefusal});
+  }
   if (!IsWord(word.data(), word.size())) {
     return session_.Violation("an atomic that the key does not allow");
   }
@@ -139,8 +142,64 @@ void Responder::OnAtomic(const Frame& frame,
   Owe({0, *earlier, kWordSize, Answer::kWord});
 }
 
-void Responder::OnSync() {
-  if (!answers_.empty() && answers_.back().kind == Answer::kAck) {
+void Responder::RefusePut(uint8_t kind) {
+  if (kind != kAwaited) {
+    session_.Reject(absl::PermissionDeniedError(
+        "a put was refused for a stale or revoked key; it was posted"));
+  } else if (!refusing_) {
+    refusing_ = CauseFor(selected_);
+  }
+}
+
+void Responder::Block(bool fence) {
+  selected_ = wanted_;
+  for (size_t i = 0; i < refused_.size(); ++i) {
+    RefusedPut& put = refused_[i];
+    put.fenced |= fence;
+    if (put.fenced && put.end != kDisowned) selected_ = 0;
+  }
+}
+
+void Responder::OnResume(uint64_t count) {
+  if (count - resumed_ > refused_.size()) {
+    return session_.Violation("word of a refusal that was not made");
+  }
+  refused_.Drop(count - resumed_);
+  refused_.Trim();
+  resumed_ = count;
+  Block(/*fence=*/false);
+}
+
+void Responder::OnBehind(uint64_t put) {
+  for (size_t i = 0; i < refused_.size(); ++i) {
+    if (refused_[i].end != kSilent || refused_[i].number > put) continue;
+    return session_.Reject(absl::PermissionDeniedError(
+        "a put was refused for a stale or revoked key; it had no notice, and "
+        "something was sent behind it"));
+  }
+}
+
+bool Responder::HasRefused(uint64_t put) {
+  for (size_t i = 0; i < refused_.size(); ++i) {
+    if (refused_[i].number == put) return true;
+  }
+  return false;
+}
+
+void Responder::OnSync(uint64_t put, uint8_t end) {
+  if (end == kDisowned) [[unlikely]] {
+    for (size_t i = 0; i < refused_.size(); ++i) {
+      if (refused_[i].number == put) refused_[i].end = kDisowned;
+    }
+    Block(/*fence=*/false);
+  }
+  if (refusing_) {
+    if (refused_.size() > 2 * kMaxRequests) {
+      return session_.Violation("too many requests");
+    }
+    refused_.Push({put, end, /*fenced=*/false});
+    Owe({0, *std::exchange(refusing_, std::nullopt), 0, Answer::kRefusal});
+  } else if (!answers_.empty() && answers_.back().kind == Answer::kAck) {
     ++answers_.back().value;
   } else {
     Owe({0, 1, 0, Answer::kAck});
@@ -161,6 +220,8 @@ void Responder::Serve() {
     Answer& answer = answers_.front();
     if (answer.kind == Answer::kAck) {
       writer_.Add({FrameType::kAck, 0, 0, answer.value});
+    } else if (answer.kind == Answer::kRefusal) {
+      writer_.Add({FrameType::kRefused, static_cast<uint8_t>(answer.value)});
     } else if (answer.kind == Answer::kWord) {
       StoreLittle(writer_.Extend(FrameType::kReply, 0, kWordSize),
                   answer.value);
@@ -169,7 +230,11 @@ void Responder::Serve() {
           Reach(answer.secret, answer.value,
                 std::min<size_t>(answer.length, writer_.room() - Frame::kSize),
                 Access::kRead);
-      if (memory.empty()) break;
+      if (memory.empty()) {
+        if (session_.failed()) break;
+        answer = {0, CauseFor(answer.secret), 0, Answer::kRefusal};
+        continue;
+      }
       if (session_.traits().gathers) {
         const size_t gathered = ServeGathered();
         spent += gathered;
@@ -215,7 +280,7 @@ size_t Responder::ServeGathered() {
   }
   if (gathering.size() < Gathering::kMinSize) return 0;
 
-  writer_.Gather(FrameType::kReply, gathering);
+  writer_.Gather({FrameType::kReply}, gathering);
   answers_.Drop(whole);
   if (part > 0) {
     answers_.front().value += part;

@@ -1,5 +1,9 @@
 // The target's half of the checked path. It checks key, range and rights for
 // every chunk as it is served, so a revocation takes hold in mid-transfer.
+//
+// The peer sends on before it hears of a refused put. Until it has heard, this
+// stops whatever would tell of that put's bytes: its notice, what is fenced
+// behind it and, by ending the connection, a send behind one with no notice.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_RMA_RESPONDER_H_
 #define WEFT_TRANSPORT_INTERNAL_RMA_RESPONDER_H_
@@ -7,6 +11,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "absl/container/flat_hash_map.h"
@@ -31,23 +36,29 @@ class Responder {
   void AddGrant(GrantState& grant) {
     grants_.emplace(grant.key.secret, &grant);
   }
-  void Revoke(GrantState& grant);
+  // False if it was revoked already.
+  bool Revoke(GrantState& grant);
   void RevokeAll();
 
   // The peer's frames. Unpin follows each run of them.
-  void OnSelect(uint64_t secret) { selected_ = secret; }
-  void OnPut(uint64_t offset, std::span<const std::byte> bytes) {
+  void OnSelect(uint64_t secret, bool fenced) {
+    selected_ = wanted_ = secret;
+    if (!refused_.empty()) [[unlikely]] {
+      Block(fenced);
+    }
+  }
+  void OnPut(uint64_t offset, std::span<const std::byte> bytes, uint8_t kind) {
     while (!bytes.empty()) {
       const std::span<std::byte> memory =
           Reach(selected_, offset, bytes.size(), Access::kWrite);
-      if (memory.empty()) return;
+      if (memory.empty()) return RefusePut(kind);
       CopyToShared(memory.data(), bytes.data(), memory.size());
       offset += memory.size();
       bytes = bytes.subspan(memory.size());
     }
   }
   void OnPlace(uint64_t offset, uint32_t length);
-  void OnFill(std::span<const std::byte> bytes);
+  void OnFill(std::span<const std::byte> bytes, uint8_t kind);
   // As in backend::LinkEvents, for up to `size` bytes of a kFill.
   size_t Places(size_t size, std::span<std::span<std::byte>> places);
   void OnPlaced(size_t size);
@@ -56,7 +67,11 @@ class Responder {
     Owe({selected_, offset, length, Answer::kBytes});
   }
   void OnAtomic(const Frame& frame, std::span<const std::byte> payload);
-  void OnSync();
+  void OnSync(uint64_t put, uint8_t end);
+  void OnResume(uint64_t count);
+  void OnBehind(uint64_t put);
+  // Whether that put's notice must not be delivered.
+  bool HasRefused(uint64_t put);
   // Lets go of the region in use, whose handle may be waiting to die.
   void Unpin() {
     if (view_.secret == 0) return;
@@ -76,13 +91,18 @@ class Responder {
 
  private:
   struct Answer {
-    enum Kind : uint8_t { kBytes, kWord, kAck };
+    enum Kind : uint8_t { kBytes, kWord, kAck, kRefusal };
     uint64_t secret;
-    uint64_t value;  // An offset, the word, or a count of syncs.
+    uint64_t value;  // An offset, the word, a count of syncs, or a cause.
     uint32_t length;
     Kind kind;
   };
 
+  struct RefusedPut {
+    uint64_t number;
+    uint8_t end;  // A PutEnd.
+    bool fenced;
+  };
   // In the selected key.
   struct Place {
     uint64_t offset;
@@ -99,8 +119,8 @@ class Responder {
     const backend::Region* native = nullptr;
   };
 
-  // Up to `length` bytes at `offset`. Empty, with the session failed, if the
-  // peer may not have them.
+  // Up to `length` bytes at `offset`. Empty if the key is stale; or, with the
+  // session failed, if it never allowed this.
   std::span<std::byte> Reach(uint64_t secret, uint64_t offset, size_t length,
                              Access need) {
     if (secret != view_.secret || secret == 0 ||
@@ -114,6 +134,12 @@ class Responder {
   }
   bool MoveView(uint64_t secret, uint64_t offset, Access need);
 
+  static RefusalCause CauseFor(uint64_t secret) {
+    return secret == 0 ? kBehindRefusal : kStaleKey;
+  }
+  // Sets selected_ by what has been refused. `fence` if one has just come.
+  void Block(bool fence);
+  void RefusePut(uint8_t kind);
   void Owe(const Answer& answer) {
     if (answers_.size() == kMaxRequests) {
       return session_.Violation("too many requests");
@@ -134,10 +160,14 @@ class Responder {
   Session& session_;
   FrameWriter& writer_;
   RegionReader& regions_;
-  uint64_t selected_ = 0;
+  uint64_t selected_ = 0;  // 0 while what comes is fenced behind a refusal.
+  uint64_t wanted_ = 0;
   View view_;
   Fifo<Answer> answers_;
   Fifo<Place> places_;
+  std::optional<RefusalCause> refusing_;  // The put since the last kSync.
+  Fifo<RefusedPut> refused_;  // Those of which the peer has yet to hear.
+  uint64_t resumed_ = 0;
   absl::flat_hash_map<uint64_t, GrantState*> grants_;
 };
 

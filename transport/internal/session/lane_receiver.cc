@@ -5,6 +5,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
@@ -49,8 +51,9 @@ LaneReceiver::LaneReceiver(Session& session, Lane lane, bool& due)
       due_(due),
       lane_(lane),
       unread_(session.loop().pool()),
-      capacity_(LaneCapacity(session.context()->options.window)),
-      step_(capacity_ - session.context()->options.window),
+      capacity_(
+          LaneCapacity(WindowOf(lane, session.context()->options.window))),
+      step_(capacity_ - WindowOf(lane, session.context()->options.window)),
       limit_(capacity_) {}
 
 LaneReceiver::ReceiveOp* LaneReceiver::front() const {
@@ -61,8 +64,10 @@ OpState* LaneReceiver::Receive(Kind kind, MutableBytes into) {
   auto* op = session_.loop().NewOp<ReceiveOp>(*this, kind, into);
   receives_.PushBack(op);
   // Nothing can end it yet, unless it needs no bytes.
-  if (!unread_.empty() || ended_ || header_size_ != 0 || into.empty())
+  if (!unread_.empty() || ended_ || header_size_ != 0 || into.empty() ||
+      (ahead_ != nullptr && ahead_->header_size_ != 0)) {
     SettleReceives();
+  }
   return op;
 }
 
@@ -76,7 +81,35 @@ void LaneReceiver::OnData(std::span<const std::byte> bytes) {
   }
   if (ended_) return session_.Violation("data after the end of the stream");
   if (unread_.empty()) bytes = bytes.subspan(Deliver(bytes));
-  if (!bytes.empty()) unread_.Append(bytes);
+  if (bytes.empty()) return;
+  unread_.Append(bytes);
+  if (follower_ != nullptr) follower_->DeliverAhead();
+}
+
+void LaneReceiver::OnAbandoned(uint64_t size) {
+  due_ = true;
+  if (discarding_) return;
+  if (size > unread_.size()) {
+    ReceiveOp* const op = front();
+    const size_t filled = op == nullptr ? 0 : op->filled;
+    if (size != header_size_ + partial_.size() + filled + unread_.size()) {
+      return session_.Violation("the end of a message that had not begun");
+    }
+    if (op != nullptr) op->filled = 0;
+    header_size_ = 0;
+    peeked_ = false;
+    std::string().swap(partial_);
+    size = unread_.size();
+  }
+  unread_.DropBack(size);
+  consumed_ += size;
+}
+
+void LaneReceiver::Skip(size_t size) {
+  due_ = true;
+  received_ += size;
+  consumed_ += size;
+  if (received_ > limit_) session_.Violation("data beyond its credit");
 }
 
 std::span<std::byte> LaneReceiver::Place() const {
@@ -85,7 +118,7 @@ std::span<std::byte> LaneReceiver::Place() const {
   size_t end = op->into.size();
   if (lane_ != kStreamLane) {
     if (op->kind != Kind::kRecvInto || header_size_ < header_.size() ||
-        next_.size > end) {
+        next_.size > end || !partial_.empty()) {
       return {};
     }
     end = next_.size;
@@ -113,6 +146,7 @@ void LaneReceiver::SettleReceives() {
 
 void LaneReceiver::DeliverUnread() {
   if (discarding_) return;
+  if (ahead_ != nullptr && ahead_->header_size_ != 0) DeliverAhead();
   while (!unread_.empty() && !receives_.empty()) {
     const size_t count = Deliver(unread_.front());
     if (count == 0) break;
@@ -124,6 +158,27 @@ void LaneReceiver::DeliverUnread() {
   }
   // Some receives need no bytes: a Peek, or one for an empty message.
   Deliver({});
+}
+
+// Each receive that moves to the other lane ends there at once.
+void LaneReceiver::DeliverAhead() {
+  while (ahead_->HasWholeMessage() && !receives_.empty()) {
+    OpState* op = front();
+    if (peeked_ || front()->filled > 0) op = receives_.next(op);
+    if (op == nullptr) return;
+    op->Unlink();
+    ahead_->receives_.PushBack(op);
+    ahead_->SettleReceives();
+  }
+}
+
+bool LaneReceiver::HasWholeMessage() {
+  while (header_size_ < header_.size() && !unread_.empty()) {
+    const size_t count = ReadHeader(unread_.front());
+    unread_.Consume(count);
+    consumed_ += count;
+  }
+  return header_size_ == header_.size() && unread_.size() >= next_.size;
 }
 
 size_t LaneReceiver::Deliver(std::span<const std::byte> bytes) {
@@ -160,8 +215,10 @@ size_t LaneReceiver::DeliverMessages(std::span<const std::byte> bytes) {
     }
     op->info = next_;
     if (op->kind == Kind::kPeek) {
+      peeked_ = true;
       op->Finish();
     } else if (op->kind == Kind::kRecvInto && next_.size > op->into.size()) {
+      peeked_ = true;
       op->Finish(session_.Refusal(
           op->name(), absl::ResourceExhaustedError(absl::StrFormat(
                           "the next message has %d bytes and the buffer %d; "
@@ -171,6 +228,7 @@ size_t LaneReceiver::DeliverMessages(std::span<const std::byte> bytes) {
       count += Fill(*op, bytes.subspan(count));
       if (op->filled < next_.size) break;
       header_size_ = 0;
+      peeked_ = false;
       Complete(*op);
     }
   }
@@ -193,18 +251,30 @@ size_t LaneReceiver::ReadHeader(std::span<const std::byte> bytes) {
 }
 
 size_t LaneReceiver::Fill(ReceiveOp& op, std::span<const std::byte> bytes) {
-  const size_t count = std::min(bytes.size(), next_.size - op.filled);
   if (op.kind == Kind::kRecvInto) {
-    std::copy_n(bytes.data(), count, op.into.data() + op.filled);
-  } else if (count > 0) {
-    // The size is only the peer's word: memory follows the bytes that come.
-    if (op.filled + count > op.message.bytes.capacity()) {
-      op.message.bytes.reserve(std::min<uint64_t>(
-          next_.size, std::max<uint64_t>(capacity_, 8 * op.filled)));
+    if (!partial_.empty()) [[unlikely]] {
+      op.filled =
+          std::exchange(partial_, {})
+              .copy(reinterpret_cast<char*>(op.into.data()), op.into.size());
     }
-    op.message.bytes.append(reinterpret_cast<const char*>(bytes.data()), count);
+    const size_t count = std::min(bytes.size(), next_.size - op.filled);
+    std::copy_n(bytes.data(), count, op.into.data() + op.filled);
+    op.filled += count;
+    return count;
   }
-  op.filled += count;
+  const size_t count = std::min(bytes.size(), next_.size - partial_.size());
+  // The size is only the peer's word: memory follows the bytes that come.
+  if (partial_.size() + count > partial_.capacity()) {
+    partial_.reserve(std::min<uint64_t>(
+        next_.size, std::max<uint64_t>(capacity_, 8 * partial_.size())));
+  }
+  if (count > 0) {
+    partial_.append(reinterpret_cast<const char*>(bytes.data()), count);
+  }
+  if (partial_.size() == next_.size) {
+    op.filled = partial_.size();
+    op.message.bytes.swap(partial_);
+  }
   return count;
 }
 
@@ -212,7 +282,7 @@ void LaneReceiver::Complete(ReceiveOp& op) {
   Counters& counters = session_.counters();
   if (lane_ == kStreamLane) {
     counters.stream_bytes_received += op.filled;
-  } else if (lane_ == kMessageLane) {
+  } else if (lane_ != kGroupLane) {
     ++counters.messages_received;
     counters.message_bytes_received += op.filled;
   }
@@ -222,9 +292,7 @@ void LaneReceiver::Complete(ReceiveOp& op) {
 
 // Returns to the lane what an unfinished receive has taken.
 void LaneReceiver::TakeBack(ReceiveOp& op) {
-  const Bytes taken =
-      op.kind == Kind::kRecv ? Bytes(op.message.bytes) : Bytes(op.into);
-  unread_.Prepend({taken.data(), op.filled});
+  unread_.Prepend({op.into.data(), op.filled});
   consumed_ -= op.filled;
   op.filled = 0;
 }
@@ -265,6 +333,7 @@ void LaneReceiver::Discard(const absl::Status& error) {
   end_ = error;
   while (ReceiveOp* op = front()) op->FinishWith(error);
   unread_.Clear();
+  std::string().swap(partial_);
   consumed_ = received_;
 }
 

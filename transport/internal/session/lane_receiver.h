@@ -8,6 +8,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 
 #include "absl/status/status.h"
 #include "weft/transport/bytes.h"
@@ -34,12 +35,22 @@ class LaneReceiver {
   // Sets `due` when Settle or ReturnCredit may have work.
   LaneReceiver(Session& session, Lane lane, bool& due);
 
+  // Lets the messages of `ahead` go first to this lane's receives.
+  void Follow(LaneReceiver& ahead) {
+    ahead_ = &ahead;
+    ahead.follower_ = this;
+  }
+
   OpState* Receive(Kind kind, MutableBytes into);
 
   void OnData(std::span<const std::byte> bytes);
   // Where the next bytes go, if a receive waits for them in the user's memory.
   std::span<std::byte> Place() const;
   void OnPlaced(size_t size);
+  // The last `size` bytes were the start of a message that will not be ended.
+  void OnAbandoned(uint64_t size);
+  // A message of `size` bytes has come that is not to be delivered.
+  void Skip(size_t size);
   // After a run of OnData: ends a StreamRecv that has some bytes, and returns
   // credit if enough is due.
   void Settle() {
@@ -68,6 +79,8 @@ class LaneReceiver {
   bool CreditDue() const { return consumed_ + capacity_ >= limit_ + step_; }
   void SettleReceives();
   void DeliverUnread();
+  void DeliverAhead();
+  bool HasWholeMessage();
   // Each gives bytes to the waiting receives, and returns how many.
   size_t Deliver(std::span<const std::byte> bytes);
   size_t DeliverStream(std::span<const std::byte> bytes);
@@ -87,6 +100,8 @@ class LaneReceiver {
   absl::Status end_;
   List<OpState> receives_;
   ByteQueue unread_;
+  LaneReceiver* ahead_ = nullptr;
+  LaneReceiver* follower_ = nullptr;
 
   // Positions in the lane.
   uint64_t received_ = 0;
@@ -99,6 +114,8 @@ class LaneReceiver {
   size_t header_size_ = 0;
   std::array<std::byte, kMessageHeaderSize> header_;
   MessageInfo next_;
+  bool peeked_ = false;  // If so, the next receive must get it.
+  std::string partial_;  // What a Recv has taken of it.
 };
 
 }  // namespace weft::internal

@@ -10,6 +10,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_format.h"
 #include "weft/transport/internal/base/codec.h"
 #include "weft/transport/internal/base/pooled_array.h"
 #include "weft/transport/internal/base/ref.h"
@@ -26,14 +27,15 @@ void StoreMessageHeader(std::byte* to, const Outgoing& outgoing) {
 
 class LaneSender::SendOp final : public MultipartOp {
  public:
-  SendOp(Session& session, const char* name, OpState* gate)
-      : MultipartOp(session, name), gate(gate) {}
+  SendOp(LaneSender& lane, const char* name, OpState* gate)
+      : MultipartOp(lane.session_, name), gate(gate), lane_(lane) {}
 
   void Fill(const Outgoing& outgoing, size_t header_size) {
     StoreMessageHeader(header_.data(), outgoing);
     current = std::span(header_).first(header_size);
     size = unsent = header_size + outgoing.size;
     region = outgoing.region;
+    put = outgoing.put;
     if (outgoing.parts.size() != 1) {
       rest_ = copy_.Copy(executor().pool(), outgoing.parts);
     } else {
@@ -58,14 +60,29 @@ class LaneSender::SendOp final : public MultipartOp {
   const backend::Region* region = nullptr;
   size_t size = 0;
   size_t unsent = 0;
+  uint64_t put = 0;
 
  private:
-  bool half_sent() const override { return unsent != 0 && unsent != size; }
-  void Withdraw() override {
-    if (shuts_down != nullptr) *shuts_down = false;
-    MultipartOp::Withdraw();
+  // What is wholly framed will arrive, so it had better end OK.
+  void Hurry() override {
+    if (linked()) return;
+    if (shuts_down != nullptr) return Finish();
+    lane_.writer_.Flush();
+    session_.owner().AwaitFabric([this] { return !lent(); });
   }
 
+  void Withdraw() override {
+    const bool spoils_stream = lane_.lane_ == kStreamLane && unsent != size;
+    if (linked()) lane_.Withdraw(*this);
+    if (spoils_stream) {
+      session_.owner().Drop(absl::StrFormat(
+          "a %s was cancelled or timed out while it was half sent", name()));
+    } else if (text_.empty()) {
+      Reclaim();
+    }
+  }
+
+  LaneSender& lane_;
   std::span<const Bytes> rest_;
   std::array<std::byte, kMessageHeaderSize> header_;
   Bytes only_;
@@ -75,23 +92,34 @@ class LaneSender::SendOp final : public MultipartOp {
 
 Op<void> LaneSender::Send(const char* name, const Outgoing& outgoing,
                           OpState* gate) {
-  if (gate == nullptr && queue_.empty() && SendAtOnce(outgoing)) {
-    return session_.loop().OkOp();
+  const bool framed = gate == nullptr && queue_.empty() && SendAtOnce(outgoing);
+  if (framed && !session_.link().may_hold()) return {};
+  auto* op = session_.loop().NewOp<SendOp>(*this, name, gate);
+  if (!framed) {
+    op->Fill(outgoing, header_size());
+    return Enqueue(op);
   }
-  auto* op = session_.loop().NewOp<SendOp>(session_, name, gate);
-  op->Fill(outgoing, header_size());
-  return Enqueue(op);
+  op->size = header_size() + outgoing.size;
+  Leave(*op);
+  return OpAccess::Wrap<void>(op);
+}
+
+inline std::byte* LaneSender::AddFrame(uint64_t put, size_t size) {
+  if (put == 0) return writer_.Extend(FrameType::kData, lane_, size);
+  return writer_.Add({FrameType::kNotice, 0, kMessageHeaderSize, put});
 }
 
 bool LaneSender::SendAtOnce(const Outgoing& outgoing) {
   const size_t size = header_size() + outgoing.size;
   if (size == 0) return true;
   if (size >= FrameWriter::kMinLoan || size > limit_ - sent_) return false;
-  if (!writer_.ReadyOrStall() || Frame::kSize + size > writer_.room()) {
+  // One look at the clock serves all the sends that share a buffer.
+  if (!writer_.holds_buffer() && !session_.PeerMayLive()) return false;
+  if (!writer_.ReadyForLane() || Frame::kSize + size > writer_.room()) {
     return false;
   }
 
-  std::byte* to = writer_.Extend(FrameType::kData, lane_, size);
+  std::byte* to = AddFrame(outgoing.put, size);
   if (lane_ != kStreamLane) StoreMessageHeader(to, outgoing);
   to += header_size();
   for (const Bytes part : outgoing.parts) {
@@ -102,7 +130,7 @@ bool LaneSender::SendAtOnce(const Outgoing& outgoing) {
 }
 
 Op<void> LaneSender::Shutdown(OpState* gate) {
-  auto* op = session_.loop().NewOp<SendOp>(session_, "StreamShutdown", gate);
+  auto* op = session_.loop().NewOp<SendOp>(*this, "StreamShutdown", gate);
   shut_down_ = true;
   op->shuts_down = &shut_down_;
   return Enqueue(op);
@@ -115,13 +143,36 @@ Op<void> LaneSender::Enqueue(SendOp* op) {
   return OpAccess::Wrap<void>(op);
 }
 
+// All of it is framed.
+void LaneSender::Leave(SendOp& op) {
+  const bool bytes = op.size != 0 || op.shuts_down != nullptr;
+  if (bytes && session_.link().may_hold()) loans_.AwaitDeparture(op);
+  op.Unlink();
+  op.EndPart();
+}
+
+void LaneSender::Withdraw(SendOp& op) {
+  if (op.shuts_down != nullptr) shut_down_ = false;
+  if (lane_ != kStreamLane && op.unsent != op.size) {
+    writer_.AddControl({FrameType::kAbandon, lane_, 0, op.size - op.unsent});
+    writer_.Flush();
+  }
+  op.Unlink();
+  op.EndPart();
+  session_.Activate();  // The next in the queue may be able to go.
+}
+
 void LaneSender::PumpQueue(size_t chunk) {
+  if (!session_.PeerMayLive()) return;
   size_t budget = chunk + kMessageHeaderSize;
   while (auto* op = static_cast<SendOp*>(queue_.front())) {
-    if (op->gate && !op->gate->done()) return;
+    if (session_.failed() || (op->gate && !op->gate->done())) return;
     if (op->unsent == 0) {
-      if (op->shuts_down != nullptr) writer_.AddControl({FrameType::kEnd});
-      op->LeaveQueue();
+      if (op->shuts_down != nullptr) {
+        if (!writer_.ReadyForLane()) return;
+        writer_.Add({FrameType::kEnd});
+      }
+      Leave(*op);
       continue;
     }
 
@@ -138,7 +189,7 @@ void LaneSender::PumpQueue(size_t chunk) {
       return session_.Activate();
     }
 
-    if (!writer_.ReadyOrStall()) return;
+    if (!writer_.ReadyForLane()) return;
     const size_t count = FrameSome(*op, std::min<uint64_t>(credit, budget));
     op->Advance(count);
     sent_ += count;
@@ -152,8 +203,7 @@ size_t LaneSender::FrameSome(SendOp& op, size_t most) {
       loans_.Lend({FrameType::kData, lane_}, {bytes, op.region}, op);
   if (lent > 0) return lent;
   const size_t count = std::min(bytes.size(), writer_.room() - Frame::kSize);
-  std::memcpy(writer_.Extend(FrameType::kData, lane_, count), bytes.data(),
-              count);
+  std::memcpy(AddFrame(op.put, count), bytes.data(), count);
   return count;
 }
 

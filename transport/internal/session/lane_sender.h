@@ -31,6 +31,8 @@ struct Outgoing {
   Tag tag = {};
   const backend::Region* region = nullptr;  // Of an only part.
   std::string* owner = nullptr;             // Of an only part; may be taken.
+  // For a notice: the number of the put that the peer is to check. Else 0.
+  uint64_t put = 0;
 };
 
 class LaneSender {
@@ -42,11 +44,12 @@ class LaneSender {
         lane_(lane) {}
 
   void Open(uint64_t peer_window) {
-    peer_window_ = peer_window;
-    limit_ = LaneCapacity(peer_window);
+    peer_window_ = WindowOf(lane_, peer_window);
+    limit_ = LaneCapacity(peer_window_);
   }
 
-  // Nothing leaves before `gate`, if there is one, is done.
+  // Nothing leaves before `gate`, if there is one, is done. Gives an empty
+  // Op for a send that has ended OK.
   Op<void> Send(const char* name, const Outgoing& outgoing, OpState* gate);
   Op<void> Shutdown(OpState* gate);
   bool shut_down() const { return shut_down_; }
@@ -68,7 +71,10 @@ class LaneSender {
     return lane_ == kStreamLane ? 0 : kMessageHeaderSize;
   }
   bool SendAtOnce(const Outgoing& outgoing);
+  std::byte* AddFrame(uint64_t put, size_t size);
   Op<void> Enqueue(SendOp* op);
+  void Leave(SendOp& op);
+  void Withdraw(SendOp& op);
   void PumpQueue(size_t chunk);
   size_t FrameSome(SendOp& op, size_t most);
 

@@ -13,10 +13,14 @@ Lanes::Lanes(Session& session, Loans& loans)
     : session_(session),
       senders_{{{session, loans, kStreamLane},
                 {session, loans, kMessageLane},
-                {session, loans, kGroupLane}}},
+                {session, loans, kGroupLane},
+                {session, loans, kAheadLane}}},
       receivers_{{{session, kStreamLane, receivers_due_},
                   {session, kMessageLane, receivers_due_},
-                  {session, kGroupLane, receivers_due_}}} {}
+                  {session, kGroupLane, receivers_due_},
+                  {session, kAheadLane, receivers_due_}}} {
+  receivers_[kMessageLane].Follow(receivers_[kAheadLane]);
+}
 
 void Lanes::Open(const Hello& peer) {
   peer_max_message_size_ = peer.max_message_size;

@@ -28,20 +28,23 @@ class Lanes {
 
   // The user's call that sends on `lane`, for messages.
   static const char* SendName(Lane lane) {
-    return lane == kStreamLane ? "StreamSend" : "Send";
+    return lane == kStreamLane  ? "StreamSend"
+           : lane == kAheadLane ? "SendAhead"
+                                : "Send";
   }
   bool Accepts(Lane lane, size_t size) const {
     return session_.status().ok() &&
            (lane == kStreamLane ? !senders_[kStreamLane].shut_down()
                                 : size <= max_message_size_);
   }
-  // The operation for a send that is not accepted, and for one that is.
+  // The operation for a send that is not accepted, and for one that is: see
+  // LaneSender::Send.
   Op<void> Refuse(Lane lane, size_t size);
   Op<void> Send(Lane lane, const Outgoing& outgoing, OpState* gate) {
     Counters& counters = session_.counters();
     if (lane == kStreamLane) {
       counters.stream_bytes_sent += outgoing.size;
-    } else if (lane == kMessageLane) {
+    } else if (lane != kGroupLane) {
       ++counters.messages_sent;
       counters.message_bytes_sent += outgoing.size;
     }
@@ -49,13 +52,14 @@ class Lanes {
   }
 
   bool senders_idle() const {
-    static_assert(kLaneCount == 3);
-    return senders_[0].idle() && senders_[1].idle() && senders_[2].idle();
+    static_assert(kLaneCount == 4);
+    return senders_[0].idle() && senders_[1].idle() && senders_[2].idle() &&
+           senders_[3].idle();
   }
   // Whether PumpReceivers has work. A no is remembered until that can change.
   bool ReceiversBusy() {
     if (receivers_due_ && receivers_[0].idle() && receivers_[1].idle() &&
-        receivers_[2].idle()) {
+        receivers_[2].idle() && receivers_[3].idle()) {
       receivers_due_ = false;
     }
     return receivers_due_;

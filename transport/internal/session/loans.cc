@@ -18,12 +18,28 @@ size_t Loans::Lend(const Frame& frame, const backend::Loan& loan,
 }
 
 void Loans::Cover(MultipartOp& op) {
-  if (idle()) return;
+  if (!lending()) return;
   op.AddPart();
   records_.Push({made_, &op, false});
 }
 
+void Loans::AwaitDeparture(MultipartOp& op) {
+  op.AddPart();
+  last_awaited_ = session_.writer().framed();
+  held_.Push({last_awaited_, &op, false});
+}
+
+bool Loans::Delivered() const {
+  FrameWriter& writer = session_.writer();
+  writer.Flush();
+  return session_.link().Delivered(writer.framed() - last_awaited_);
+}
+
 void Loans::CollectReturned() {
+  const uint64_t gone = session_.writer().gone();
+  while (!held_.empty() && held_.front().number <= gone) {
+    held_.Pop().op->EndPart();
+  }
   const uint64_t returned = session_.link().loans_returned();
   while (!records_.empty() && records_.front().number <= returned) {
     const Record record = records_.Pop();
@@ -32,9 +48,12 @@ void Loans::CollectReturned() {
 }
 
 void Loans::End(const absl::Status& status) {
-  while (!records_.empty()) {
-    MultipartOp* op = records_.Pop().op;
-    status.ok() ? op->EndPart() : op->FailPart(status);
+  for (Fifo<Record>* records : {&records_, &held_}) {
+    while (!records->empty()) {
+      const Record record = records->Pop();
+      if (!status.ok()) record.op->FinishWith(status);
+      record.op->EndPart(record.lent);
+    }
   }
 }
 

@@ -1,4 +1,5 @@
-// The callers' buffers that a link is sending from, and whose they are.
+// What a link has yet to let go of, and whose it is: the callers' buffers that
+// it sends from, and bytes that it holds until this worker progresses.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_SESSION_LOANS_H_
 #define WEFT_TRANSPORT_INTERNAL_SESSION_LOANS_H_
@@ -24,7 +25,14 @@ class Loans {
   // Gives `op` a part that ends once all present loans are back.
   void Cover(MultipartOp& op);
 
-  bool idle() const { return records_.empty(); }
+  // Gives `op` a part that ends once all that is framed has gone.
+  void AwaitDeparture(MultipartOp& op);
+
+  // Link::Delivered, of all that is framed.
+  bool Delivered() const;
+
+  bool idle() const { return records_.empty() && held_.empty(); }
+  bool lending() const { return !records_.empty(); }
   // Ends the parts whose loans are back.
   void Collect() {
     if (!idle()) CollectReturned();
@@ -43,6 +51,8 @@ class Loans {
 
   Session& session_;
   Fifo<Record> records_;
+  Fifo<Record> held_;  // Numbered as FrameWriter::framed.
+  uint64_t last_awaited_ = 0;
   uint64_t made_ = 0;
 };
 

@@ -1,9 +1,11 @@
 #include "weft/transport/internal/session/session.h"
 
+#include <bit>
 #include <string>
 #include <string_view>
 #include <utility>
 
+#include "absl/base/log_severity.h"
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
@@ -13,8 +15,10 @@
 namespace weft::internal {
 namespace {
 
-// How long a send waits for a full link before it spills.
+// How long a send waits for a full link before that is asked to stretch.
 constexpr absl::Duration kStallTime = absl::Milliseconds(20);
+// How long operations may end with no sign that the peer is still there.
+constexpr absl::Duration kTimeBetweenLooks = absl::Milliseconds(100);
 
 }  // namespace
 
@@ -56,6 +60,23 @@ absl::Status Session::Refusal(const char* operation,
   return Error(operation, Annotate(Name(), cause));
 }
 
+void Session::NoteTimeout(const absl::Status& error) {
+  ++counters_.errors;
+  if (!std::has_single_bit(++counters_.timeouts)) return;
+  context_->Log(absl::LogSeverity::kWarning,
+                absl::StrFormat("%s (timeout %d on this endpoint)",
+                                error.message(), counters_.timeouts));
+}
+
+bool Session::LookAtPeer() {
+  const Instant now = CoarseNow();
+  seems_dead_ =
+      seems_dead_ || (now > After(kTimeBetweenLooks, loop_->last_progress()) &&
+                      owner_.SeemsDead());
+  if (!seems_dead_) next_look_ = After(kTimeBetweenLooks, now);
+  return !seems_dead_;
+}
+
 void Session::AttachLink(backend::Link& link) {
   link_ = &link;
   traits_ = link.traits();
@@ -87,7 +108,7 @@ void Session::OnRoom() {
 }
 
 void Session::OnStalled() {
-  writer_.Stall();
+  link_->Stretch();
   Activate();
 }
 

@@ -11,9 +11,11 @@
 #include <string_view>
 #include <utility>
 
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "weft/transport/insight.h"
 #include "weft/transport/internal/async/timers.h"
+#include "weft/transport/internal/base/clock.h"
 #include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/event_loop.h"
@@ -29,6 +31,13 @@ class SessionOwner : public LoopMember {
  public:
   // Cuts the link and ends every operation now. Not from a backend's event.
   virtual void Abort(std::string_view why) = 0;
+  // The same, but the link stays until the sends that were done are delivered.
+  virtual void Drop(std::string_view why) = 0;
+  // Drives the fabric, and ends the parts that it finishes, until `done()`.
+  // False if the link fails or stalls first. Not from a backend's event.
+  virtual bool AwaitFabric(absl::FunctionRef<bool()> done) = 0;
+  // As backend::Link's.
+  virtual bool SeemsDead() = 0;
 
  protected:
   ~SessionOwner() = default;
@@ -55,7 +64,19 @@ class Session final : private FrameWriter::Events {
   const absl::Status& failure() const { return failure_; }
 
   void Activate() { loop_->Activate(owner_); }
-  void Abort(std::string_view why) { owner_.Abort(why); }
+  // The same, for rare work that a pump looks for only when it is not calm().
+  void Stir() {
+    calm_ = false;
+    Activate();
+  }
+  void Unsettle() { calm_ = false; }  // For work that waits for an event.
+  bool calm() const { return calm_; }
+  SessionOwner& owner() const { return owner_; }
+
+  // Asked before an operation that ends with no word from the peer: a program
+  // that has only those never progresses. If false, the operation must wait,
+  // and the progress that it causes ends the connection.
+  bool PeerMayLive() { return CoarseNow() < next_look_ || LookAtPeer(); }
 
   // Each is safe anywhere, and only the first cause counts. Reject also tells
   // the peer why; Violation is for a peer that breaks the protocol.
@@ -69,6 +90,7 @@ class Session final : private FrameWriter::Events {
   // already; Refusal adds it.
   absl::Status Error(const char* operation, const absl::Status& error);
   absl::Status Refusal(const char* operation, const absl::Status& cause);
+  void NoteTimeout(const absl::Status& error);
   // The operations for a call that is refused: for `cause`, or because status()
   // is not OK.
   template <class T>
@@ -85,6 +107,7 @@ class Session final : private FrameWriter::Events {
   // `link` is connected, and outlives the next DetachLink.
   void AttachLink(backend::Link& link);
   void DetachLink();
+  void Calm() { calm_ = true; }
   // Where it names no peer, the earlier name stays.
   void set_description(Description description);
 
@@ -98,13 +121,16 @@ class Session final : private FrameWriter::Events {
  private:
   void OnFull() override;
   void OnRoom() override;
-  void OnSpill() override { loop_->NoteBacklog(); }
   void OnStalled();
+  bool LookAtPeer();
 
   const Ref<EventLoop> loop_;
   SessionOwner& owner_;
   const Context* const context_;
   absl::Status status_;
+  bool calm_ = false;
+  bool seems_dead_ = false;
+  Instant next_look_ = 0;
   absl::Status failure_;
   absl::Status rejection_;
   backend::Link* link_ = nullptr;

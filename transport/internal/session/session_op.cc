@@ -10,15 +10,13 @@ std::string SessionOp::Describe() const {
   return absl::StrFormat("%s: %s", name(), session_.Name());
 }
 
-void MultipartOp::Withdraw() {
-  if (lent_ > 0 || half_sent()) {
-    return session_.Abort(absl::StrFormat(
-        "a %s was cancelled or timed out while %s", name(),
-        lent_ > 0 ? "the fabric held its buffer" : "it was half sent"));
+void MultipartOp::Reclaim() {
+  if (!lent() || session_.owner().AwaitFabric([this] { return !lent(); })) {
+    return;
   }
-  if (!linked()) return;
-  LeaveQueue();
-  session_.Activate();  // The next in the queue may be able to go.
+  session_.owner().Abort(absl::StrFormat(
+      "a %s was cancelled or timed out while a stalled fabric held its buffer",
+      name()));
 }
 
 }  // namespace weft::internal

@@ -29,6 +29,10 @@ class SessionOp : public OpState {
   Session& session_;
 };
 
+inline void FinishAll(List<SessionOp>& ops, const absl::Status& status) {
+  while (SessionOp* op = ops.front()) op->FinishWith(status);
+}
+
 // An operation that sends. It ends OK when the last of its parts does: its
 // place in a queue, each loan, each chain of transfers, each request. It lives
 // until then even if it is cancelled, so that late answers have a place to go.
@@ -56,16 +60,17 @@ class MultipartOp : public SessionOp {
     FinishWith(error);
     EndPart();
   }
-  void LeaveQueue() {
-    Unlink();
-    EndPart();
-  }
   bool only_queued() const { return parts_ == 1; }
 
  protected:
-  // Whether the peer could not make sense of what follows, if this stopped now.
-  virtual bool half_sent() const { return false; }
-  void Withdraw() override;
+  bool lent() const { return lent_ > 0; }
+  // For Withdraw: gets the caller's buffer back, if need be by an abort.
+  void Reclaim();
+
+  void Withdraw() override { Reclaim(); }
+  void OnTimeout(const absl::Status& error) override {
+    session_.NoteTimeout(error);
+  }
 
  private:
   uint32_t parts_ = 1;

@@ -80,6 +80,12 @@ absl::StatusOr<FabricTicket> FabricTicket::Decode(std::string_view payload) {
 }
 
 absl::Status PeersReason(const Frame& frame, std::string_view payload) {
+  if (frame.type == FrameType::kReject && frame.detail != kRefusing) {
+    return absl::UnavailableError(
+        frame.detail == kAborting
+            ? "the peer has aborted the connection"
+            : "the peer has dropped the connection without a Close");
+  }
   auto code = absl::StatusCode::kUnavailable;
   for (const auto known : {absl::StatusCode::kPermissionDenied,
                            absl::StatusCode::kFailedPrecondition,

@@ -25,30 +25,51 @@ inline constexpr size_t kMaxRequests = 8192;
 inline constexpr size_t kMaxPlaces = 256;
 
 enum class FrameType : uint8_t {
-  kHello = 1,      // value: kHelloMagic; payload: Hello
-  kReady = 2,      // value: the connection; on the link that is chosen
-  kReject = 3,     // value: status code; payload: text
-  kClose = 4,      // detail: CloseHandshake's flags; value: lane bytes received
-  kData = 5,       // detail: lane; payload: its next bytes
-  kEnd = 6,        // the stream lane has ended
-  kCredit = 7,     // detail: lane; value: the position up to which it may send
-  kSelect = 8,     // value: the secret of the key that later frames mean
-  kPut = 9,        // value: offset; payload: the bytes
-  kGet = 10,       // value: offset; length: how many, with no payload
-  kFetchAdd = 11,  // value: offset; payload: addend
+  kHello = 1,   // value: kHelloMagic; payload: Hello
+  kReady = 2,   // value: the connection; on the link that is chosen
+  kReject = 3,  // detail: Farewell; value: status code; payload: text
+  kClose = 4,   // detail: CloseHandshake's flags; value: lane bytes received
+  kData = 5,    // detail: lane; payload: its next bytes
+  kEnd = 6,     // the stream lane has ended
+  kCredit = 7,  // detail: lane; value: the position up to which it may send
+  kSelect =
+      8,      // value: the secret that later frames mean; detail: 1 at a fence
+  kPut = 9,   // detail: PutKind; value: offset; payload: the bytes
+  kGet = 10,  // value: offset; length: how many, with no payload
+  kFetchAdd = 11,     // value: offset; payload: addend
   kCompareSwap = 12,  // value: offset; payload: desired, expected
-  kSync = 13,         // asks for an ack, once all before it is served
-  kReply = 14,        // payload: the next bytes owed to gets and atomics
-  kAck = 15,          // value: how many syncs it answers
-  kWelcome = 16,      // the listener has let the caller in
-  kTicket = 17,       // detail: Offered; payload: how to bring that link up
-  kDecline = 18,      // detail: Offered; value: status code; payload: why not
-  kWake = 19,         // the ring has something for a peer that sleeps
-  kPlace = 20,        // value: offset; length: how many, with no payload
-  kFill = 21,         // payload: the bytes of the earliest places
+  // Asks for an ack, once all before it is served. value: the number of the
+  // awaited put that has come since the last; detail: PutEnd.
+  kSync = 13,
+  kReply = 14,    // payload: the next bytes owed to gets and atomics
+  kAck = 15,      // value: how many syncs it answers
+  kWelcome = 16,  // the listener has let the caller in
+  kTicket = 17,   // detail: Offered; payload: how to bring that link up
+  kDecline = 18,  // detail: Offered; value: status code; payload: why not
+  kWake = 19,     // the ring has something for a peer that sleeps
+  kPlace = 20,    // value: offset; length: how many, with no payload
+  kFill = 21,     // detail: PutKind; payload: the bytes of the earliest places
+  kAbandon = 22,  // detail: lane; value: the bytes of a message that ends here
+  kRefused = 23,  // in place of the rest of an answer; detail: RefusalCause
+  kResume = 24,   // value: how many refused syncs the sender has heard of
+  kNotice = 25,   // value: a put's number; payload: a message, if that landed
+  kBehind = 26,   // value: a send follows the puts up to this number
+  kRevoked = 27,  // detail: KeyKind; value: 0, or a mark; payload: serials
+  kHeard = 28,    // detail: KeyKind; value: the mark
   // One of this type or higher is ignored by a peer that does not know it.
   kFirstOptional = 128,
 };
+
+// Why a side hangs up without a Close.
+enum Farewell : uint8_t { kRefusing, kDropping, kAborting };
+// Whether a refusal ends the connection, or is told in place of the next ack.
+enum PutKind : uint8_t { kPosted, kAwaited };
+// What must not follow a put that is refused: a send or what is fenced; only
+// its notice or what is fenced; or, as it was cancelled, only its notice.
+enum PutEnd : uint8_t { kSilent, kAnnounced, kDisowned };
+enum RefusalCause : uint8_t { kStaleKey, kBehindRefusal };
+// Each has serial numbers of its own.
+enum KeyKind : uint8_t { kHandleKey, kGrantKey, kKeyKinds };
 
 // A link that comes up from what is said on the socket.
 // One of an unknown kind is declined, and kNothing only asks for that answer.
@@ -56,12 +77,22 @@ enum class Offered : uint8_t { kFabric, kRing, kNothing };
 
 // Independent byte sequences, each with its own credits. All but the stream
 // hold messages: a 64-bit size, a 64-bit tag, and the bytes.
-enum Lane : uint8_t { kStreamLane, kMessageLane, kGroupLane, kLaneCount };
+enum Lane : uint8_t {
+  kStreamLane,
+  kMessageLane,
+  kGroupLane,
+  kAheadLane,
+  kLaneCount
+};
 inline constexpr size_t kMessageHeaderSize = 16;
 
 // A lane may run a quarter window further ahead, because credits return only in
 // such steps and a whole window must always be accepted.
 constexpr uint64_t LaneCapacity(uint64_t window) { return window + window / 4; }
+// A message on the lane ahead waits until it is whole, whatever the options.
+constexpr uint64_t WindowOf(Lane lane, uint64_t window) {
+  return lane == kAheadLane ? uint64_t{64} << 10 : window;
+}
 
 struct Frame {
   static constexpr size_t kSize = 16;

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -18,12 +19,8 @@ void FrameWriter::Detach() {
   link_ = nullptr;
 }
 
-bool FrameWriter::WaitOrSpill() {
-  if (flow_ == Flow::kStalled) {
-    ReadyOrSpill();
-    return true;
-  }
-  if (std::exchange(flow_, Flow::kFull) == Flow::kMoving) events_.OnFull();
+bool FrameWriter::NoteFull() {
+  if (!std::exchange(full_, true)) events_.OnFull();
   return false;
 }
 
@@ -40,15 +37,13 @@ bool FrameWriter::Refill() {
   Use(link_->Reserve());
   if (room() == 0) return false;
   // The send that was waiting may lose the room to this caller.
-  if (flow_ == Flow::kFull) events_.OnRoom();
-  flow_ = Flow::kMoving;
+  if (std::exchange(full_, false)) events_.OnRoom();
   return true;
 }
 
 void FrameWriter::Spill(size_t size) {
   Use(spill_.Reserve(size));
   spilling_ = true;
-  events_.OnSpill();
 }
 
 void FrameWriter::Use(std::span<std::byte> buffer) {
@@ -64,6 +59,7 @@ void FrameWriter::Send() {
     spill_.Commit(packed);
   } else if (packed > 0) {
     link_->Send(packed, {});
+    given_ += packed;
     ++counters_.doorbells;
   }
   Use({});
@@ -80,9 +76,9 @@ void FrameWriter::Send() {
       filled += size;
     }
     link_->Send(filled, {});
+    given_ += filled;
     ++counters_.doorbells;
-    // The peer is moving again, so large sends can wait for the link.
-    flow_ = Flow::kMoving;
+    full_ = false;
     events_.OnRoom();
   }
 }
@@ -97,18 +93,21 @@ size_t FrameWriter::Lend(const Frame& frame, backend::Loan loan) {
       .Store(cursor_);
   loan.bytes = loan.bytes.first(size);
   link_->Send(staged, loan);
+  given_ += staged + size;
   Use({});
   ++counters_.doorbells;
   counters_.zero_copy_bytes += size;
   return size;
 }
 
-void FrameWriter::Gather(FrameType type, const Gathering& gathering,
-                         bool sync) {
-  Frame{type, 0, static_cast<uint32_t>(gathering.size())}.Store(cursor_);
+void FrameWriter::Gather(Frame frame, const Gathering& gathering,
+                         std::optional<Frame> after) {
+  frame.length = static_cast<uint32_t>(gathering.size());
+  frame.Store(cursor_);
   cursor_ += Frame::kSize;
   const auto at = static_cast<size_t>(cursor_ - begin_);
-  if (sync) Add({FrameType::kSync});
+  if (after) Add(*after);
+  given_ = framed() + gathering.size();
   counters_.zero_copy_bytes += link_->SendGathered(
       static_cast<size_t>(cursor_ - begin_), at, gathering.pieces());
   Use({});

@@ -1,8 +1,7 @@
 // Packs frames into the link's buffers.
 //
-// When the link is full, frames that credits have already bounded can spill to
-// the heap instead. That is what lets a window of sends finish against a peer
-// that is not progressing.
+// When the link is full, small frames that cannot wait spill to the heap. The
+// user's bytes never do: they would need this worker's progress to leave.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_WIRE_FRAME_WRITER_H_
 #define WEFT_TRANSPORT_INTERNAL_WIRE_FRAME_WRITER_H_
@@ -10,6 +9,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -26,12 +26,10 @@ class FrameWriter {
  public:
   class Events {
    public:
-    // ReadyOrStall has begun to fail. If that lasts, call Stall.
+    // ReadyForLane has begun to fail.
     virtual void OnFull() = 0;
-    // The link takes bytes again, after OnFull or OnSpill.
+    // The link takes bytes again, after OnFull or a spill.
     virtual void OnRoom() = 0;
-    // Frames wait on the heap, and leave only in a Flush that finds room.
-    virtual void OnSpill() = 0;
 
    protected:
     ~Events() = default;
@@ -80,16 +78,12 @@ class FrameWriter {
   void Detach();
 
   // Each makes sure of room for the next frames. Ready fails if the link is
-  // full. ReadyOrSpill cannot fail. ReadyOrStall spills only from Stall
-  // until the link moves, since spilled bytes leave only with progress.
+  // full, and ReadyForLane then also calls OnFull. ReadyOrSpill cannot fail.
   bool Ready() { return (room() >= kMinRoom && !spilling_) || Refill(); }
+  bool ReadyForLane() { return Ready() || NoteFull(); }
   void ReadyOrSpill(size_t size = kMinRoom) {
     if (room() < size && !Refill()) Spill(size);
   }
-  bool ReadyOrStall() {
-    return (flow_ != Flow::kStalled && Ready()) || WaitOrSpill();
-  }
-  void Stall() { flow_ = Flow::kStalled; }
 
   size_t room() const { return static_cast<size_t>(end_ - cursor_); }
 
@@ -125,9 +119,15 @@ class FrameWriter {
   // payload. Returns how much: maybe nothing.
   size_t Lend(const Frame& frame, backend::Loan loan);
 
-  // Once Ready, on a link that gathers: sends a frame of `type` whose payload
-  // is the pieces, and a kSync behind it if `sync`.
-  void Gather(FrameType type, const Gathering& gathering, bool sync = false);
+  // Once Ready, on a link that gathers: sends `frame` with the pieces for its
+  // payload, and `after` behind it.
+  void Gather(Frame frame, const Gathering& gathering,
+              std::optional<Frame> after = {});
+
+  // Counts of bytes: those that are framed, of a writer that is Ready, and
+  // those that need no more of this worker's progress.
+  uint64_t framed() const { return given_ + (cursor_ - begin_); }
+  uint64_t gone() const { return given_ - link_->bytes_held(); }
 
   // Even an empty buffer has to go back before the engine is next driven.
   bool holds_buffer() const { return begin_ != nullptr; }
@@ -138,10 +138,8 @@ class FrameWriter {
   }
 
  private:
-  enum class Flow : uint8_t { kMoving, kFull, kStalled };
-
   bool Refill();
-  bool WaitOrSpill();
+  bool NoteFull();
   void Spill(size_t size);
   void Use(std::span<std::byte> buffer);
   void Send();
@@ -153,7 +151,8 @@ class FrameWriter {
   std::byte* cursor_ = nullptr;
   std::byte* end_ = nullptr;
   bool spilling_ = false;  // Whether the buffer is spill_'s.
-  Flow flow_ = Flow::kMoving;
+  bool full_ = false;      // Since OnFull.
+  uint64_t given_ = 0;
 
   // The frame that Extend last wrote.
   Frame open_ = {};

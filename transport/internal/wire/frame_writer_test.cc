@@ -80,7 +80,6 @@ class FrameWriterTest : public ::testing::Test, private FrameWriter::Events {
  private:
   void OnFull() override { events_.push_back("full"); }
   void OnRoom() override { events_.push_back("room"); }
-  void OnSpill() override { events_.push_back("spill"); }
 };
 
 TEST_F(FrameWriterTest, PacksFramesIntoOneSend) {
@@ -142,7 +141,6 @@ TEST_F(FrameWriterTest, SpilledFramesLeaveFirstAndInOrder) {
     writer_.AddControl({FrameType::kCredit, 0, 0, i});
     expected.push_back(absl::StrFormat("7/0/%d:", i));
   }
-  EXPECT_EQ(events_.front(), "spill");
 
   link_.room = 1;
   EXPECT_FALSE(writer_.Ready());
@@ -160,27 +158,28 @@ TEST_F(FrameWriterTest, SpilledFramesLeaveFirstAndInOrder) {
 
 TEST_F(FrameWriterTest, ASendWaitsForAFullLink) {
   link_.room = 0;
-  EXPECT_FALSE(writer_.ReadyOrStall());
-  EXPECT_FALSE(writer_.ReadyOrStall());
+  EXPECT_FALSE(writer_.ReadyForLane());
+  EXPECT_FALSE(writer_.ReadyForLane());
   EXPECT_EQ(events_, Strings{"full"});
 
   link_.room = 1;
-  EXPECT_TRUE(writer_.ReadyOrStall());
+  EXPECT_TRUE(writer_.ReadyForLane());
   EXPECT_EQ(events_, (Strings{"full", "room"}));
 }
 
-TEST_F(FrameWriterTest, SendsSpillFromAStallUntilTheLinkMoves) {
+TEST_F(FrameWriterTest, ASendNeverSpills) {
   link_.room = 0;
-  EXPECT_FALSE(writer_.ReadyOrStall());
-  writer_.Stall();
-  ASSERT_TRUE(writer_.ReadyOrStall());
-  Data(kStreamLane, "late");
+  writer_.AddControl({FrameType::kEnd});
+  EXPECT_FALSE(writer_.ReadyForLane());
 
-  link_.room = 1;
+  link_.room = 2;
+  ASSERT_TRUE(writer_.ReadyForLane());
+  Data(kStreamLane, "late");
+  EXPECT_EQ(writer_.framed(), 2 * Frame::kSize + 4);
+  EXPECT_EQ(writer_.gone(), Frame::kSize);
   writer_.Flush();
-  EXPECT_EQ(Sent(), Strings{"5/0/0:late"});
-  EXPECT_FALSE(writer_.ReadyOrStall());
-  EXPECT_EQ(events_, (Strings{"full", "spill", "room", "full"}));
+  EXPECT_EQ(writer_.gone(), 2 * Frame::kSize + 4);
+  EXPECT_EQ(Sent(), (Strings{"6/0/0:", "5/0/0:late"}));
 }
 
 TEST_F(FrameWriterTest, LendsAsMuchAsTheLinkBorrowsBehindWhatIsPacked) {

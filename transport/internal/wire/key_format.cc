@@ -89,7 +89,8 @@ uint32_t Checksum(std::string_view bytes) {
 }
 
 std::string PackedKey::Encode() const {
-  Encoder encoder = Begin(kKey, shared.empty() ? 1 : 2, backend);
+  const uint8_t version = shared.empty() && serial == 0 ? 1 : 2;
+  Encoder encoder = Begin(kKey, version, backend);
   encoder.Add<uint64_t>(owner)
       .Add<uint64_t>(connection)
       .Add<uint64_t>(length)
@@ -102,7 +103,7 @@ std::string PackedKey::Encode() const {
   for (const Segment& segment : segments) {
     encoder.Add<uint64_t>(segment.length).AddString(segment.key);
   }
-  if (!shared.empty()) encoder.AddString(shared);
+  if (version >= 2) encoder.AddString(shared).Add<uint64_t>(serial);
   return Seal(encoder);
 }
 
@@ -129,7 +130,8 @@ absl::StatusOr<PackedKey> PackedKey::Decode(std::string_view bytes) {
   }
   if (version >= 2) {
     key.shared = decoder->ReadString();
-    if (key.shared.empty() || key.preamble == 0) return Malformed(kKey);
+    key.serial = decoder->Read<uint64_t>();
+    if (!key.shared.empty() && key.preamble == 0) return Malformed(kKey);
   }
   if (!decoder->finished() || key.access > Access::kReadWrite ||
       key.atomics > Atomics::kNic || key.skew >= 8 || key.secret == 0 ||

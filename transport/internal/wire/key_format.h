@@ -42,6 +42,9 @@ struct PackedKey {
   // then start after the preamble.
   std::string shared = {};
   std::string backend = {};  // The owner's.
+  // Names it among the owner's handles, or among its grants to one peer, when
+  // revocations are announced. 0 in a key of version 1.
+  uint64_t serial = 0;
 
   std::string Encode() const;
   // InvalidArgument, with the cause.

@@ -58,8 +58,9 @@ constexpr char kKeyV2[] =
     "02000000"
     "0010000000000000020000006162"
     "00200000000000000100000063"
-    "0100000073"  // shared
-    "9b605941";
+    "0100000073"        // shared
+    "0201000000000000"  // serial
+    "79e1c956";
 constexpr char kTicketV2[] =
     "57465449"
     "02"
@@ -115,6 +116,7 @@ TEST(PackedKey, Version1IsPinned) {
 TEST(PackedKey, Version2IsPinned) {
   PackedKey sample = SampleKey();
   sample.shared = "s";
+  sample.serial = 0x0102;
   EXPECT_EQ(absl::BytesToHexString(sample.Encode()), kKeyV2);
   const auto key = PackedKey::Decode(FromHex(kKeyV2));
   ASSERT_TRUE(key.ok()) << key.status();

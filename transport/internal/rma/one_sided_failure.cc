@@ -1,0 +1,106 @@
+// What becomes of a one-sided operation that is refused or cancelled, and of
+// those that depend on it. Responder does the same for what has already left.
+
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
+#include "weft/transport/internal/async/op_state.h"
+#include "weft/transport/internal/base/ref.h"
+#include "weft/transport/internal/rma/checked_path.h"
+#include "weft/transport/internal/rma/failed_puts.h"
+#include "weft/transport/internal/rma/one_sided.h"
+#include "weft/transport/internal/rma/one_sided_op.h"
+#include "weft/transport/internal/wire/frame.h"
+
+namespace weft::internal {
+
+void OneSided::TakeRefusals() {
+  checked_.TakeRefusals(
+      [this](OneSidedOp& op, RefusalCause cause) { Refuse(op, cause); });
+}
+
+void OneSided::Refuse(OneSidedOp& op, RefusalCause cause) {
+  if (op.failed) return;
+  const Ref<OpState> keep(&op);
+  if (cause == kStaleKey) {
+    op.refused = true;
+    Fail(op, absl::PermissionDeniedError(
+                 "the key is stale or revoked: its owner has destroyed the "
+                 "memory handle, or revoked the grant"));
+  } else {
+    FailBehind(op, /*refused=*/true);
+  }
+  if (op.kind != Kind::kPut) return;
+  queue_.ForEachAfter(op.epoch,
+                      [this](OneSidedOp& later) { FailBehind(later, true); });
+}
+
+void OneSided::FailBehind(OneSidedOp& op, bool refused) {
+  op.refused = refused;
+  Fail(op, absl::AbortedError(
+               refused ? "it was fenced behind a put that was refused"
+                       : "it was fenced behind a put that was cancelled"));
+}
+
+// It ends with `cause` once the fabric has let go of its other parts.
+void OneSided::Fail(OneSidedOp& op, const absl::Status& cause) {
+  const Ref<OpState> keep(&op);
+  const bool put = op.kind == Kind::kPut;
+  op.failed = true;
+  if (put && FailedPuts::IsSilent(op)) {
+    if (op.posted != 0) return FailEndpoint("it was posted");
+    if (op.detached()) return FailEndpoint("it was detached");
+    if (op.number <= sent_behind_) {
+      return FailEndpoint("something was sent behind it");
+    }
+  }
+  if (op.notice && op.notice->linked()) op.notice->Cancel();
+  checked_.EndPut(op);
+  if (op.done()) return;  // It was cancelled.
+  op.set_status(session_.Refusal(op.name(), cause));
+  if (op.queued()) {
+    Leave(op);
+    session_.Activate();
+  }
+  if (put) NoteUnseen(op);
+}
+
+void OneSided::FailEndpoint(const char* why) {
+  session_.Fail(absl::PermissionDeniedError(absl::StrCat(
+      "a put was refused for a stale or revoked key; it had no notice, and ",
+      why)));
+}
+
+void OneSided::NoteUnseen(OneSidedOp& put) {
+  if (put.detached()) return;
+  put.posted == 0 ? failed_puts_.Add(put, epoch_)
+                  : failed_puts_.AddPosted(put, epoch_);
+  if (failed_puts_.any_fenced()) fenced_ |= kFailure;
+  ungated_ = true;
+}
+
+void OneSided::OnSeen(OneSidedOp& op) {
+  failed_puts_.Remove(op);
+  if (op.detached() && FailedPuts::IsSilent(op)) {
+    FailEndpoint("it was detached");
+  }
+}
+
+void OneSided::OnWithdrawn(OneSidedOp& op) {
+  op.AddPart();  // The last part must end only once.
+  if (op.queued()) {
+    Leave(op);
+    session_.Activate();  // The next in the queue may be able to go.
+  }
+  if (op.kind == Kind::kPut && !std::exchange(op.failed, true)) {
+    NoteUnseen(op);
+    queue_.ForEachAfter(
+        op.epoch, [this](OneSidedOp& later) { FailBehind(later, false); });
+    checked_.Disown(op);
+  }
+  op.EndPart();
+  session_.writer().Flush();
+}
+
+}  // namespace weft::internal
