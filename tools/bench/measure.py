@@ -109,7 +109,7 @@ def speed(row: Row, pairs: list[Pair], plan: Plan) -> Json:
 
 
 def overtaking(row: Row, pairs: list[Pair], plan: Plan) -> Json:
-    """The time of a large transfer over the p99 round trip of messages beside it."""
+    """The time of a large transfer over the p99 of small operations beside it."""
     assert row.work
     (pair,) = pairs
     count = min(plan.rounds, 3)

@@ -154,6 +154,14 @@ def _scale(endpoints: int, bulk: int) -> _Entries:
         # It may wait for 16 MiB: the window, both sockets' buffers and a few chunks.
         name = f"tcp: message behind {size_name(bulk)} {kind}"
         yield name, Work(f"behind-{kind}", bulk), weft, {}, "overtaking", bulk / (16 * MIB)
+    large = bulk // 4
+    for small, kind in (
+        ("get behind {} get", "get-behind-get"),
+        ("SendAhead behind {} put", "ahead-of-put"),
+        ("SendAhead behind {} send", "ahead-of-send"),
+    ):
+        name = "tcp: " + small.format(size_name(large))
+        yield name, Work(kind, large), weft._replace(memory=large), {}, "overtaking", large / (4 * MIB)
     # Each timing starts a thread.
     one = _sides("shm")[0]._replace(name="one thread", sample_seconds=0.01)
     two = one._replace(name="weft", variant="two-threads")

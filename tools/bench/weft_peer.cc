@@ -11,6 +11,7 @@
 #include <chrono>
 #include <cstdint>
 #include <cstdio>
+#include <cstring>
 #include <memory>
 #include <optional>
 #include <string>
@@ -19,6 +20,7 @@
 #include <vector>
 
 #include "absl/base/log_severity.h"
+#include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/escaping.h"
@@ -111,6 +113,7 @@ class alignas(128) Lane {
     const auto repeat = [iterations](auto step) {
       for (size_t i = 0; i < iterations; ++i) step();
     };
+    const Piece& large = pieces_[0];
     switch (work.kind()) {
       case Kind::kPut:
         return repeat([&] {
@@ -144,11 +147,21 @@ class alignas(128) Lane {
         });
       case Kind::kBehindGet:
         return repeat([&] {
-          PingBeside(endpoint_.Get(pieces_[0].local, pieces_[0].remote));
+          PingBeside(endpoint_.Get(large.local, large.remote), /*ahead=*/false);
         });
       case Kind::kBehindStream:
+        return repeat([&] {
+          PingBeside(endpoint_.StreamSend(large.local), /*ahead=*/false);
+        });
+      case Kind::kAheadOfPut:
+        return repeat([&] {
+          PingBeside(endpoint_.Put(large.local, large.remote), /*ahead=*/true);
+        });
+      case Kind::kAheadOfSend:
         return repeat(
-            [&] { PingBeside(endpoint_.StreamSend(pieces_[0].local)); });
+            [&] { PingBeside(endpoint_.Send(large.local), /*ahead=*/true); });
+      case Kind::kGetBehindGet:
+        return repeat([&] { GetBeside(large); });
     }
   }
 
@@ -170,10 +183,18 @@ class alignas(128) Lane {
           Await(endpoint_.Send(answer));
           break;
         case Kind::kBehindGet:
-          EchoBeside(std::nullopt);
+        case Kind::kAheadOfPut:
+          EchoMessages();
           break;
         case Kind::kBehindStream:
           EchoBeside(endpoint_.StreamRecvAll(lap));
+          break;
+        case Kind::kAheadOfSend:
+          while (Await(endpoint_.Peek()).size == sizeof(answer_)) {
+            Await(endpoint_.RecvInto(answer));
+            Await(endpoint_.Send(answer));
+          }
+          EchoBeside(endpoint_.RecvInto(lap));
           break;
         default:
           for (size_t done = 0; done < work.total(); done += lap.size()) {
@@ -224,35 +245,56 @@ class alignas(128) Lane {
     Await(endpoint_.Flush());
   }
 
-  // Times one small round trip after another for as long as `transfer` lasts.
-  void PingBeside(Op<void> transfer) {
+  // Times one small `step` after another for as long as `transfer` lasts.
+  template <class Step>
+  void TimeBeside(Op<void> transfer, Step step) {
     std::string waits;
     do {
       const auto start = std::chrono::steady_clock::now();
-      Ping(Tag{});
+      step();
       const std::chrono::nanoseconds wait =
           std::chrono::steady_clock::now() - start;
       waits += std::to_string(wait.count()) + ' ';
     } while (!transfer.done());
     Await(std::move(transfer));
-    Ping(kLastMessage);
     Report("waits_ns", waits);
   }
 
-  void Ping(Tag tag) {
+  void GetBeside(const Piece& large) {
+    TimeBeside(endpoint_.Get(large.local, large.remote), [&] {
+      answer_ = Await(endpoint_.GetObject<uint64_t>(key_.slice(0, 8)));
+    });
+    if (std::memcmp(&answer_, memory_.bytes().data(), 8) != 0) {
+      Fail("wrong bytes in a small get");
+    }
+  }
+
+  void PingBeside(Op<void> transfer, bool ahead) {
+    TimeBeside(std::move(transfer), [&] { Ping(Tag{}, ahead); });
+    Ping(kLastMessage, /*ahead=*/false);
+  }
+
+  void Ping(Tag tag, bool ahead) {
     const uint64_t sent = ++pings_;
-    Await(endpoint_.Send(Bytes(&sent, sizeof(sent)), tag));
+    const Bytes bytes(&sent, sizeof(sent));
+    Await(ahead ? endpoint_.SendAhead(bytes, tag) : endpoint_.Send(bytes, tag));
     Await(endpoint_.RecvInto(MutableBytes(&answer_, sizeof(answer_))));
     if (answer_ != sent) Fail("wrong bytes in an echoed message");
   }
 
-  void EchoBeside(std::optional<Op<void>> transfer) {
+  // `before_last` runs before the last message is answered.
+  void EchoMessages(absl::FunctionRef<void()> before_last = [] {}) {
     const MutableBytes message(&answer_, sizeof(answer_));
     while (Await(endpoint_.RecvInto(message)).tag != kLastMessage) {
       Await(endpoint_.Send(message));
     }
-    if (transfer) Await(*std::move(transfer));
+    before_last();
     Await(endpoint_.Send(message));
+  }
+
+  template <class T>
+  void EchoBeside(Op<T> transfer) {
+    EchoMessages([&] { Await(std::move(transfer)); });
   }
 
   Worker worker_;

@@ -48,6 +48,9 @@ std::optional<Kind> ParseKind(std::string_view name) {
       {"message-echo", Kind::kMessageEcho},
       {"behind-get", Kind::kBehindGet},
       {"behind-stream", Kind::kBehindStream},
+      {"ahead-of-put", Kind::kAheadOfPut},
+      {"ahead-of-send", Kind::kAheadOfSend},
+      {"get-behind-get", Kind::kGetBehindGet},
   };
   for (const auto& [known, kind] : kNames) {
     if (known == name) return kind;
@@ -79,7 +82,8 @@ Work::Work(Kind kind, size_t size, size_t count)
 
 bool Work::one_sided() const {
   return kind_ == Kind::kPut || kind_ == Kind::kGet ||
-         kind_ == Kind::kPostedPut || scattered();
+         kind_ == Kind::kPostedPut || kind_ == Kind::kGetBehindGet ||
+         scattered();
 }
 
 bool Work::scattered() const {
@@ -92,7 +96,7 @@ bool Work::echoed() const {
 
 bool Work::pulls() const {
   return kind_ == Kind::kGet || kind_ == Kind::kGetBatch ||
-         kind_ == Kind::kBehindGet;
+         kind_ == Kind::kBehindGet || kind_ == Kind::kGetBehindGet;
 }
 
 size_t Work::echo_offset() const { return (size_ + kPage - 1) / kPage * kPage; }

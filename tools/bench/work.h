@@ -29,6 +29,9 @@ enum class Kind {
   kMessageEcho,   // One message, there and back.
   kBehindGet,     // One get, with small messages echoed while it lasts.
   kBehindStream,  // The same, beside one stream send.
+  kAheadOfPut,    // The same, beside one put, with SendAhead.
+  kAheadOfSend,   // Likewise, beside one message.
+  kGetBehindGet,  // One get, with small gets while it lasts.
 };
 
 // Takes "put", "posted-put", "behind-get" and so on.
