@@ -22,7 +22,6 @@ namespace {
 
 // A small ring whose reader has caught up starts again after this much.
 constexpr size_t kShortLap = size_t{64} << 10;
-constexpr uint32_t kLaps = 256;
 
 }  // namespace
 
@@ -97,73 +96,94 @@ void Ring::StartLap() {
 }
 
 bool Ring::Send(size_t size) {
+  Line& out = out_->lines[out_line_];
+  const std::byte* const bytes = out_->circle + sent_.offset;
+  const uint32_t end = sent_.offset + static_cast<uint32_t>(size);
+  auto head = std::bit_cast<uint64_t>(Head{end, sent_.lap, lap_end_, 0});
+  const uint64_t before = std::exchange(heads_[out_line_], head);
+  out_line_ = (out_line_ + 1) % kLines;
   if (size <= kShort) {
+    head |= std::bit_cast<uint64_t>(Head{0, 0, 0, size});
+    // All is ready first, so that the stores win the line only once.
+    std::array<uint64_t, kShort / sizeof(uint64_t)> words;
+#pragma GCC unroll 8
+    for (size_t i = 0; i < words.size(); ++i) {
+      words[i] = internal::LoadLittle<uint64_t>(bytes + i * sizeof(uint64_t));
+    }
     // A reader that overlaps this sees the head change, and reads the circle.
-    head_.copied = 0;
-    out_->head.store(std::bit_cast<uint64_t>(head_), std::memory_order_relaxed);
-    const std::byte* from = out_->circle + sent_.offset;
-    for (std::atomic<uint64_t>& word : out_->copy) {
-      word.store(internal::LoadLittle<uint64_t>(from),
-                 std::memory_order_release);
-      from += sizeof(word);
+    out.head.store(before, std::memory_order_relaxed);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < words.size(); ++i) {
+      out.copy[i].store(words[i], std::memory_order_release);
     }
   } else {
     streamed_ += size;
   }
-  sent_.offset += size;
-  touched_ = std::max<size_t>(touched_, sent_.offset);
+  out.head.store(head, std::memory_order_seq_cst);
+  sent_.offset = end;
+  touched_ = std::max<size_t>(touched_, end);
   reserved_ = false;
   sent_lately_ = true;
-  head_ = {sent_.offset, sent_.lap, lap_end_, size <= kShort ? size : 0};
-  out_->head.store(std::bit_cast<uint64_t>(head_), std::memory_order_seq_cst);
   return PeerWakesOn(kData);
 }
 
-Ring::Receipt Ring::Receive(
-    absl::FunctionRef<void(std::span<const std::byte>)> deliver) {
+inline bool Ring::DeliverCopy(const Line& line, uint64_t word,
+                              Deliver deliver) {
+  const Head head = std::bit_cast<Head>(word);
+  if (head.lap != received_.lap || head.copied > kShort ||
+      received_.offset + head.copied != head.offset) {
+    return false;
+  }
+  std::array<uint64_t, kShort / sizeof(uint64_t)> words;
+#pragma GCC unroll 8
+  for (size_t i = 0; i < words.size(); ++i) {
+    words[i] = line.copy[i].load(std::memory_order_acquire);
+  }
+  if (line.head.load(std::memory_order_relaxed) != word) return false;
+  deliver(std::as_bytes(std::span(words)).first(head.copied));
+  Consume(head.copied);
+  return true;
+}
+
+Ring::Receipt Ring::Receive(Deliver deliver) {
   Receipt receipt;
-  uint64_t word = 0;
-  Head head = {received_.offset, received_.lap, 0, 0};
-  while (receipt.bytes < kMost) {
-    if (head.position() == received_) {
-      word = in_->head.load(std::memory_order_seq_cst);
-      head = std::bit_cast<Head>(word);
-      if (head.position() == received_) break;
+  while (receipt.bytes < kMost && !receipt.corrupt) {
+    const Line& line = in_->lines[in_line_];
+    const uint64_t word = line.head.load(std::memory_order_seq_cst);
+    if (!IsNews(word)) break;
+    in_line_ = (in_line_ + 1) % kLines;
+    if (DeliverCopy(line, word, deliver)) {
+      receipt.bytes += std::bit_cast<Head>(word).copied;
+    } else {
+      DeliverCircle(std::bit_cast<Head>(word), deliver, receipt);
     }
-    if (head.lap != received_.lap && received_.offset == head.lap_end) {
-      received_ = {0, (received_.lap + 1) % kLaps};
-    }
-    const size_t end = head.lap == received_.lap ? head.offset : head.lap_end;
-    if (end <= received_.offset || end > kCapacity) {
-      receipt.corrupt = true;
-      break;
-    }
-    const size_t size = std::min(end - received_.offset, kMaxSend);
-    if (size != head.copied || head.lap != received_.lap ||
-        !DeliverCopy(word, deliver)) {
-      deliver({in_->circle + received_.offset, size});
-    }
-    received_.offset += size;
-    receipt.bytes += size;
-    in_->received.store(received_, std::memory_order_seq_cst);
   }
   receipt.wake_peer = receipt.bytes > 0 && PeerWakesOn(kRoom);
   return receipt;
 }
 
-bool Ring::DeliverCopy(
-    uint64_t head,
-    absl::FunctionRef<void(std::span<const std::byte>)> deliver) {
-  std::array<uint64_t, kShort / sizeof(uint64_t)> words;
-  for (size_t i = 0; i < words.size(); ++i) {
-    words[i] = in_->copy[i].load(std::memory_order_acquire);
+void Ring::DeliverCircle(Head head, Deliver deliver, Receipt& receipt) {
+  while (received_ != head.position()) {
+    if (head.lap != received_.lap && received_.offset == head.lap_end) {
+      received_ = {0, head.position().lap};
+    }
+    const size_t end = head.lap == received_.lap ? head.offset : head.lap_end;
+    if (end <= received_.offset || end > kCapacity) {
+      receipt.corrupt = true;
+      return;
+    }
+    const size_t size = std::min(end - received_.offset, kMaxSend);
+    deliver({in_->circle + received_.offset, size});
+    Consume(size);
+    receipt.bytes += size;
   }
-  const size_t size = std::bit_cast<Head>(head).copied;
-  if (size > kShort || in_->head.load(std::memory_order_relaxed) != head) {
-    return false;
-  }
-  deliver(std::as_bytes(std::span(words)).first(size));
-  return true;
+}
+
+void Ring::Consume(size_t size) {
+  const Position next = {received_.offset + static_cast<uint32_t>(size),
+                         received_.lap};
+  received_ = next;
+  in_->received.store(next, std::memory_order_seq_cst);
 }
 
 // No wake-up is lost. One side stores its wish and then looks for work; the

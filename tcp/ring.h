@@ -1,10 +1,10 @@
 // One side of a two-way byte channel in shared memory. No other connection
 // shares it, so a peer that dies in mid-write harms nobody else.
 //
-// Each direction has a circle of bytes, and a line that says how far it is
-// written. A short send is copied into that line too, so that the reader gets
-// it with the line that it polls. The writer chooses where each lap ends, and
-// so how much memory the circle takes.
+// Each direction has a circle of bytes, and a few lines that take turns to say
+// how far it is written. A short send is copied into its line too, so that the
+// reader gets it with the line that it polls. The writer chooses where each lap
+// ends, and so how much memory the circle takes.
 
 #ifndef WEFT_TCP_RING_H_
 #define WEFT_TCP_RING_H_
@@ -48,17 +48,17 @@ class Ring {
   bool Unblocked() { return blocked_ && !(blocked_ = !HasRoom()); }
 
   bool readable() const {
-    return std::bit_cast<Head>(in_->head.load(std::memory_order_seq_cst))
-               .position() != received_;
+    return IsNews(in_->lines[in_line_].head.load(std::memory_order_seq_cst));
   }
 
+  using Deliver = absl::FunctionRef<void(std::span<const std::byte>)>;
   struct Receipt {
     size_t bytes = 0;
     bool wake_peer = false;
     bool corrupt = false;
   };
   // Delivers what has arrived, up to a ringful.
-  Receipt Receive(absl::FunctionRef<void(std::span<const std::byte>)> deliver);
+  Receipt Receive(Deliver deliver);
 
   // Asks to be woken by the next send, and by room if Reserve has failed.
   // False, and still awake, if either has come already.
@@ -76,12 +76,14 @@ class Ring {
  private:
   // Keeps apart what different sides write: a CPU fetches lines in pairs.
   static constexpr size_t kApart = 128;
-  static constexpr size_t kHeaderSize = 4 * kApart;
+  static constexpr uint32_t kLaps = 256;
+  static constexpr size_t kLines = 16;
+  static constexpr size_t kHeaderSize = 3 * kApart + kLines * 64;
   static constexpr size_t kCapacity = kMost - kHeaderSize;
 
   struct Position {
     uint32_t offset = 0;
-    uint32_t lap = 0;  // Modulo 256.
+    uint32_t lap = 0;  // Modulo kLaps.
     bool operator==(const Position&) const = default;
   };
   struct Head {
@@ -96,13 +98,17 @@ class Ring {
   };
   enum WakeOn : uint32_t { kNothing = 0, kData = 1, kRoom = 2 };
 
+  struct Line {
+    std::atomic<uint64_t> head;
+    std::array<std::atomic<uint64_t>, kShort / sizeof(uint64_t)> copy;
+  };
+
   struct Direction {
     uint64_t nonce;  // The segment's, in the first.
-    alignas(kApart) std::atomic<uint64_t> head;
-    std::array<std::atomic<uint64_t>, kShort / sizeof(uint64_t)> copy;
     alignas(kApart) std::atomic<Position> received;
     alignas(kApart) std::atomic<uint32_t> wake_on;  // The writer's.
-    alignas(kApart) std::byte circle[kCapacity];
+    alignas(kApart) std::array<Line, kLines> lines;
+    std::byte circle[kCapacity];
   };
   static_assert(sizeof(Direction) == kMost);
 
@@ -112,13 +118,21 @@ class Ring {
   size_t span() const {
     return (streamed_ >= kMost ? allowed_ : kLeast) - kHeaderSize;
   }
+  // A line that is not has its head from an earlier turn.
+  bool IsNews(uint64_t word) const {
+    const Position head = std::bit_cast<Head>(word).position();
+    return head.lap == received_.lap ? head.offset > received_.offset
+                                     : head.lap == (received_.lap + 1) % kLaps;
+  }
   bool HasRoom();
   Position ReadersPosition() const;
   void StartLap();
   // Of the circle, past `size` bytes.
   void ReleasePages(size_t size);
-  bool DeliverCopy(uint64_t head,
-                   absl::FunctionRef<void(std::span<const std::byte>)> deliver);
+  // False unless the line holds all that is new.
+  bool DeliverCopy(const Line& line, uint64_t word, Deliver deliver);
+  void DeliverCircle(Head head, Deliver deliver, Receipt& receipt);
+  void Consume(size_t size);
   bool PeerWakesOn(WakeOn event);
 
   Segment segment_;
@@ -127,11 +141,12 @@ class Ring {
 
   Position received_;
   Position sent_;
-  Head head_ = {};
+  uint32_t in_line_ = 0;
+  uint32_t out_line_ = 0;
+  std::array<uint64_t, kLines> heads_ = {};  // As sent, with nothing copied.
   uint32_t lap_end_ = 0;
-  size_t limit_ = 0;  // Up to which this lap is known to be free.
-  size_t look_at_ =
-      0;  // The offset from which it pays to ask the reader again.
+  size_t limit_ = 0;    // Up to which this lap is known to be free.
+  size_t look_at_ = 0;  // From here on, it pays to ask the reader again.
   bool blocked_ = false;
   bool reserved_ = false;
   bool sent_lately_ = false;

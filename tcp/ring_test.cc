@@ -59,11 +59,11 @@ TEST_F(RingTest, HasAFixedLayout) {
   Send("abc");
   const Segment segment = Segment::Attach(writer_.name(), false).value();
   const auto* const bytes = reinterpret_cast<const char*>(segment.data());
-  EXPECT_EQ(std::string(bytes + 128, 11),
+  EXPECT_EQ(std::string(bytes + 448, 11),
             std::string("\74\0\0\0\0\0\0\3abc", 11));
-  EXPECT_EQ(std::string(bytes + 512, 60), std::string(57, 'x') + "abc");
+  EXPECT_EQ(std::string(bytes + 1408, 60), std::string(57, 'x') + "abc");
   Receive();
-  EXPECT_EQ(std::string(bytes + 256, 8), std::string("\74\0\0\0\0\0\0\0", 8));
+  EXPECT_EQ(std::string(bytes + 128, 8), std::string("\74\0\0\0\0\0\0\0", 8));
 }
 
 TEST_F(RingTest, HoldsItsShareFromAnyPlaceInSendsOfAnySize) {
@@ -74,7 +74,7 @@ TEST_F(RingTest, HoldsItsShareFromAnyPlaceInSendsOfAnySize) {
       Send(std::string(part, 'x'));
       held += part;
     }
-    EXPECT_GE(held, size_t{259} << 10) << size;
+    EXPECT_GE(held, size_t{258} << 10) << size;
     EXPECT_EQ(Receive().bytes, held);
     Send(std::string(200, 'y'));
     Receive();
@@ -204,7 +204,7 @@ TEST_F(RingTest, TrimsOnlyWhatHasBeenRead) {
 TEST_F(RingTest, ADamagedHeadIsNotDelivered) {
   Send("abc");
   const Segment segment = Segment::Attach(writer_.name(), true).value();
-  std::fill_n(segment.data() + 128, 3, std::byte{0xff});
+  std::fill_n(segment.data() + 384, 3, std::byte{0xff});
   EXPECT_TRUE(Receive().corrupt);
   EXPECT_EQ(received_, "");
 }
