@@ -39,6 +39,17 @@ TEST(WireTest, AKeyHasFixedBytes) {
   EXPECT_EQ(Key::Decode(bytes + "later")->Encode(), bytes);
 }
 
+TEST(WireTest, HardwareKeysAreFoundForEachDomainThatHasOne) {
+  // Domains 0, 2 and 3, and host memory. Then each one's size and bytes.
+  const Key key = {.rkey = absl::HexStringToBytes("0d00000000000000"
+                                                  "00"
+                                                  "00"
+                                                  "0844332211ffffffff"
+                                                  "0401000000")};
+  EXPECT_THAT(key.HardwareKeys(),
+              ::testing::ElementsAre(0x2'1122'3344, 0x3'0000'0001));
+}
+
 TEST(WireTest, AKeyThatIsShortOrOfAnotherVersionIsRefused) {
   const std::string bytes = Key{.rkey = "ab"}.Encode();
   for (size_t size = 0; size < bytes.size(); ++size) {

@@ -50,6 +50,7 @@ struct End final : backend::LinkEvents {
   }
   void OnProgress() override { blocked = false; }
   void OnFailure(absl::Status status) override { failure = std::move(status); }
+  bool MayReuse(uint64_t key) const override { return may_reuse(key); }
 
   // Once blocked, it waits for OnProgress, so a lost wake-up shows as a hang.
   void Pump() {
@@ -65,6 +66,7 @@ struct End final : backend::LinkEvents {
     }
   }
 
+  bool (*may_reuse)(uint64_t) = [](uint64_t) { return true; };
   bool connected = false;
   bool blocked = false;
   size_t goal = 0;

@@ -170,6 +170,23 @@ TEST_F(FabricTest, AWindowEndsWithItsRegion) {
   EXPECT_EQ(owner.link->free_windows(), windows);
 }
 
+TEST_F(FabricTest, AWindowTakesNoKeyThatThePeerMayStillHold) {
+  Start();
+  End& owner = Connect().answerer;
+  std::vector<std::byte> memory(4096);
+  const auto region = fabric_->Register(memory, true, Access::kLocal).value();
+  owner.may_reuse = [](uint64_t) { return false; };
+  EXPECT_EQ(owner.link->Bind(*region, memory, Access::kWrite), nullptr);
+
+  owner.may_reuse = [](uint64_t key) { return key % 64 == 7; };
+  for (uint64_t binds = 1; binds <= 10; ++binds) {
+    const auto window = owner.link->Bind(*region, memory, Access::kWrite);
+    ASSERT_NE(window, nullptr);
+    EXPECT_EQ(window->hardware_key().value_or(0) % 64, 7U);
+    ASSERT_TRUE(Run([&] { return owner.link->transfers_done() == binds; }));
+  }
+}
+
 // Both ends of each are in this process, and so under one limit.
 TEST_F(FabricTest, SixtyFourBusyLinksFitAnOrdinaryUsersLockedMemory) {
   rlimit before;

@@ -1,5 +1,6 @@
 // A server under churn. One client works throughout, while others connect, work
-// and are killed at random moments. WEFT_CHURN_SECONDS makes it a soak.
+// and are killed at random moments. All of them have requests that time out,
+// and grants that are revoked. WEFT_CHURN_SECONDS makes it a soak.
 
 #include <array>
 #include <atomic>
@@ -29,9 +30,14 @@ namespace {
 
 constexpr size_t kPieces = 8;
 constexpr size_t kLargest = 256 * kKiB;
+// Requests to the server. Any other tag is a seed.
+constexpr Tag kLend{UINT64_MAX};
+constexpr Tag kIgnore{UINT64_MAX - 1};
 
 struct Tally {
   std::atomic<uint64_t> operations = 0;
+  std::atomic<uint64_t> timeouts = 0;
+  std::atomic<uint64_t> revocations = 0;
   std::atomic<uint64_t> kills = 0;
   std::atomic<bool> victim_works = false;
 };
@@ -51,13 +57,32 @@ size_t SizeOf(uint64_t seed) {
   return most - seed / 16 % (most / 2 / kPieces + 1) * kPieces;
 }
 
+// Grants `buffer`, and takes it back at the client's word, with a put under way
+// or still to come. Nothing may change it after that.
+Task<absl::Status> Lend(Endpoint& client, const Memory& buffer) {
+  absl::StatusOr<Grant> grant =
+      co_await client.GrantAccess(buffer.slice(), Access::kWrite);
+  if (!grant.ok()) co_return grant.status();
+  absl::Status status = co_await client.Send(grant->PackKey());
+  status.Update((co_await client.Recv()).status());
+  status.Update(co_await grant->Revoke());
+  FillPattern(buffer.bytes(), 0);
+  status.Update(co_await client.Send(Bytes()));
+  status.Update((co_await client.Recv()).status());
+  EXPECT_TRUE(HasPattern(buffer.bytes(), 0));
+  co_return status;
+}
+
 // Checks what each notice says has landed, and echoes it on the stream.
 Task<void> ServeClient(Endpoint client) {
   Memory memory(kLargest + 8);
+  const Memory lent(kLargest);
   absl::Status status = co_await client.Send(memory.handle().PackKey());
   while (status.ok()) {
     const absl::StatusOr<Message> notice = co_await client.Recv();
     if (!notice.ok()) break;
+    if (notice->tag == kLend) status = co_await Lend(client, lent);
+    if (notice->tag == kLend || notice->tag == kIgnore) continue;
     const auto seed = static_cast<uint64_t>(notice->tag);
     EXPECT_TRUE(HasPattern(memory.bytes(0, SizeOf(seed)), seed));
     status = co_await client.StreamSend(memory.slice(0, SizeOf(seed)));
@@ -95,11 +120,44 @@ class Client {
     EXPECT_TRUE(HasPattern(copy_.bytes(0, size), seed));
     EXPECT_EQ(Must(server_.FetchAdd(key_.slice(kLargest, 8), 1)), rounds_++);
     tally_.operations += puts + 3;
+    if (seed % 7 == 0) RunLate(seed / 7);
+    if (seed % 7 == 1) Borrow();
   }
 
   void Close() { ASSERT_OK(server_.Close()); }
 
  private:
+  void RunLate(uint64_t seed) {
+    // Rule 5 lets UCX's own TCP abort, when it stalls with a buffer.
+    if (LinkCanStall() && (seed % 3 != 0 || key_.path() == Path::kNative))
+      return;
+    const RemoteSlice remote = key_.slice(0, kLargest);
+    Op<void> op = seed % 3 == 0   ? server_.Get(copy_.slice(), remote)
+                  : seed % 3 == 1 ? server_.Put(source_.slice(), remote)
+                                  : server_.Send(source_.slice(), kIgnore);
+    const absl::Status status =
+        std::move(op).Wait(absl::Microseconds(seed / 3 % 4 * 20));
+    if (!status.ok()) EXPECT_CODE(status, kDeadlineExceeded);
+    tally_.timeouts += status.ok() ? 0 : 1;
+    ASSERT_OK(server_.Flush());
+  }
+
+  void Borrow() {
+    ASSERT_OK(server_.Send(Bytes(), kLend));
+    const RemoteKey key = Must(server_.UnpackKey(Must(server_.Recv()).bytes));
+    const auto put = [&] { return server_.Put(source_.slice(), key.slice()); };
+    // A NIC's refusal would end the link, so there the put does not race.
+    Op<void> racing = put();
+    if (key.path() == Path::kNative) racing.WaitFor(Patience());
+    ASSERT_OK(server_.SendAhead(Bytes()));
+    const absl::Status status = StatusOf(std::move(racing));
+    if (!status.ok()) EXPECT_CODE(status, kPermissionDenied);
+    ASSERT_OK(server_.Recv());
+    EXPECT_CODE(put(), kPermissionDenied);
+    ASSERT_OK(server_.Send(Bytes()));
+    ++tally_.revocations;
+  }
+
   // Puts the source with a notice, and returns the number of operations.
   uint64_t Deliver(uint64_t seed) {
     const size_t size = SizeOf(seed);
@@ -213,6 +271,8 @@ WEFT_TEST_RUN_BY(RunForItsLength, Churn,
   Node::Current().worker = Worker();
   EXPECT_LE(SharedMappingCount(), mappings);
   EXPECT_LE(LiveHeapBytes() - heap, 4096);  // A table may have grown.
+  std::printf("%ju timeouts, %ju revocations\n", uintmax_t{tally.timeouts},
+              uintmax_t{tally.revocations});
   std::printf("%ju operations, %ju peer kills\n", uintmax_t{tally.operations},
               uintmax_t{tally.kills});
 }

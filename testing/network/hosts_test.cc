@@ -235,6 +235,27 @@ WEFT_HOSTS_TEST(2, Rule9_ACutFailsBusyAndIdleLinksInTime) {
   EXPECT_CODE(std::move(idle_end), kUnavailable);
 }
 
+// Loopback's segments are 40 times as large, and its buffers start larger.
+WEFT_HOSTS_TEST(2, Rule3_WhatIsSentToABusyHostOutlivesItsSender) {
+  constexpr size_t kCount = 250;
+  constexpr size_t kSize = 1000;
+  PlugEth0(host);
+  Endpoint endpoint = Must(Call(host, "10.0.0.1:4711", "10.0.0.1:4711"));
+  host.Sync();
+  if (host.number() == 1) {
+    for (size_t i = 0; i < kCount; ++i) {
+      ASSERT_OK(endpoint.Send(Pattern(kSize, i)));
+    }
+    worker() = Worker();
+    return;
+  }
+  absl::SleepFor(absl::Milliseconds(500));
+  endpoint.Send(Bytes()).Detach();  // It must not make TCP reset.
+  for (size_t i = 0; i < kCount; ++i) {
+    ASSERT_TRUE(Must(endpoint.Recv()).bytes == Pattern(kSize, i)) << i;
+  }
+}
+
 void CutAfterAStall(Host& host) {
   PlugEth0(host);
   options().peer_timeout = absl::Seconds(5);

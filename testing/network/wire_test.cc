@@ -357,6 +357,23 @@ WEFT_TEST_RUN_BY(RunAndRestoreDevice, Wire,
   other.Sync();
 }
 
+WEFT_TEST_RUN_BY(RunAndRestoreDevice, Wire,
+                 Rule9_RemovingTheDeviceFailsAnInvitedLinkWithNoProbes) {
+  WEFT_REQUIRE(kRdmaDevice);
+  options().peer_timeout = absl::InfiniteDuration();
+  OtherHost other;
+  Invitation invitation = Must(worker().Invite());
+  other.Tell(invitation.ticket());
+  Endpoint endpoint = Must(invitation.Connect(other.Hear()));
+  EXPECT_TRUE(endpoint.description().rdma);
+  other.Sync();
+  if (OnServer()) {
+    Shell("rdma link delete rxe0 >/dev/null 2>&1 &");
+    EXPECT_CODE(endpoint.WhenClosed(), kUnavailable);
+  }
+  other.Sync();
+}
+
 WEFT_TEST(Wire, Rule9_HostThatPowersOffIsNoticed) {
   options().peer_timeout = kPeerTimeout;
   OtherHost other;

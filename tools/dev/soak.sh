@@ -16,7 +16,7 @@ Usage: ./dev soak [PARTS] [--minutes=N]
   tsan    Run the cases with threads under ThreadSanitizer.
 
 The default is all. Churn and model share the N minutes (30), and the others
-take what they need. It ends with the number of peer kills and operations.
+take what they need. It ends with the number of peer kills, timeouts, revocations and operations.
 END
 }
 
@@ -70,5 +70,9 @@ done
 
 awk -v minutes=$((SECONDS / 60)) '
   match($0, /^[0-9]+ operations, /) { operations += $1; if ($4 == "peer") kills += $3 }
-  END { printf "%d minutes, %.0f peer kills, %.0f operations\n", minutes, kills, operations }' "$log"
+  match($0, /^[0-9]+ timeouts, /) { timeouts += $1; revocations += $3 }
+  END {
+    printf "%d minutes, %.0f peer kills, %.0f timeouts, %.0f revocations, %.0f operations\n",
+      minutes, kills, timeouts, revocations, operations
+  }' "$log"
 ((${#failed[@]} == 0)) || die "soak failed: ${failed[*]}"

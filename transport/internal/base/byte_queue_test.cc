@@ -78,7 +78,7 @@ TEST_F(ByteQueueTest, BehavesAsAStringDoes) {
   for (int step = 0; step < 1000; ++step) {
     std::string text(random() % (step % 8 == 0 ? 50'000 : 100), '\0');
     for (char& c : text) c = static_cast<char>(random());
-    switch (random() % 3) {
+    switch (random() % 4) {
       case 0:
         queue_.Append(BytesOf(text));
         model += text;
@@ -86,6 +86,10 @@ TEST_F(ByteQueueTest, BehavesAsAStringDoes) {
       case 1:
         queue_.Prepend(BytesOf(text));
         model.insert(0, text);
+        break;
+      case 2:
+        queue_.DropBack(std::min(text.size() / 2, model.size()));
+        model.resize(model.size() - std::min(text.size() / 2, model.size()));
         break;
       default:
         ASSERT_TRUE(Read(queue_, 2 * text.size()) ==

@@ -25,18 +25,17 @@ inline constexpr size_t kMaxRequests = 8192;
 inline constexpr size_t kMaxPlaces = 256;
 
 enum class FrameType : uint8_t {
-  kHello = 1,   // value: kHelloMagic; payload: Hello
-  kReady = 2,   // value: the connection; on the link that is chosen
-  kReject = 3,  // detail: Farewell; value: status code; payload: text
-  kClose = 4,   // detail: CloseHandshake's flags; value: lane bytes received
-  kData = 5,    // detail: lane; payload: its next bytes
-  kEnd = 6,     // the stream lane has ended
-  kCredit = 7,  // detail: lane; value: the position up to which it may send
-  kSelect =
-      8,      // value: the secret that later frames mean; detail: 1 at a fence
-  kPut = 9,   // detail: PutKind; value: offset; payload: the bytes
-  kGet = 10,  // value: offset; length: how many, with no payload
-  kFetchAdd = 11,     // value: offset; payload: addend
+  kHello = 1,      // value: kHelloMagic; payload: Hello
+  kReady = 2,      // value: the connection; on the link that is chosen
+  kReject = 3,     // detail: Farewell; value: status code; payload: text
+  kClose = 4,      // detail: CloseHandshake's flags; value: lane bytes received
+  kData = 5,       // detail: lane; payload: its next bytes
+  kEnd = 6,        // the stream lane has ended
+  kCredit = 7,     // detail: lane; value: the position up to which it may send
+  kSelect = 8,     // value: the secret of later frames; detail: 1 at a fence
+  kPut = 9,        // detail: PutKind; value: offset; payload: the bytes
+  kGet = 10,       // value: offset; length: how many, with no payload
+  kFetchAdd = 11,  // value: offset; payload: addend
   kCompareSwap = 12,  // value: offset; payload: desired, expected
   // Asks for an ack, once all before it is served. value: the number of the
   // awaited put that has come since the last; detail: PutEnd.

@@ -42,11 +42,15 @@ TEST(Wire, Version2IsPinned) {
   using enum FrameType;
   int number = 0;
   for (const FrameType type :
-       {kHello,  kReady,   kReject, kClose,    kData,        kEnd,   kCredit,
-        kSelect, kPut,     kGet,    kFetchAdd, kCompareSwap, kSync,  kReply,
-        kAck,    kWelcome, kTicket, kDecline,  kWake,        kPlace, kFill}) {
+       {kHello,  kReady,  kReject,  kClose,   kData,     kEnd,
+        kCredit, kSelect, kPut,     kGet,     kFetchAdd, kCompareSwap,
+        kSync,   kReply,  kAck,     kWelcome, kTicket,   kDecline,
+        kWake,   kPlace,  kFill,    kAbandon, kRefused,  kResume,
+        kNotice, kBehind, kRevoked, kHeard}) {
     EXPECT_EQ(static_cast<int>(type), ++number);
   }
+  EXPECT_EQ(kAheadLane, 3);
+  EXPECT_EQ(WindowOf(kAheadLane, 4096), 65536U);
   EXPECT_EQ(LaneCapacity(4096), 5120U);
   EXPECT_EQ(static_cast<int>(kFirstOptional), 128);
   EXPECT_EQ(kMaxRequests, 8192U);
