@@ -10,8 +10,9 @@
 // own pages, and revokes the grant before it frees them. To show that this is
 // enough, it aborts half of the requests and never tells prefill.
 //
-// A put through a revoked grant fails its endpoint, with all else on it. So
-// each connection carries one request at a time, and prefill dials again.
+// A put through a revoked grant fails alone, and prefill goes on to the next
+// request. Only one that a NIC refuses, before prefill has heard of the
+// revocation, costs the connection. Prefill then dials again.
 
 #include <algorithm>
 #include <cstddef>
@@ -39,6 +40,7 @@ namespace {
 
 // A page holds some tokens, in one tile for each layer.
 constexpr uint32_t kLayers = 8;
+constexpr Tag kGivenUp{kLayers};  // From prefill. Lower tags are layers.
 constexpr size_t kTileSize = 4096;
 constexpr size_t kPageSize = kLayers * kTileSize;
 constexpr uint32_t kMaxPages = 8;  // Of a request.
@@ -155,6 +157,10 @@ class Decode {
           co_await prefill.Recv().WithTimeout(kPatience);
       if (absl::IsDeadlineExceeded(note.status())) OrExit(note.status());
       if (!note.ok()) co_return false;
+      if (note->tag == kGivenUp) {
+        ++refused_;
+        break;
+      }
     }
     co_return true;
   }
@@ -217,7 +223,10 @@ Task<void> Prefill(Transport& transport, Worker& worker, std::string address) {
     if (!absl::IsPermissionDenied(status) && !absl::IsUnavailable(status)) {
       OrExit(status);
     }
-    decode.Abort();
+    if (decode.status().ok()) {
+      decode.Send(Bytes(), kGivenUp).Detach();
+      continue;
+    }
     decode = OrExit(co_await worker.Connect(address));
   }
   OrExit(co_await decode.Close());

@@ -207,7 +207,7 @@ void RemoveAndWatch(Group& group, Table& table, int removed) {
   table.Remove(removed);
   const Row before = table.row(removed);
   OrExit(group[removed].Send(Bytes()).Wait(kTimeout));
-  // Its late write fails the endpoint.
+  // It hangs up once it has tried its late write.
   const absl::Status end = group[removed].WhenClosed().Wait(kTimeout);
   if (absl::IsDeadlineExceeded(end)) OrExit(end);
   Expect(std::memcmp(&before, &table.row(removed), sizeof(Row)) == 0,
