@@ -3,6 +3,7 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -29,9 +30,26 @@ size_t RoundUp(size_t size, size_t unit) {
   return (size + unit - 1) / unit * unit;
 }
 
+// Of the huge page's worth from `start`.
+bool HoldsNoPage(std::byte* start) {
+  std::array<unsigned char, kHugePage / 4096> resident = {};
+  return mincore(start, kHugePage, resident.data()) == 0 &&
+         resident == decltype(resident){};
+}
+
 }  // namespace
 
-Arenas::Block::~Block() { madvise(bytes_.data(), bytes_.size(), MADV_REMOVE); }
+Arenas::Block::~Block() {
+  madvise(bytes_.data(), bytes_.size(), MADV_REMOVE);
+  // From Linux 6.14, this frees the page tables of a hole.
+  size_t begin = offset() / kHugePage * kHugePage;
+  size_t end = RoundUp(offset() + bytes_.size(), kHugePage);
+  if (end > arena().size || !HoldsNoPage(arena_->data() + end - kHugePage)) {
+    end -= kHugePage;
+  }
+  if (begin < end && !HoldsNoPage(arena_->data() + begin)) begin += kHugePage;
+  if (begin < end) madvise(arena_->data() + begin, end - begin, MADV_DONTNEED);
+}
 
 std::unique_ptr<Arenas::Block> Arenas::Allocate(size_t size) {
   size = RoundUp(size, PageSize());

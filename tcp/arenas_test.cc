@@ -10,6 +10,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <fstream>
+#include <iterator>
+#include <memory>
 #include <string>
 #include <vector>
 
@@ -62,6 +64,23 @@ TEST(Arenas, ALargeBlockGetsHugePagesWhereTheSystemGivesThem) {
   EXPECT_EQ(reinterpret_cast<uintptr_t>(block->data()) % kHugePage,
             kHugePage - PageSize());
   EXPECT_GE(SharedHugePages(), 3 * given);
+}
+
+TEST(Arenas, FreedBlocksLeaveNoMappingsBetweenThoseThatStay) {
+  const auto mappings = [] {
+    std::ifstream maps("/proc/self/maps");
+    return std::count(std::istreambuf_iterator<char>(maps), {}, '\n');
+  };
+  Arenas arenas;
+  std::vector<std::unique_ptr<Arenas::Block>> kept;
+  const auto before = mappings();
+  for (int round = 0; round < 200; ++round) {
+    ASSERT_NE(arenas.Allocate(kHugePage + 2 * PageSize()), nullptr);
+    kept.push_back(arenas.Allocate(1));
+    *kept.back()->data() = std::byte{1};
+  }
+  EXPECT_LE(mappings(), before + 20);
+  for (const auto& block : kept) EXPECT_EQ(*block->data(), std::byte{1});
 }
 
 TEST(Arenas, AKillLeavesNothing) {

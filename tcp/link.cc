@@ -354,6 +354,8 @@ size_t Link::WriteOrKeep(std::span<iovec> vectors) {
                         vector.iov_len - gone, end);
     }
     backlog_ = {rest->bytes().data(), end};
+    bytes_held_ = backlog_.size();
+    may_hold_ = true;  // The kernel takes less than it has room for.
     AwaitRoom();
   }
   buffers_.Give(std::exchange(buffer_, std::move(rest)));
@@ -364,6 +366,7 @@ void Link::OnWritable() {
   if (!backlog_.empty()) {
     iovec vector = VectorOf(backlog_);
     backlog_ = backlog_.subspan(WriteSocket({&vector, 1}));
+    bytes_held_ = backlog_.size();
     if (!backlog_.empty() && send_failure_.ok()) return;
     backlog_ = {};
     buffers_.Give(std::move(buffer_));

@@ -111,7 +111,7 @@ bool Ring::Send(size_t size) {
       words[i] = internal::LoadLittle<uint64_t>(bytes + i * sizeof(uint64_t));
     }
     // A reader that overlaps this sees the head change, and reads the circle.
-    out.head.store(before, std::memory_order_relaxed);
+    out.head.store(before, std::memory_order_release);
 #pragma GCC unroll 8
     for (size_t i = 0; i < words.size(); ++i) {
       out.copy[i].store(words[i], std::memory_order_release);

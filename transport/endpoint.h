@@ -175,7 +175,9 @@ class Endpoint {
   // Later one-sided operations take effect after earlier ones. An acquire load
   // at the target that sees a fenced 8-byte counter also sees the payload.
   // If a put fails or is cut short, those that were fenced behind it before its
-  // result was taken end with Aborted.
+  // result was taken end with Aborted. The result of a posted or detached put
+  // is taken by Flush. Sends behind a put that is cut short still leave, so
+  // give a notice to one that may time out.
   void Fence();
 
   // Each gives the word's earlier value. The slice is 8 bytes, 8-byte aligned

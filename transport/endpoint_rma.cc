@@ -84,6 +84,8 @@ OneSided::Paths PathOf(const Piece& piece) {
   Session& session = connection.session();
   if (!session.failed() && (state == nullptr || !state->failed)) {
     ++session.counters().messages_sent;
+    if (connection.revocations().has_news())
+      connection.revocations().Announce();
     // Only on the checked path can a refusal come after the notice has left.
     const bool checked = state != nullptr && (state->framed || state->queued());
     Op<void> notice =

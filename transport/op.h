@@ -115,7 +115,8 @@ class [[nodiscard]] Op {
   // without the peer's help: on a NIC, that waits for the few MiB that are
   // posted. The endpoint goes on, unless a stream send is half sent or the
   // fabric has stalled: see rule 5. The peer never gets part of a message. A
-  // cancelled put or atomic may have taken effect, in whole or in part.
+  // cancelled put or atomic may have taken effect, in whole or in part, and on
+  // UCX and verbs a cancelled message may still arrive, whole.
   void Cancel() {
     if (state_ != nullptr && !state_->ended()) state_->CancelKnowingly();
   }
@@ -185,7 +186,10 @@ class OpAwaiter final : public Waiter {
  public:
   explicit OpAwaiter(Op<T> op) : op_(std::move(op)) {}
 
-  bool await_ready() const { return op_.done(); }
+  // Take sends one that is packed.
+  bool await_ready() const {
+    return op_.done() || OpAccess::State(op_)->done();
+  }
   void await_suspend(std::coroutine_handle<> coroutine) {
     coroutine_ = coroutine;
     OpAccess::State(op_)->Notify(this);

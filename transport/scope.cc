@@ -45,7 +45,7 @@ Scope::Scope(Worker& worker) : executor_(internal::ExecutorOf(worker)) {}
 
 Scope::~Scope() {
   while (Entry* entry = entries_.front()) entry->Dissolve().Cancel();
-  while (OpState* join = joins_.front()) join->Cancel();
+  while (OpState* join = joins_.PopFront()) join->Cancel();
 }
 
 void Scope::Keep(Op<void> op) {

@@ -9,6 +9,7 @@
 #include "absl/time/time.h"
 #include "weft/testing/conformance/targets.h"
 #include "weft/testing/harness.h"
+#include "weft/testing/usage.h"
 
 namespace weft::testing {
 namespace {
@@ -310,11 +311,55 @@ WEFT_PATH_TEST(Cancel, Rule4_APutTakesWhatIsFencedBehindIt) {
   ASSERT_OK(peer->PostPut(Bytes(&one, 8), key.slice(kSize + 8, 8)));
   payload.Cancel();
   EXPECT_ERROR(std::move(flag), kAborted, "fenced behind");
-  EXPECT_ERROR(peer->Flush(), kAborted, "posted put");
+  EXPECT_ERROR(peer->Flush(), kAborted, "posted");
   peer->Fence();
   ASSERT_OK(peer->PutObject(one, key.slice(kSize + 16, 8)));
   ASSERT_OK(peer->Flush());
   ExpectUsable(peer.endpoint());
+}
+
+WEFT_PATH_TEST(Cancel, Rule4_APutThatTimesOutUnseenTakesWhatIsFencedLater) {
+  static constexpr size_t kSize = 32 * kMiB;
+  Peer peer([](Party& test) {
+    Memory memory(kSize + 8);
+    test.Share(memory);
+    ASSERT_OK(test->WhenClosed());
+    EXPECT_TRUE(IsZero(memory.bytes(kSize, 8)));
+  });
+  const RemoteKey key = peer.TakeKey();
+  const Memory source(kSize);
+  const Op<void> payload =
+      peer->Put(source.bytes(), key.slice(0, kSize), Tag{1})
+          .WithTimeout(absl::ZeroDuration());
+  ProgressUntil([&] { return payload.done(); });
+  peer->Fence();
+  const uint64_t one = 1;
+  EXPECT_CODE(peer->PutObject(one, key.slice(kSize, 8)), kAborted);
+  EXPECT_CODE(peer->PostPut(Bytes(&one, 8), key.slice(kSize, 8)), kAborted);
+  EXPECT_ERROR(peer->Close(), kAborted, "posted put");
+}
+
+WEFT_TEST(Cancel, Rule10_CancelledFencesHoldNoMemory) {
+  Peer peer([](Party& test) {
+    Memory memory(16);
+    test.Share(memory);
+    test.SyncIdle();
+    test.SyncIdle();
+    test.Sync();
+  });
+  const RemoteKey key = peer.TakeKey();
+  peer.Sync();
+  int64_t heap = 0;
+  for (size_t round = 0; round < Scaled(20'000, 500'000); ++round) {
+    if (round == 1000) heap = LiveHeapBytes();
+    const Op<uint64_t> get = peer->GetObject<uint64_t>(key.slice(0, 8));
+    peer->Fence();
+    const Op<void> put = peer->PutObject(uint64_t{1}, key.slice(8, 8));
+  }
+  EXPECT_LE(LiveHeapBytes() - heap, int64_t{kMiB / 4});
+  peer.Sync();
+  ASSERT_OK(peer->Flush());
+  peer.Sync();
 }
 
 WEFT_TEST(Cancel, Rule5_AGrantMayBeCancelledAndItsHandleFreed) {

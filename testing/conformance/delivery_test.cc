@@ -11,6 +11,7 @@
 #include "weft/testing/conformance/targets.h"
 #include "weft/testing/harness.h"
 #include "weft/transport/scope.h"
+#include "weft/transport/task.h"
 #include "weft/transport/when_any.h"
 
 namespace weft::testing {
@@ -156,6 +157,46 @@ WEFT_TEST(Delivery, Rule3_APackedSendIsNotDoneUntilItHasLeft) {
     }
     peer.SyncIdle();
   }
+}
+
+WEFT_TEST(Delivery, Rule3_WhatATaskHasAwaitedLeavesThoughItThenBlocks) {
+  Peer peer([](Party& test) {
+    ExpectEach(test.endpoint(), 3, 8);
+    test.Sync();
+  });
+  const auto send = [](Peer& peer) -> Task<void> {
+    for (int i = 0; i < 3; ++i) EXPECT_OK(co_await peer->Send(Pattern(8, i)));
+    peer.SyncIdle();
+  };
+  ASSERT_OK(Spawn(worker(), send(peer)));
+}
+
+WEFT_TEST(Delivery, Rule1_APackedSendsTimeoutEndsWithIt) {
+  Peer peer([](Party& test) { ExpectEach(test.endpoint(), 3, 8); });
+  std::vector<Op<void>> sends;
+  for (int i = 0; i < 3; ++i) {
+    sends.push_back(peer->Send(Pattern(8, i)).WithTimeout(Patience() / 400));
+  }
+  for (Op<void>& send : sends) StatusOf(std::move(send)).IgnoreError();
+  ASSERT_OK(worker().Sleep(Patience() / 200));
+}
+
+WEFT_TEST(Delivery, Rule3_AStringThatTimedOutCostsNoEarlierSendAtADrop) {
+  options().window = 32 * kMiB;
+  Peer peer([](Party& test) {
+    test.SyncIdle();
+    test.SyncIdle();
+    ExpectEach(test.endpoint(), 6, 30'000);
+    test.Sync();
+  });
+  peer.Sync();
+  SendEach(peer.endpoint(), 6, 30'000);
+  EXPECT_CODE(
+      peer->Send(std::string(16 * kMiB, 'x')).Wait(absl::Milliseconds(50)),
+      kDeadlineExceeded);
+  peer.endpoint() = Endpoint();
+  peer.SyncIdle();
+  peer.Sync();
 }
 
 WEFT_TEST(Delivery, Rule11_TwoThatLeaveAtOnceDoNotWaitForEachOther) {

@@ -7,6 +7,7 @@
 #include <deque>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 #include <vector>
@@ -16,6 +17,7 @@
 #include "weft/testing/conformance/targets.h"
 #include "weft/testing/harness.h"
 #include "weft/transport/memory_pool.h"
+#include "weft/transport/scope.h"
 #include "weft/transport/worker_thread.h"
 
 namespace weft::testing {
@@ -53,6 +55,9 @@ WEFT_PATH_TEST(Fork, Rule12_InheritedObjectsAreInertAndTheirEndHarmsNothing) {
       Must(WorkerThread::Start(Must(transport().CreateWorker())));
   Op<Message> receive = peer->Recv();
   Op<Endpoint> accept = listener.Accept();
+  std::optional<Scope> scope(worker());
+  scope->Add(worker().Sleep(Patience()));
+  const Op<void> join = scope->Join();
   const int fd = worker().fd();
 
   InAChild([&] {
@@ -68,6 +73,7 @@ WEFT_PATH_TEST(Fork, Rule12_InheritedObjectsAreInertAndTheirEndHarmsNothing) {
     EXPECT_ERROR(transport().CreateWorker(), kFailedPrecondition, "fork");
     EXPECT_EQ(Node::Current().worker.Progress(), 0);
     // As a return from main does.
+    scope.reset();
     accept = {};
     thread = {};
     buffer = {};

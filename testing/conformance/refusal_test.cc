@@ -11,6 +11,7 @@
 #include "absl/time/time.h"
 #include "weft/testing/conformance/targets.h"
 #include "weft/testing/harness.h"
+#include "weft/transport/scope.h"
 
 namespace weft::testing {
 namespace {
@@ -109,6 +110,41 @@ WEFT_REFUSAL_TEST(Rule4_APutTakesItsNoticeAndWhatIsFencedBehindIt) {
       ExpectUntouchedAndUsable);
 }
 
+WEFT_REFUSAL_TEST(Rule4_ADetachedPutTakesWhatIsFencedBehindItUntilAFlush) {
+  WithARevokedGrant(
+      heard,
+      [](Peer& peer, const RemoteKey& stale, const RemoteKey& live) {
+        const Memory local(kMiB);
+        peer->Put(local.slice(), stale.slice(), Tag{1}).Detach();
+        peer->Fence();
+        Op<void> flag = peer->PutObject(uint64_t{1}, live.slice(0, 8));
+        peer.SyncIdle();
+        EXPECT_ERROR(std::move(flag), kAborted, "Flush");
+        EXPECT_ERROR(peer->Flush(), kAborted, "detached");
+        peer->Fence();
+        ASSERT_OK(peer->PutObject(uint64_t{0}, live.slice(0, 8)));
+        ExpectUsable(peer.endpoint());
+      },
+      ExpectUntouchedAndUsable);
+}
+
+WEFT_REFUSAL_TEST(Rule4_APutInAScopeTakesWhatIsFencedBeforeTheJoin) {
+  WithARevokedGrant(
+      heard,
+      [](Peer& peer, const RemoteKey& stale, const RemoteKey& live) {
+        const Memory local(kMiB);
+        Scope scope(worker());
+        scope.Add(peer->Put(local.slice(), stale.slice(), Tag{1}));
+        peer.SyncIdle();
+        ProgressUntil([&] { return scope.pending() == 0; });
+        peer->Fence();
+        EXPECT_CODE(peer->PutObject(uint64_t{1}, live.slice(0, 8)), kAborted);
+        EXPECT_CODE(scope.Join(), kPermissionDenied);
+        ExpectUsable(peer.endpoint());
+      },
+      ExpectUntouchedAndUsable);
+}
+
 WEFT_REFUSAL_TEST(Rule7_ACancelledPutHarmsNothingThatFollows) {
   WithARevokedGrant(
       heard,
@@ -150,6 +186,20 @@ WEFT_REFUSAL_TEST(Rule4_ASendBehindASilentPutFailsTheEndpoint) {
     endpoint.Send("it is there"s).Detach();
     return put;
   });
+}
+
+WEFT_REFUSAL_TEST(Rule8_ACloseBehindASilentPutIsNoCleanEnd) {
+  WithARevokedGrant(
+      heard,
+      [](Peer& peer, const RemoteKey& stale, const RemoteKey&) {
+        const Op<void> put = peer->PutObject(uint64_t{1}, stale.slice(0, 8));
+        Op<void> close = peer->Close();
+        peer.SyncIdle();
+        EXPECT_CODE(std::move(close), kPermissionDenied);
+      },
+      [](Party& test, const Memory&) {
+        EXPECT_FALSE(StatusOf(test->WhenClosed()).ok());
+      });
 }
 
 WEFT_REFUSAL_TEST(Rule4_ADetachedPutFailsTheEndpoint) {

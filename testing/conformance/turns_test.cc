@@ -65,6 +65,29 @@ WEFT_PATH_TEST(Turns, Rule10_AMiddlingOnePassesALargeOneButNoFence) {
   peer.Sync();
 }
 
+WEFT_PATH_TEST(Turns, Rule10_ASendThatTakesTheRoomLeavesNoAnswerWaiting) {
+  static constexpr size_t kSize = 16 * kMiB;
+  Peer peer([](Party& test) {
+    Memory memory(kSize);
+    test.Share(memory);
+    test.SyncIdle();
+    Settle();  // Until the link is full.
+    test.SyncIdle();
+    test.SyncIdle();
+    ASSERT_OK(test->Send(Bytes()));
+    test.Sync();
+  });
+  const RemoteKey key = peer.TakeKey();
+  const Memory into(kSize);
+  Op<void> get = peer->Get(into.slice(), key.slice());
+  peer.SyncIdle();
+  peer.SyncIdle();
+  Settle();
+  peer.SyncIdle();
+  ASSERT_OK(std::move(get));
+  peer.Sync();
+}
+
 WEFT_PATH_TEST(SendAhead, PassesALargePutAndItsNotice) {
   const size_t size = LargeSize();
   Peer peer([size](Party& test) {

@@ -95,9 +95,8 @@ class Executor {
   // Whether some endpoint holds output that a Wait must send.
   bool packed_output() const { return packed_output_; }
 
-  // Sends that output, unless the progress under way will.
   void SendPackedNow() {
-    if (packed_output_ && !running_) Drive(/*done=*/true, {});
+    if (packed_output_) Drive(/*done=*/true, {});
   }
   // Sends what is packed, then progresses until `done` is true or time is up.
   virtual void Drive(const bool& done, absl::Duration timeout) = 0;

@@ -88,6 +88,7 @@ void OpState::WakeWatchers() {
 }
 
 void OpState::SetTimeout(absl::Duration timeout) {
+  if (done_) return;  // A packed send.
   const Instant deadline = After(timeout);
   if (deadline >= (timeout_ == nullptr ? kNever : timeout_->deadline())) return;
   if (timeout_ == nullptr) timeout_ = executor_.New<Timeout>(*this);

@@ -52,9 +52,10 @@ class OpState : public Cancellable {
   bool done() const { return done_; }
   // What Op::done gives. Sends that wait to be packed have ended for Weft, but
   // not yet for the user. In a forked child, nothing is pending.
-  bool seems_done() const { return done_ ? !packed_ : executor_.inherited(); }
+  bool seems_done() const { return ended() || executor_.inherited(); }
   bool ended() const { return done_ && !packed_; }
-  bool detached() const { return detached_; }
+  // Whether nobody will look at its result.
+  bool detached() const { return detached_ || disregarded_; }
   const absl::Status& status() const { return status_; }
   // The T of an Op<T> that ended OK.
   void* value() const { return value_; }
@@ -111,7 +112,12 @@ class OpState : public Cancellable {
   }
   void Detach() {
     detached_ = true;
-    if (done_) Drop();
+    done_ ? Drop() : OnDetached();
+  }
+  // For a part of an operation that is detached, which still holds it.
+  void Disregard() {
+    disregarded_ = true;
+    See();
   }
   // Cancels it as its user, who thus knows of the end.
   void CancelKnowingly();
@@ -145,6 +151,8 @@ class OpState : public Cancellable {
   // Has OnSeen called once the user has taken the result, or given it up.
   void MarkUnseen() { unseen_ = true; }
   virtual void OnSeen() {}
+  // Called if it is detached while it is pending.
+  virtual void OnDetached() {}
 
   // Called first by Cancel: may end an operation that is too late to stop.
   virtual void Hurry() {}
@@ -175,6 +183,7 @@ class OpState : public Cancellable {
   bool done_ = false;
   bool unseen_ = false;
   bool detached_ = false;
+  bool disregarded_ = false;
   bool packed_ = false;
 };
 

@@ -33,6 +33,7 @@ class BothOps final : public SessionOp, private Waiter {
     OpState& second = *OpAccess::State(second_);
     if (!first.done()) return first.Notify(this);
     if (!second.done()) return second.Notify(this);
+    if (first.unseen()) MarkUnseen();
     Finish(first.status().ok() ? second.status() : first.status());
   }
 
@@ -43,9 +44,19 @@ class BothOps final : public SessionOp, private Waiter {
   // The second goes first, or a notice could follow a put that was cut short.
   void Withdraw() override {
     second_ = {};
-    first_ = {};
+    OpState& first = *OpAccess::State(first_);
+    first.Forget(this);
+    first.Cancel();
+    if (first.unseen()) MarkUnseen();
     Waiter::Unlink();
   }
+
+  // Only now has the user seen how the first has failed.
+  void OnSeen() override {
+    if (detached()) OnDetached();
+    first_ = {};
+  }
+  void OnDetached() override { OpAccess::State(first_)->Disregard(); }
 
   Ref<Connection> keep_;  // This ends a progress later than its parts do.
   Op<void> first_;

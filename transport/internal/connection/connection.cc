@@ -193,7 +193,6 @@ Op<void> Connection::Send(Lane lane, const Outgoing& outgoing) {
   if (!lanes_.Accepts(lane, outgoing.size)) [[unlikely]] {
     return lanes_.Refuse(lane, outgoing.size);
   }
-  // Whoever reads this has then heard of what was revoked before it.
   if (revocations_.has_news()) [[unlikely]] {
     revocations_.Announce();
   }

@@ -152,6 +152,7 @@ class Connection final : private SessionOwner, private backend::LinkEvents {
   bool AwaitFabricFor(absl::Duration patience, absl::FunctionRef<bool()> done);
   void OnPeerClose(const Frame& frame);
   void PumpLinger();
+  void WarnOfLoss(std::string_view when);
   void PumpClose();
   void PumpFailure();
   void StartTimer(absl::Duration timeout);

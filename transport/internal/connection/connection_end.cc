@@ -41,6 +41,8 @@ constexpr absl::Duration kBriefWait = absl::Milliseconds(50);
 Op<void> Connection::Close() {
   if (!closing_ && !session_.failed()) {
     closing_ = true;
+    // A clean end tells the peer that the puts have landed, as a send would.
+    if (!over()) one_sided_.Gate();
     session_.StopSending(
         absl::FailedPreconditionError("the endpoint was closed here"));
     lanes_.Discard(session_.status());
@@ -211,8 +213,12 @@ void Connection::Drop(std::string_view why) {
     return one_sided_.native().idle() && !loans_.lending();
   };
   if (needs_link()) session_.writer().Flush();
-  if (!needs_link() || !AwaitFabric(buffers_free) || DeliverBriefly() ||
-      !needs_link()) {
+  if (needs_link() && !AwaitFabric(buffers_free)) {
+    if (needs_link())
+      WarnOfLoss("before a stalled operation had to be cut off");
+    return Stop(why, Phase::kOver);
+  }
+  if (!needs_link() || DeliverBriefly() || !needs_link()) {
     return Stop(why, Phase::kOver);
   }
   SayFarewell(kDropping);
@@ -238,12 +244,17 @@ void Connection::PumpLinger() {
     return StartTimer(
         std::clamp(age / 4, absl::Milliseconds(1), absl::Milliseconds(50)));
   }
+  WarnOfLoss(absl::StrFormat("within close_timeout (%s)",
+                             absl::FormatDuration(limit)));
+  Cut();
+}
+
+void Connection::WarnOfLoss(std::string_view when) {
   session_.context()->Log(
       absl::LogSeverity::kWarning,
-      absl::StrFormat("%s: it has not taken the last sends within "
-                      "close_timeout (%s), and they may be lost",
-                      session_.Name(), absl::FormatDuration(limit)));
-  Cut();
+      absl::StrFormat(
+          "%s: it has not taken the last sends %s, and they may be lost",
+          session_.Name(), when));
 }
 
 void Connection::Stop(std::string_view why, Phase next) {
@@ -318,6 +329,11 @@ bool Connection::Drained() const {
 }
 
 absl::Status Connection::CloseResult() const {
+  if (one_sided_.lost_posted()) {
+    return Annotate(session_.Name(),
+                    absl::AbortedError("a posted put was dropped, as it was "
+                                       "fenced behind one that was cancelled"));
+  }
   if (!stranded_ && close_.Delivered(lanes_.bytes_sent()) &&
       (close_.seen() || (Drained() && one_sided_.idle()))) {
     return absl::OkStatus();

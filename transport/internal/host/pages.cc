@@ -22,14 +22,15 @@ size_t PageSize() { return static_cast<size_t>(sysconf(_SC_PAGESIZE)); }
 void PreferHugePages(std::span<std::byte> memory) {
   constexpr int kCollapse = 25;  // MADV_COLLAPSE, which older headers lack.
   constexpr size_t kMostMadeResident = size_t{1} << 30;
-  madvise(memory.data(), memory.size(), MADV_HUGEPAGE);
+  if (memory.size() > kMostMadeResident) {
+    // Only here, since it splits the mapping, and a process has few of those.
+    madvise(memory.data(), memory.size(), MADV_HUGEPAGE);
+    return;
+  }
   std::string setting;
   std::getline(std::ifstream("/sys/kernel/mm/transparent_hugepage/enabled"),
                setting);
-  if (memory.size() > kMostMadeResident || setting.empty() ||
-      setting.ends_with("[never]")) {
-    return;
-  }
+  if (setting.empty() || setting.ends_with("[never]")) return;
   memory = memory.first(memory.size() / kHugePage * kHugePage);
   // The kernel passes over a range with no page in it.
   for (size_t i = 0; i < memory.size(); i += kHugePage) memory[i] = {};

@@ -85,16 +85,19 @@ void EventLoop::Shutdown() {
   std::exchange(ok_, nullptr)->Unref();
 }
 
-// The members bound this. They have no timers here, so it never sleeps for
-// long.
+// The members bound this. They have no timers here, so each is asked once in a
+// millisecond.
 void EventLoop::Linger() {
-  while (!members_.empty()) {
+  for (Instant next = 0; !members_.empty();) {
     const int events = engines_.Progress(/*clock_moved=*/true);
-    for (LoopMember* member = members_.front(); member != nullptr;
-         member = members_.next(member)) {
-      Activate(*member);
+    if (Now() >= next) {
+      next = After(absl::Milliseconds(1));
+      for (LoopMember* member = members_.front(); member != nullptr;
+           member = members_.next(member)) {
+        Activate(*member);
+      }
     }
-    PumpActive(*active_.PopFront());
+    if (LoopMember* first = active_.PopFront()) PumpActive(*first);
     if (events == 0 && !members_.empty() && engines_.Arm()) {
       pollfd readable = {engines_.front().fd(), POLLIN, 0};
       poll(&readable, 1, /*timeout=*/1);

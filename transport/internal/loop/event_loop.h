@@ -75,7 +75,6 @@ class EventLoop : public Executor {
 
   // The same for a send that waits in a packed buffer.
   Op<void> PackedOp() {
-    if (running_) return OkOp();
     if (packed_op_ == nullptr) {
       packed_op_ = NewOk();
       packed_op_->set_packed(true);

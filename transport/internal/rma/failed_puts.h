@@ -32,26 +32,30 @@ class FailedPuts {
     put.ListNode<Turn>::Unlink();
     silent_ -= IsSilent(put) ? 1 : 0;
   }
-  // A posted put has no result: the user sees its loss in the next flush.
-  void AddPosted(const OneSidedOp& put, uint64_t epoch) {
-    lost_posted_ = true;
-    posted_fenced_ |= put.epoch < epoch;
+  // A posted or detached put has no result: the next flush reports it.
+  void AddUnwatched(const OneSidedOp& put, uint64_t epoch) {
+    unreported_ = true;
+    lost_posted_ |= put.posted != 0;
+    unreported_fenced_ |= put.epoch < epoch;
   }
+  bool unreported() const { return unreported_; }
   bool lost_posted() const { return lost_posted_; }
-  void ForgetPosted() { lost_posted_ = posted_fenced_ = false; }
+  void NoteReported() {
+    unreported_ = lost_posted_ = unreported_fenced_ = false;
+  }
 
   void Fence() {
-    posted_fenced_ = lost_posted_;
+    unreported_fenced_ = unreported_;
     while (OneSidedOp* put = recent_.PopFront()) fenced_.PushBack(put);
   }
   void Clear() {
     Fence();
     while (OneSidedOp* put = fenced_.front()) Remove(*put);
-    ForgetPosted();
+    NoteReported();
   }
 
   // Whether one stands before a fence, and whether the first such was refused.
-  bool any_fenced() const { return !fenced_.empty() || posted_fenced_; }
+  bool any_fenced() const { return !fenced_.empty() || unreported_fenced_; }
   bool refusal_fenced() const {
     return !fenced_.empty() && fenced_.front()->refused;
   }
@@ -62,7 +66,8 @@ class FailedPuts {
   List<OneSidedOp, Turn> fenced_;
   size_t silent_ = 0;
   bool lost_posted_ = false;
-  bool posted_fenced_ = false;
+  bool unreported_ = false;
+  bool unreported_fenced_ = false;
 };
 
 }  // namespace weft::internal

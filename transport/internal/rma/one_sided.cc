@@ -178,7 +178,7 @@ void OneSided::Enqueue(OneSidedOp& op, bool small) {
 }
 
 Op<void> OneSided::Flush(const char* name, bool reports) {
-  if (idle() && !failed_puts_.lost_posted() &&
+  if (idle() && !failed_puts_.unreported() &&
       (!session_.status().ok() || session_.PeerMayLive())) {
     return session_.loop().OkOp();
   }
@@ -276,12 +276,11 @@ void OneSided::PumpWatchers() {
   }
   while (OneSidedOp* const flush = queue_.due_flush()) {
     if (!session_.PeerMayLive() || !Cover(*flush)) break;
-    if (flush->reports && failed_puts_.lost_posted()) {
-      failed_puts_.ForgetPosted();
+    if (flush->reports && failed_puts_.unreported()) {
+      failed_puts_.NoteReported();
       flush->set_status(session_.Refusal(
           flush->name(),
-          absl::AbortedError("a posted put was dropped, as it was fenced "
-                             "behind a put that was cancelled")));
+          absl::AbortedError("a put that was posted or detached has failed")));
     }
     Leave(*flush);
   }
@@ -324,9 +323,11 @@ void OneSided::Leave(OneSidedOp& op) {
     while (SessionOp* waiting = writable_.front()) waiting->Finish();
   }
   if (&op == gathering_) gathering_ = nullptr;
+  OneSidedOp* const needless = queue_.NeedlessWithout(op);
   queue_.Remove(op);
   if (queue_.empty()) EnterEpoch(epoch_);
   op.EndPart();
+  if (needless != nullptr) Leave(*needless);
 }
 
 bool OneSided::IssueMapped(OneSidedOp& op, size_t& budget) {

@@ -73,6 +73,8 @@ class OneSided final : private OneSidedOp::Owner {
   // Queues a posted put, while can_post(). Small ones that follow each other
   // share an operation, and so leave in chains.
   absl::Status QueuePosted(const Piece& piece, bool copied);
+  // Whether one was dropped, and no flush has said so.
+  bool lost_posted() const { return failed_puts_.lost_posted(); }
   bool can_post() const { return posted_ < kMaxPosted; }
 
   // A new operation for Start. Its caller holds one reference.
@@ -90,7 +92,7 @@ class OneSided final : private OneSidedOp::Owner {
                       AtomicRequest request);
   // Queues a flush or a bind.
   void Enqueue(OneSidedOp& op, bool small = false);
-  // The user's also `reports` a posted put that was fenced behind a cancel.
+  // The user's also `reports` the failure of a posted or detached put.
   Op<void> Flush(const char* name, bool reports = false);
   // Done when nothing that is posted can reach the peer after later bytes.
   Op<void> Quiesce();

@@ -38,9 +38,10 @@ void OneSided::Refuse(OneSidedOp& op, RefusalCause cause) {
 
 void OneSided::FailBehind(OneSidedOp& op, bool refused) {
   op.refused = refused;
-  Fail(op, absl::AbortedError(
-               refused ? "it was fenced behind a put that was refused"
-                       : "it was fenced behind a put that was cancelled"));
+  Fail(op, absl::AbortedError(absl::StrCat(
+               "it was fenced behind a put that ",
+               refused ? "was refused" : "has failed or was cancelled",
+               failed_puts_.unreported() ? "; Flush to go on" : "")));
 }
 
 // It ends with `cause` once the fabric has let go of its other parts.
@@ -73,18 +74,19 @@ void OneSided::FailEndpoint(const char* why) {
 }
 
 void OneSided::NoteUnseen(OneSidedOp& put) {
-  if (put.detached()) return;
-  put.posted == 0 ? failed_puts_.Add(put, epoch_)
-                  : failed_puts_.AddPosted(put, epoch_);
+  if (put.posted == 0 && !put.detached()) {
+    failed_puts_.Add(put, epoch_);
+  } else {
+    failed_puts_.AddUnwatched(put, epoch_);
+  }
   if (failed_puts_.any_fenced()) fenced_ |= kFailure;
   ungated_ = true;
 }
 
 void OneSided::OnSeen(OneSidedOp& op) {
   failed_puts_.Remove(op);
-  if (op.detached() && FailedPuts::IsSilent(op)) {
-    FailEndpoint("it was detached");
-  }
+  if (!op.detached()) return;
+  FailedPuts::IsSilent(op) ? FailEndpoint("it was detached") : NoteUnseen(op);
 }
 
 void OneSided::OnWithdrawn(OneSidedOp& op) {

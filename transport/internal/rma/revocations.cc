@@ -63,13 +63,11 @@ void Revocations::OnRevoked(const GrantState& grant) {
     retired_windows_.Push({grants_revoked_, key});
   }
   untold_grants_.Add(grant.key.serial, grant.key.serial);
-  grant_news_ = true;
   session_.Stir();
 }
 
 void Revocations::Announce() {
   FrameWriter& writer = session_.writer();
-  if (!writer.Ready()) return session_.Unsettle();
   const auto say = [&](const Frame& frame, std::string_view payload) {
     writer.AddControl(frame, payload);
   };
@@ -77,7 +75,7 @@ void Revocations::Announce() {
     const NumberSet serials = retired_.Since(told_);
     Tell(kHandleKey, serials, native_ ? told_ : 0, say);
   }
-  if (std::exchange(grant_news_, false)) {
+  if (!untold_grants_.empty()) {
     Tell(kGrantKey, std::exchange(untold_grants_, {}),
          retired_windows_.empty() ? 0 : grants_revoked_, say);
   }
@@ -122,7 +120,7 @@ void Revocations::OnAnnounced(const Frame& frame, std::string_view payload) {
 }
 
 bool Revocations::Pump() {
-  if (has_news()) Announce();
+  if (has_news() && session_.writer().Ready()) Announce();
   for (int round = 0; round < 2; ++round) {
     if (!quiet_ && heard_ != Marks{}) {
       answering_ = std::exchange(heard_, {});

@@ -51,8 +51,10 @@ class Revocations {
   bool MayReuse(uint64_t hardware_key) const {
     return !window_keys_.contains(hardware_key);
   }
-  bool has_news() const { return told_ != retired_.mark() || grant_news_; }
-  // Unless the link is full, and so will call for a pump.
+  bool has_news() const {
+    return told_ != retired_.mark() || !untold_grants_.empty();
+  }
+  // Whoever reads what is sent after this has heard.
   void Announce();
   void OnHeard(const Frame& frame);
 
@@ -81,7 +83,6 @@ class Revocations {
   bool native_ = false;
 
   uint64_t told_ = 0;  // A mark of retired_.
-  bool grant_news_ = false;
   uint64_t grants_ = 0;
   uint64_t grants_revoked_ = 0;  // The mark for grants.
   NumberSet untold_grants_;

@@ -59,6 +59,19 @@ void TransferQueue::Remove(OneSidedOp& op) {
   op.ListNode<Turn>::Unlink();
 }
 
+OneSidedOp* TransferQueue::NeedlessWithout(OneSidedOp& op) const {
+  if (waiting_.empty() || op.number < waiting_.front()->number ||
+      !op.ListNode<Turn>::linked()) {
+    return nullptr;
+  }
+  const auto is_barrier = [](const OneSidedOp* other) {
+    return other != nullptr && other->kind == Kind::kBarrier;
+  };
+  OneSidedOp* const next = waiting_.next(&op);
+  return is_barrier(waiting_.previous(&op)) && is_barrier(next) ? next
+                                                                : nullptr;
+}
+
 bool TransferQueue::NoteMove(OneSidedOp& op) {
   if (!op.express) express_ = 0;
   if (op.moved < op.turn_ends || op.cursor.done()) return false;

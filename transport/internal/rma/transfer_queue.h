@@ -25,6 +25,8 @@ class TransferQueue {
   // large one that is under way.
   bool Add(OneSidedOp& op, bool small);
   void Remove(OneSidedOp& op);
+  // The second of two barriers that have only `op` between them, if so.
+  OneSidedOp* NeedlessWithout(OneSidedOp& op) const;
 
   // Those that may be issued, in the order of their turns. Null past the last.
   OneSidedOp* first() {

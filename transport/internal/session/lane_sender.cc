@@ -54,6 +54,8 @@ class LaneSender::SendOp final : public MultipartOp {
     }
   }
 
+  bool owns_bytes() const { return !text_.empty(); }
+
   Ref<OpState> gate;
   bool* shuts_down = nullptr;  // The lane's flag, if this ends the stream.
   std::span<const std::byte> current;
@@ -77,7 +79,7 @@ class LaneSender::SendOp final : public MultipartOp {
     if (spoils_stream) {
       session_.owner().Drop(absl::StrFormat(
           "a %s was cancelled or timed out while it was half sent", name()));
-    } else if (text_.empty()) {
+    } else {
       Reclaim();
     }
   }
@@ -199,9 +201,12 @@ void LaneSender::PumpQueue(size_t chunk) {
 
 size_t LaneSender::FrameSome(SendOp& op, size_t most) {
   const auto bytes = op.current.first(std::min(op.current.size(), most));
-  const size_t lent =
-      loans_.Lend({FrameType::kData, lane_}, {bytes, op.region}, op);
-  if (lent > 0) return lent;
+  // Getting a loan back from a link that has stalled would take an abort.
+  if (!op.owns_bytes() || !session_.link().may_hold()) {
+    const size_t lent =
+        loans_.Lend({FrameType::kData, lane_}, {bytes, op.region}, op);
+    if (lent > 0) return lent;
+  }
   const size_t count = std::min(bytes.size(), writer_.room() - Frame::kSize);
   std::memcpy(AddFrame(op.put, count), bytes.data(), count);
   return count;

@@ -35,9 +35,16 @@ bool FrameWriter::Refill() {
   Flush();
   if (!spill_.empty()) return false;
   Use(link_->Reserve());
-  if (room() == 0) return false;
-  // The send that was waiting may lose the room to this caller.
-  if (std::exchange(full_, false)) events_.OnRoom();
+  if (room() == 0) {
+    refused_ = true;
+    return false;
+  }
+  // Whoever was waiting may lose the room, and the link's event, to this
+  // caller.
+  if (std::exchange(refused_, false) || full_) {
+    full_ = false;
+    events_.OnRoom();
+  }
   return true;
 }
 

@@ -28,7 +28,7 @@ class FrameWriter {
    public:
     // ReadyForLane has begun to fail.
     virtual void OnFull() = 0;
-    // The link takes bytes again, after OnFull or a spill.
+    // The link takes bytes again, after it had no room or a spill.
     virtual void OnRoom() = 0;
 
    protected:
@@ -152,6 +152,7 @@ class FrameWriter {
   std::byte* end_ = nullptr;
   bool spilling_ = false;  // Whether the buffer is spill_'s.
   bool full_ = false;      // Since OnFull.
+  bool refused_ = false;   // Since the link last had no room.
   uint64_t given_ = 0;
 
   // The frame that Extend last wrote.
