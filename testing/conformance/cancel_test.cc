@@ -179,9 +179,12 @@ void ExpectHalfSentMessageUnseen(bool into) {
     Op<Message> growing = into ? Op<Message>() : test->Recv();
     test.SyncIdle();
     test.SyncIdle();
-    EXPECT_EQ(into ? buffer.substr(0, Must(std::move(filling)).size)
-                   : Must(std::move(growing)).bytes,
-              "next");
+    if (into) {
+      buffer.resize(Must(std::move(filling)).size);
+    } else {
+      buffer = Must(std::move(growing)).bytes;
+    }
+    EXPECT_EQ(buffer, "next");
     ExpectUsable(test.endpoint());
   });
   Op<void> send = peer->Send(Pattern(64 * kKiB, 1));

@@ -194,6 +194,9 @@ void Close(Side& side, size_t /*size*/) {
                     .kind = Kind::kClose,
                     .foresees =
                         [&side](const absl::Status& error) {
+                          if (absl::IsAborted(error)) {
+                            return side.memory.MayHaveLostAPostedPut();
+                          }
                           return side.aborted &&
                                  absl::IsFailedPrecondition(error);
                         }},
