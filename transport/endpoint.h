@@ -104,8 +104,9 @@ class Endpoint {
 
   // A message of up to kMaxSentAhead bytes that waits for neither earlier puts
   // nor earlier sends: for a heartbeat or an abort. These keep their order
-  // among themselves. The peer's next receive gets it, but for a RecvInto that
-  // has begun to fill, and for one that follows a Peek at another message.
+  // among themselves, as receives end. The peer's next receive gets it, but for
+  // a RecvInto that has begun to fill, and for one that follows a Peek at
+  // another message.
   Op<void> SendAhead(Bytes bytes, Tag tag = {});
 
   // Each gives OutOfRange once the peer has closed and its messages are read.

@@ -332,8 +332,8 @@ Op<void> Endpoint::Flush() {
   Op<void> op = state_->one_sided().Flush("Flush", /*reports=*/true);
   if (!state_->session().status().ok()) {
     // The refusal waits, as the link may still hold the slices of posted puts.
-    op = internal::Both(*state_, "Flush", std::move(op),
-                        state_->session().Ended<void>("Flush"));
+    op = internal::Both(*state_, "Flush",
+                        state_->session().Ended<void>("Flush"), std::move(op));
   }
   state_->AfterCall();
   return op;

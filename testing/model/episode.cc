@@ -377,13 +377,19 @@ void Episode::TearDown() {
     ends.insert(ends.end(), 3, [&] { Cancel(side, 0); });
     for (Target& target : side.targets) {
       ends.emplace_back([&] { target.key = {}; });
-      ends.emplace_back([&] { target.grant = {}; });
-      if (!revocable) continue;
-      ends.emplace_back([&] {
-        target.handle = {};
+      const auto note_revoked = [&] {
         target.revoked = true;
         side.AssessRefusals();
         std::fill(target.backing.begin(), target.backing.end(), kCanary);
+      };
+      ends.emplace_back([&, note_revoked] {
+        target.grant = {};
+        if (target.granted) note_revoked();
+      });
+      if (!revocable) continue;
+      ends.emplace_back([&, note_revoked] {
+        target.handle = {};
+        note_revoked();
       });
       ExpectUnreachableIntact(target);
     }

@@ -189,6 +189,7 @@ void Close(Side& side, size_t /*size*/) {
   // One that follows the peer's has no say in what that stranded.
   const bool first = side.endpoint.status().ok();
   side.closed = true;
+  side.memory.NoteSend();
   side.Track<void>(side.endpoint.Close(), /*usable=*/true,
                    {.name = "Close",
                     .kind = Kind::kClose,

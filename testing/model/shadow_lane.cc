@@ -59,9 +59,14 @@ void ShadowLane::ReceiveStream(std::string_view bytes) {
 void ShadowLane::Peek(MessageInfo info) {
   const auto item = Find(info.tag);
   if (item == items_.end()) Fail("A message arrived that nobody sent");
+  // A receive that had begun a message which was then cancelled ends after
+  // later receives, but is looked at before them.
+  const bool overtaken =
+      item->ahead && std::ranges::any_of(items_, &Item::withdrawn);
   if (item->bytes.size() != info.size ||
       std::any_of(items_.begin(), item, [&](const Item& earlier) {
-        return earlier.ahead == item->ahead && !earlier.optional();
+        return earlier.ahead == item->ahead && !earlier.optional() &&
+               !overtaken;
       })) {
     Fail("A message is out of order, or of the wrong size");
   }
@@ -75,10 +80,12 @@ void ShadowLane::ReceiveMessage(Tag tag, std::string_view bytes) {
   const auto item = Find(tag);
   if (item->bytes != bytes) Fail("A message has wrong bytes");
   if (!item->may_arrive) Fail("A cancelled message arrived");
-  const auto end = std::next(item);
+  const bool ahead = item->ahead;
+  const auto end = items_.erase(item);
   items_.erase(std::remove_if(items_.begin(), end,
-                              [ahead = item->ahead](const Item& earlier) {
-                                return earlier.ahead == ahead;
+                              [ahead](const Item& earlier) {
+                                return earlier.ahead == ahead &&
+                                       earlier.optional();
                               }),
                end);
 }
