@@ -57,12 +57,15 @@ void ShadowLane::ReceiveStream(std::string_view bytes) {
 }
 
 void ShadowLane::Peek(MessageInfo info) {
-  const auto item = Find(info.tag);
-  if (item == items_.end()) Fail("A message arrived that nobody sent");
   // A receive that had begun a message which was then cancelled ends after
-  // later receives, but is looked at before them.
-  const bool overtaken =
-      item->ahead && std::ranges::any_of(items_, &Item::withdrawn);
+  // later receives of those sent ahead, but is looked at before them.
+  const bool cancelled = std::ranges::any_of(items_, &Item::withdrawn);
+  const auto item = Find(info.tag);
+  if (item == items_.end()) {
+    if (cancelled && info.tag == last_ahead_) return;
+    Fail("A message arrived that nobody sent");
+  }
+  const bool overtaken = item->ahead && cancelled;
   if (item->bytes.size() != info.size ||
       std::any_of(items_.begin(), item, [&](const Item& earlier) {
         return earlier.ahead == item->ahead && !earlier.optional() &&
@@ -78,6 +81,8 @@ void ShadowLane::Peek(MessageInfo info) {
 void ShadowLane::ReceiveMessage(Tag tag, std::string_view bytes) {
   Peek({bytes.size(), tag});
   const auto item = Find(tag);
+  if (item == items_.end()) Fail("A message arrived twice");
+  if (item->ahead) last_ahead_ = tag;
   if (item->bytes != bytes) Fail("A message has wrong bytes");
   if (!item->may_arrive) Fail("A cancelled message arrived");
   const bool ahead = item->ahead;

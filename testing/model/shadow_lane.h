@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <cstddef>
 #include <deque>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -65,6 +66,7 @@ class ShadowLane {
 
   ShadowMemory& memory_;
   std::deque<Item> items_;
+  std::optional<Tag> last_ahead_;  // That was received.
 };
 
 }  // namespace weft::testing::model

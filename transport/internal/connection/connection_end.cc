@@ -154,7 +154,11 @@ void Connection::OnTimeout() {
 // ---- Ending without a Close ----
 
 bool Connection::AwaitFabric(absl::FunctionRef<bool()> done) {
-  return AwaitFabricFor(session_.traits().patience, done);
+  if (AwaitFabricFor(session_.traits().patience, done)) return true;
+  if (!link_failed_ || session_.failed()) return false;
+  End(absl::OkStatus());  // It has not stalled: the peer has closed and hung
+                          // up.
+  return true;
 }
 
 bool Connection::AwaitFabricFor(absl::Duration patience,
