@@ -342,6 +342,26 @@ WEFT_PATH_TEST(Cancel, Rule4_APutThatTimesOutUnseenTakesWhatIsFencedLater) {
   EXPECT_ERROR(peer->Close(), kAborted, "posted put");
 }
 
+WEFT_TEST(Cancel, Rule8_OnALinkThatHasFailedDiscardsNothing) {
+  Peer peer([](Party& test) {
+    Memory memory(kMiB);
+    test.Share(memory);
+    test.SyncIdle();
+    ASSERT_OK(test->Send("last words"s));
+    test.endpoint() = Endpoint();
+    test.SyncIdle();
+    test.Sync();
+  });
+  const RemoteKey key = peer.TakeKey();
+  const Memory into(kMiB);
+  peer.SyncIdle();
+  peer.SyncIdle();
+  peer->Get(into.slice(), key.slice()).Cancel();
+  EXPECT_EQ(Must(peer->Recv()).bytes, "last words");
+  EXPECT_FALSE(StatusOf(peer->Recv()).ok());
+  peer.Sync();
+}
+
 WEFT_TEST(Cancel, Rule10_CancelledFencesHoldNoMemory) {
   Peer peer([](Party& test) {
     Memory memory(16);

@@ -179,6 +179,7 @@ void Peek(Side& side, size_t /*size*/) {
 void ShutDown(Side& side, size_t /*size*/) {
   if (side.shut_down || !side.endpoint.status().ok()) return;
   side.shut_down = true;
+  side.memory.NoteSend();
   side.Track(side.endpoint.StreamShutdown(), /*usable=*/true,
              {.name = "StreamShutdown",
               .kind = Kind::kHarmless,

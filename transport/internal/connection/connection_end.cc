@@ -155,9 +155,9 @@ void Connection::OnTimeout() {
 
 bool Connection::AwaitFabric(absl::FunctionRef<bool()> done) {
   if (AwaitFabricFor(session_.traits().patience, done)) return true;
-  if (!link_failed_ || session_.failed()) return false;
-  End(absl::OkStatus());  // It has not stalled: the peer has closed and hung
-                          // up.
+  if (!link_failed_ && !session_.failed()) return false;
+  // It is over anyway, and an abort would discard what has arrived.
+  End(session_.failure());
   return true;
 }
 

@@ -34,8 +34,8 @@ class SessionOwner : public LoopMember {
   // The same, but the link stays until the sends that were done are delivered.
   virtual void Drop(std::string_view why) = 0;
   // Drives the fabric, and ends the parts that it finishes, until `done()`.
-  // False if the link fails or stalls first, and still holds them. Not from a
-  // backend's event.
+  // A link that fails meanwhile ends the connection. False if it stalls. Not
+  // from a backend's event.
   virtual bool AwaitFabric(absl::FunctionRef<bool()> done) = 0;
   // As backend::Link's.
   virtual bool SeemsDead() = 0;
