@@ -33,17 +33,21 @@ constexpr size_t kMinLoan = size_t{8} << 10;
 // An entry in the network's table, made with the network locked.
 class Key {
  public:
-  // With `may_reuse`, it takes the latest freed key that this allows.
-  explicit Key(const Exposure& exposure,
-               const std::function<bool(uint64_t)>& may_reuse = nullptr)
+  // With a `pool`, it takes the latest key freed there that `may_reuse` allows.
+  // As on a NIC, one side's key never leads to the other's memory.
+  explicit Key(
+      const Exposure& exposure, const void* pool = nullptr,
+      const std::function<bool(uint64_t)>& may_reuse =
+          [](uint64_t) { return true; })
       : address_(reinterpret_cast<uintptr_t>(exposure.memory.data())),
-        reusable_(may_reuse != nullptr) {
+        pool_(pool) {
     Network& network = Network::Get();
-    std::vector<uint64_t>& free = network.free_keys;
-    const auto found = reusable_
-                           ? std::find_if(free.rbegin(), free.rend(), may_reuse)
-                           : free.rend();
-    id_ = found == free.rend() ? ++network.last_key : *found;
+    auto& free = network.free_keys;
+    const auto found =
+        std::find_if(free.rbegin(), free.rend(), [&](const auto& key) {
+          return key.second == pool && may_reuse(key.first);
+        });
+    id_ = found == free.rend() ? ++network.last_key : found->first;
     if (found != free.rend()) free.erase(std::next(found).base());
     network.keys[id_] = exposure;
   }
@@ -52,7 +56,7 @@ class Key {
   ~Key() {
     const Lock lock = LockNetwork();
     Network::Get().keys.erase(id_);
-    if (reusable_) Network::Get().free_keys.push_back(id_);
+    if (pool_ != nullptr) Network::Get().free_keys.emplace_back(id_, pool_);
   }
 
   uint64_t id() const { return id_; }
@@ -66,17 +70,15 @@ class Key {
  private:
   uint64_t id_;
   const uint64_t address_;
-  const bool reusable_;
+  const void* const pool_;
 };
 
 class Region final : public backend::Region {
  public:
   Region(std::span<std::byte> memory, Access access, bool nic_atomics,
-         bool reuse_keys)
+         const void* key_pool)
       : identity_({}),
-        key_({memory, access, identity_.id()},
-             reuse_keys ? [](uint64_t) { return true; }
-                        : std::function<bool(uint64_t)>()),
+        key_({memory, access, identity_.id()}, key_pool),
         nic_atomics_(nic_atomics) {}
 
   std::string PackKey() const override { return key_.Pack(); }
@@ -96,9 +98,9 @@ class Region final : public backend::Region {
 
 class Window final : public backend::Window {
  public:
-  Window(const Exposure& exposure,
+  Window(const Exposure& exposure, const void* key_pool,
          const std::function<bool(uint64_t)>& may_reuse, size_t& free)
-      : key_(exposure, may_reuse), free_(free) {
+      : key_(exposure, key_pool, may_reuse), free_(free) {
     --free_;
   }
   ~Window() override { ++free_; }
@@ -314,10 +316,8 @@ std::unique_ptr<backend::Window> Link::Bind(const backend::Region& region,
   if (end_.dice.Chance(faults().refusal)) return nullptr;
   auto window = std::make_unique<Window>(
       Exposure{memory, access, Region::IdOf(&region), wire_.get(), false},
-      faults().reuse_keys
-          ? [this](uint64_t key) { return events_.MayReuse(key); }
-          : std::function<bool(uint64_t)>(),
-      free_windows_);
+      faults().reuse_keys ? this : nullptr,
+      [this](uint64_t key) { return events_.MayReuse(key); }, free_windows_);
   Push({.kind = Kind::kBind, .key = window->id()});
   Ring();
   return window;
@@ -390,8 +390,8 @@ std::unique_ptr<backend::Link> MakeLink(std::shared_ptr<Wire> wire, End& end,
 
 std::unique_ptr<backend::Region> MakeRegion(std::span<std::byte> memory,
                                             Access access, bool nic_atomics,
-                                            bool reuse_keys) {
-  return std::make_unique<Region>(memory, access, nic_atomics, reuse_keys);
+                                            const void* key_pool) {
+  return std::make_unique<Region>(memory, access, nic_atomics, key_pool);
 }
 
 }  // namespace weft::testing::memory

@@ -28,9 +28,10 @@ struct LinkSetup {
 // Call both with the network locked, and destroy their results without.
 std::unique_ptr<backend::Link> MakeLink(std::shared_ptr<Wire> wire, End& end,
                                         LinkSetup setup);
+// Regions with the same `key_pool`, if not null, reuse each other's keys.
 std::unique_ptr<backend::Region> MakeRegion(std::span<std::byte> memory,
                                             Access access, bool nic_atomics,
-                                            bool reuse_keys);
+                                            const void* key_pool);
 
 }  // namespace weft::testing::memory
 

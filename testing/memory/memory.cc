@@ -205,7 +205,7 @@ class Fabric final : public backend::Fabric {
     return MakeRegion(
         memory, access,
         fabric == MemoryFabric::kOrdered && !settings_.limits.verbs.cpu_atomics,
-        settings_.options.faults.reuse_keys);
+        settings_.options.faults.reuse_keys ? this : nullptr);
   }
 
  private:

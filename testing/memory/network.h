@@ -10,6 +10,7 @@
 #include <mutex>
 #include <set>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -66,7 +67,8 @@ struct Network {
   uint16_t last_port = 0;
   std::map<uint64_t, Exposure> keys;
   uint64_t last_key = 0;
-  std::vector<uint64_t> free_keys;  // Of transports that reuse them.
+  std::vector<std::pair<uint64_t, const void*>>
+      free_keys;  // Of transports that reuse them.
   std::set<Wire*> wires;
 };
 
