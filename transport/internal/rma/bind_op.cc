@@ -61,7 +61,9 @@ bool BindOp::Bind(NativePath& path) {
     if (!path.has_room()) return false;
     const GrantState::Segment& segment = grant_.segments[grant_.windows.size()];
     std::unique_ptr<backend::Window> window;
-    if (session_.link().free_windows() > 0) {
+    // The handle may have gone while this waited its turn.
+    if (segment.region->native != nullptr &&
+        session_.link().free_windows() > 0) {
       window = path.Bind(*this, *segment.region->native, segment.memory,
                          grant_.key.access);
     }
