@@ -70,8 +70,9 @@ class BlockPool {
   static void Poison([[maybe_unused]] void* block, [[maybe_unused]] int shift,
                      [[maybe_unused]] bool poison) {
 #ifdef __SANITIZE_ADDRESS__
+    // LeakSanitizer follows no pointer that is poisoned, so the link is not.
     (poison ? __asan_poison_memory_region : __asan_unpoison_memory_region)(
-        block, size_t{1} << shift);
+        static_cast<Block*>(block) + 1, (size_t{1} << shift) - sizeof(Block));
 #endif
   }
   static void* AllocateNew(size_t size);
