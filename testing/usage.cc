@@ -73,6 +73,17 @@ size_t ThreadCount() {
   return static_cast<size_t>(std::distance(begin(tasks), end(tasks)));
 }
 
+size_t RunningThreadCount() {
+  size_t running = 0;
+  for (const auto& task :
+       std::filesystem::directory_iterator("/proc/self/task")) {
+    std::string stat;
+    std::getline(std::ifstream(task.path() / "stat"), stat);
+    if (stat.find(") S ") == std::string::npos) ++running;
+  }
+  return running;
+}
+
 std::vector<int> OpenDescriptors() {
   std::vector<int> descriptors;
   const std::unique_ptr<DIR, int (*)(DIR*)> list(opendir("/proc/self/fd"),

@@ -19,6 +19,8 @@ int64_t LiveHeapBytes();
 int64_t MallocBytes();
 
 size_t ThreadCount();
+// Those that are not asleep, of which the caller is one.
+size_t RunningThreadCount();
 std::vector<int> OpenDescriptors();
 // Shared memory segments and device pages, such as those of a queue pair.
 size_t SharedMappingCount();

@@ -2,6 +2,7 @@
 
 #include <fcntl.h>
 #include <signal.h>
+#include <unistd.h>
 
 #include <cstdint>
 #include <deque>
@@ -16,6 +17,7 @@
 #include "absl/time/time.h"
 #include "weft/testing/conformance/targets.h"
 #include "weft/testing/harness.h"
+#include "weft/testing/usage.h"
 #include "weft/transport/memory_pool.h"
 #include "weft/transport/scope.h"
 #include "weft/transport/worker_thread.h"
@@ -25,8 +27,23 @@ namespace {
 
 using namespace std::string_literals;
 
+// AddressSanitizer's allocator stays locked in a child if another thread was
+// in it, as one that has just started often is.
+std::unique_ptr<Activity> ForkWhenQuiet(std::function<void()> function) {
+  const absl::Time deadline = absl::Now() + Patience();
+  while (RunningThreadCount() > 1 && absl::Now() < deadline) {
+    absl::SleepFor(absl::Milliseconds(1));
+  }
+  return StartProcess(std::move(function));
+}
+
+// A child abandons what it inherits, so it is not checked for leaks.
 void InAChild(const std::function<void()>& function) {
-  EXPECT_EQ(StartProcess(function)->Join(), "");
+  const std::unique_ptr<Activity> child = ForkWhenQuiet([&] {
+    function();
+    _exit(0);
+  });
+  EXPECT_EQ(child->Join(), "");
 }
 
 WEFT_PATH_TEST(Fork, Rule12_InheritedObjectsAreInertAndTheirEndHarmsNothing) {
@@ -99,7 +116,7 @@ WEFT_TEST(Fork, Rule12_AChildsOwnTransportWorksOrNamesTheFork) {
   Listener listener = Listen();
   const std::string address = listener.address();
   const bool works = configuration().backend == "tcp";
-  const std::unique_ptr<Activity> child = StartProcess([&] {
+  const std::unique_ptr<Activity> child = ForkWhenQuiet([&] {
     const auto own = CreateTransport(options());
     if (!works) return EXPECT_ERROR(own, kFailedPrecondition, "fork");
     ASSERT_OK(own);
