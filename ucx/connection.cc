@@ -21,7 +21,7 @@ namespace {
 // Closing needs nothing from the peer, and takes a few polls. This bounds the
 // wait only against a fault in UCX, and only where giving up is safe.
 constexpr std::chrono::seconds kCloseLimit{5};
-constexpr size_t kSureOnTcp = size_t{8} << 10;  // Within TCP's first window.
+constexpr size_t kSureOnOneHost = size_t{8} << 10;  // In TCP's first window.
 
 // A datatype of endless size whose "buffer" is a Connection::Observer. UCX
 // unpacks into it by calling back with its own receive buffer, so one receive
@@ -74,12 +74,13 @@ Connection::Connection(Poller& poller, RequestPool& pool, Observer& observer)
 
 // On TCP, UCX's newer protocols allocate a memory handle for each contiguous
 // send, and none for a list of pieces. With the older, a short one is faster.
-void Connection::NoteTcp() {
+void Connection::NoteTcp(bool one_host) {
   unsigned major = 0;
   unsigned minor = 0;
   unsigned release = 0;
   lib().ucp_get_version(&major, &minor, &release);
   on_tcp_ = true;
+  sure_ = one_host ? kSureOnOneHost : 0;
   gather_from_ = minor >= 16 ? 0 : 128;
 }
 
@@ -200,14 +201,15 @@ void Connection::Confirm() {
 
 // On TCP a flush needs the peer's progress, which a program with both ends on
 // one thread cannot give while it waits. But a peer that finds the link closed
-// reads once more, and so gets the little that its socket takes at once.
+// reads once more, and so gets the little that its socket takes at once. From
+// another host, the hang-up can overtake it, since it has a socket of its own.
 //
 // On RDMA a flush needs only the peer's NIC. But UCX discards what it has not
 // yet polled for when it hears of the disconnect (1.13 to 1.22).
 bool Connection::Delivered(uint64_t spare, const NativeRegion* beacon) {
   const uint64_t owed = bytes_sent_ - spare;
   if (on_tcp_ && bytes_held() == 0 &&
-      (confirmed() >= owed || bytes_sent_ - confirmed() <= kSureOnTcp)) {
+      (confirmed() >= owed || bytes_sent_ - confirmed() <= sure_)) {
     return true;
   }
   Confirm();

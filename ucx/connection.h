@@ -40,7 +40,7 @@ class Connection {
   ucp_ep_h get() const { return endpoint_; }
 
   // Says that TCP carries the stream.
-  void NoteTcp();
+  void NoteTcp(bool one_host);
   // Says that a NIC, which needs no poll to touch a buffer, carries transfers.
   void NoteNic() { on_nic_ = true; }
 
@@ -88,6 +88,7 @@ class Connection {
   uint64_t asked_ = 0;
   RequestQueue confirmations_;
   bool on_tcp_ = false;
+  size_t sure_ = 0;  // How many bytes arrive without a confirmation.
   size_t gather_from_ = SIZE_MAX;  // Sends of this size go as a list of pieces.
 
   RequestQueue transfers_;

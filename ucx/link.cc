@@ -15,6 +15,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "weft/transport/internal/host/interfaces.h"
 #include "weft/ucx/config.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
@@ -133,7 +134,7 @@ absl::Status Link::OnGreeting(std::string_view bytes) {
   }
   if (on_tcp()) {
     context_.PrepareForTcp();
-    connection_.NoteTcp();
+    connection_.NoteTcp(/*one_host=*/!internal::InterfaceWith(peer_).empty());
   }
   if (lanes_.any_rdma) connection_.NoteNic();
 

@@ -199,6 +199,7 @@ void Channel::SendHeader(Header::Kind kind, Credits credits,
 void Channel::Post(ibv_send_wr& request, const Sent& sent) {
   if (++unsignalled_ == kSignalEvery) request.send_flags |= IBV_SEND_SIGNALED;
   if ((request.send_flags & IBV_SEND_SIGNALED) != 0) unsignalled_ = 0;
+  probed_ = false;
   request.opcode = IBV_WR_SEND;
   request.wr_id = queue_pair_.reservation().Id(Work::kSend, ++sequence_);
   credits_.Pop();
@@ -297,6 +298,7 @@ void Channel::Tick() {
 bool Channel::Probe() {
   if (sends_.size() >= kSendBudget) return false;
   unsignalled_ = 0;
+  probed_ = true;
   sends_.Push({});
   queue_pair_.PostEmpty(queue_pair_.reservation().Id(Work::kSend, ++sequence_));
   return true;
@@ -307,7 +309,8 @@ void Channel::SayGoodbye() {
 }
 
 bool Channel::Delivered() {
-  if (unsignalled_ > 0) Probe();
+  // On iWARP a send is complete when it has left.
+  if (queue_pair_.limits().iwarp ? !probed_ : unsignalled_ > 0) Probe();
   return all_sent() && !parking_;
 }
 

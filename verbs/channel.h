@@ -118,6 +118,7 @@ class Channel {
   internal::Fifo<Sent> sends_;
   uint16_t sequence_ = 0;  // Of the last send.
   int unsignalled_ = 0;
+  bool probed_ = true;  // Since the last send.
   Buffer reserved_;
   size_t next_stage_ = 0;
   size_t small_stages_ = 0;  // In use.

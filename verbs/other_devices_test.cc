@@ -161,6 +161,20 @@ TEST_F(OtherDeviceTest, OnIwarpOnlyAReadSaysThatWritesHaveLanded) {
   EXPECT_TRUE(Exchange(pairs_.back(), 10, 10));
 }
 
+TEST_F(OtherDeviceTest, OnIwarpOnlyAReadSaysThatSendsAreDelivered) {
+  pose.vendor = kSoftIwarp;
+  pose.iwarp = true;
+  Start();
+  Pair& pair = Connect();
+  // Some of these counts end in a send that is signalled.
+  for (int sends = 1; sends <= 8; ++sends) {
+    for (int i = 0; i < sends; ++i) ASSERT_TRUE(Exchange(pair, 10, 0));
+    pose.signalled.clear();
+    ASSERT_TRUE(Run([&] { return pair.dialler.link->Delivered(0); }));
+    EXPECT_EQ(pose.signalled, Opcodes{IBV_WR_RDMA_READ}) << sends;
+  }
+}
+
 TEST_F(OtherDeviceTest, SoftIwarpGetsRealAddressesAndNoInvitationOfItsOwn) {
   pose.vendor = kSoftIwarp;
   pose.iwarp = true;

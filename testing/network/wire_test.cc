@@ -173,6 +173,23 @@ WEFT_TEST(Wire, Rule4_LossAndDelayChangeNoByte) {
   Shell("tc qdisc delete dev $WIRE root");
 }
 
+// With a delay, what is sent again comes a round trip after the hang-up.
+WEFT_TEST(Wire, Rule3_ADropDoesNotOvertakeAPacketThatWasLost) {
+  OtherHost other;
+  other.Connect();
+  other.Sync();
+  if (OnServer()) {
+    EXPECT_EQ(Must(other->Recv()).bytes, "last words");
+    return other.Sync();
+  }
+  Shell("tc qdisc add dev $WIRE root netem loss 100%");
+  ASSERT_OK(other->Send(std::string("last words")));
+  Shell("tc qdisc change dev $WIRE root netem loss 0% delay 100ms");
+  other.endpoint() = Endpoint();
+  other.Sync();
+  Shell("tc qdisc delete dev $WIRE root");
+}
+
 WEFT_TEST(Wire, Rule9_CutInOneDirectionFailsBothSidesAndHeals) {
   CutAndMend(Cut::kOneWay);
 }
