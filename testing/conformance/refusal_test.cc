@@ -327,6 +327,28 @@ WEFT_TEST(Refusal, Rule7_AnUnheardGrantKeyMissesEveryLaterOwner) {
   ExpectUnheardKeyMissesEveryLaterOwner(/*granted=*/true);
 }
 
+WEFT_TEST(Refusal, Rule7_MemoryRegisteredAgainAtOnceKeepsItsPath) {
+  Peer peer([](Party& test) {
+    test.SyncIdle();
+    test.SyncIdle();
+    const RemoteKey key = Must(test->UnpackKey(test.Hear()));
+    EXPECT_EQ(key.path(), configuration().registered_path);
+    test.Sync();
+  });
+  Memory memory(256 * kKiB, Access::kReadWrite, MemoryKind::kRegistered);
+  peer.Sync();
+  std::string packed = memory.handle().PackKey();
+  for (int round = 0; round < 5; ++round) {
+    memory.handle() = MemoryHandle();
+    memory.handle() =
+        Must(transport().Register(memory.bytes(), Access::kReadWrite));
+    packed = memory.handle().PackKey();
+  }
+  peer.SyncIdle();
+  peer.Tell(packed);
+  peer.Sync();
+}
+
 WEFT_PATH_TEST(Refusal, Rule7_APeerThatHasHeardOfAHandlesEndStaysUsable) {
   Peer peer([](Party& test) {
     {

@@ -1,6 +1,7 @@
 #include "weft/testing/memory/link.h"
 
 #include <algorithm>
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -29,14 +30,15 @@ using Kind = Work::Kind;
 
 constexpr size_t kPacketSize = size_t{64} << 10;
 constexpr size_t kMinLoan = size_t{8} << 10;
+constexpr size_t kSmallestClass = size_t{16} << 10;  // Of regions.
 
 // An entry in the network's table, made with the network locked.
 class Key {
  public:
-  // With a `pool`, it takes the latest key freed there that `may_reuse` allows.
-  // As on a NIC, one side's key never leads to the other's memory.
+  // With a pool's owner, it takes the latest key freed there that `may_reuse`
+  // allows. As on a NIC, one side's key never leads to the other's memory.
   explicit Key(
-      const Exposure& exposure, const void* pool = nullptr,
+      const Exposure& exposure, KeyPool pool = {},
       const std::function<bool(uint64_t)>& may_reuse =
           [](uint64_t) { return true; })
       : address_(reinterpret_cast<uintptr_t>(exposure.memory.data())),
@@ -56,7 +58,8 @@ class Key {
   ~Key() {
     const Lock lock = LockNetwork();
     Network::Get().keys.erase(id_);
-    if (pool_ != nullptr) Network::Get().free_keys.emplace_back(id_, pool_);
+    if (pool_.owner != nullptr)
+      Network::Get().free_keys.emplace_back(id_, pool_);
   }
 
   uint64_t id() const { return id_; }
@@ -70,7 +73,7 @@ class Key {
  private:
   uint64_t id_;
   const uint64_t address_;
-  const void* const pool_;
+  const KeyPool pool_;
 };
 
 class Region final : public backend::Region {
@@ -78,7 +81,9 @@ class Region final : public backend::Region {
   Region(std::span<std::byte> memory, Access access, bool nic_atomics,
          const void* key_pool)
       : identity_({}),
-        key_({memory, access, identity_.id()}, key_pool),
+        key_({memory, access, identity_.id()},
+             {key_pool, static_cast<size_t>(
+                            std::bit_width(memory.size() / kSmallestClass))}),
         nic_atomics_(nic_atomics) {}
 
   std::string PackKey() const override { return key_.Pack(); }
@@ -100,7 +105,7 @@ class Window final : public backend::Window {
  public:
   Window(const Exposure& exposure, const void* key_pool,
          const std::function<bool(uint64_t)>& may_reuse, size_t& free)
-      : key_(exposure, key_pool, may_reuse), free_(free) {
+      : key_(exposure, {key_pool}, may_reuse), free_(free) {
     --free_;
   }
   ~Window() override { ++free_; }

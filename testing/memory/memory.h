@@ -47,8 +47,8 @@ struct MemoryFaults {
   double refusal = 0;
   // A busy link breaks: both of its endpoints fail with Unavailable.
   double failure = 0;
-  // Not a chance: a key that is freed goes to the next region or window, as on
-  // some NICs. A correct program does not notice.
+  // Not a chance: a key that is freed goes to the next window, or region of a
+  // like size, as on some NICs. A correct program does not notice.
   bool reuse_keys = false;
 };
 

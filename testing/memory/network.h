@@ -57,6 +57,14 @@ struct Exposure {
   bool bound = true;
 };
 
+// Where a freed key waits to be reused. mlx5 has one for each power of two.
+struct KeyPool {
+  const void* owner = nullptr;
+  size_t size_class = 0;
+
+  bool operator==(const KeyPool&) const = default;
+};
+
 struct Network {
   static Network& Get();
 
@@ -67,8 +75,7 @@ struct Network {
   uint16_t last_port = 0;
   std::map<uint64_t, Exposure> keys;
   uint64_t last_key = 0;
-  std::vector<std::pair<uint64_t, const void*>>
-      free_keys;  // Of transports that reuse them.
+  std::vector<std::pair<uint64_t, KeyPool>> free_keys;
   std::set<Wire*> wires;
 };
 

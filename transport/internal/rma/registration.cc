@@ -1,5 +1,8 @@
 #include "weft/transport/internal/rma/registration.h"
 
+#include <sys/mman.h>
+
+#include <algorithm>
 #include <cstddef>
 #include <memory>
 #include <span>
@@ -17,12 +20,16 @@
 namespace weft::internal {
 namespace {
 
+constexpr int kTries = 4;
 constexpr size_t kMaxHeldKeys = 256;
+constexpr size_t kMaxScratch = size_t{64} << 20;
 
 }  // namespace
 
 // A device gives no choice of key, and shows it only once it works. So a bad
-// one is let go at once, and then kept out of the way on a scratch page.
+// one is let go at once, and then kept out of the way on scratch pages. mlx5
+// reuses keys among regions with a like number of pages, large or small, so
+// each power of two has its turn.
 absl::StatusOr<std::unique_ptr<backend::Region>> RegisterNatively(
     const Context& context, RetiredKeys& retired, std::span<std::byte> memory,
     bool writable, Access access) {
@@ -32,20 +39,23 @@ absl::StatusOr<std::unique_ptr<backend::Region>> RegisterNatively(
   };
   PrivatePages scratch;
   std::vector<std::unique_ptr<backend::Region>> held;
-  for (size_t tries = 0; tries < kMaxHeldKeys; ++tries) {
+  for (int tries = 0; tries < kTries && held.size() < kMaxHeldKeys; ++tries) {
     auto native = fabric.Register(memory, writable, access);
     if (!native.ok() || !is_stale(*native)) return native;
     native->reset();
+    const size_t most = std::min(2 * (memory.size() + PageSize()), kMaxScratch);
     if (scratch.bytes().empty()) {
-      absl::StatusOr<PrivatePages> page = PrivatePages::Map(1);
-      if (!page.ok()) return page.status();
-      scratch = *std::move(page);
+      absl::StatusOr<PrivatePages> pages = PrivatePages::Map(most);
+      if (!pages.ok()) return pages.status();
+      scratch = *std::move(pages);
+      madvise(scratch.bytes().data(), most, MADV_NOHUGEPAGE);
     }
-    for (; tries < kMaxHeldKeys; ++tries) {
-      auto next = fabric.Register(scratch.bytes(), true, access);
-      if (!next.ok()) return next.status();
-      if (!is_stale(*next)) break;
-      held.push_back(*std::move(next));
+    for (size_t size = PageSize(); size <= most; size *= 2) {
+      while (held.size() < kMaxHeldKeys) {
+        auto next = fabric.Register(scratch.bytes().first(size), true, access);
+        if (!next.ok() || !is_stale(*next)) break;
+        held.push_back(*std::move(next));
+      }
     }
   }
   context.Log(absl::LogSeverity::kWarning,
