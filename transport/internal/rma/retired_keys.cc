@@ -21,12 +21,7 @@ void RetiredKeys::Add(uint64_t serial, std::span<const uint64_t> hardware_keys,
   latest_[earlier % latest_.size()] = serial;
   mark_.store(earlier + 1, std::memory_order_release);
   if (heard_.empty() || hardware_keys.empty()) return;
-  if (unheard_.size() >= purge_at_) {
-    absl::erase_if(unheard_, [least = LeastHeard()](const auto& entry) {
-      return entry.second.mark <= least;
-    });
-    purge_at_ = 2 * unheard_.size() + heard_.size() + 64;
-  }
+  if (unheard_.size() >= purge_at_) Purge();
   const auto begin = reinterpret_cast<uintptr_t>(memory.data());
   for (const uint64_t key : hardware_keys) {
     Unheard& entry = unheard_[key];
@@ -77,7 +72,15 @@ void RetiredKeys::OnHeard(const void* peer, uint64_t mark) {
 
 void RetiredKeys::Leave(const void* peer) {
   const MutexLock lock(mutex_);
-  heard_.erase(peer);
+  if (heard_.erase(peer) > 0 && heard_.empty()) Purge();
+}
+
+void RetiredKeys::Purge() {
+  absl::erase_if(unheard_, [least = LeastHeard()](const auto& entry) {
+    return entry.second.mark <= least;
+  });
+  unheard_.rehash(0);  // Shrinks it.
+  purge_at_ = 2 * unheard_.size() + heard_.size() + 64;
 }
 
 uint64_t RetiredKeys::LeastHeard() const {

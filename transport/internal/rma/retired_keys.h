@@ -48,6 +48,8 @@ class RetiredKeys {
     uintptr_t end = 0;
   };
 
+  // Forgets the keys whose end every peer has heard of.
+  void Purge() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   uint64_t LeastHeard() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   Mutex mutex_;
