@@ -37,26 +37,30 @@ absl::StatusOr<std::unique_ptr<backend::Region>> RegisterNatively(
   const auto is_stale = [&](const std::unique_ptr<backend::Region>& native) {
     return native != nullptr && retired.Reach(native->hardware_keys(), memory);
   };
-  PrivatePages scratch;
+  auto native = fabric.Register(memory, writable, access);
+  if (!native.ok() || !is_stale(*native)) return native;
+  native->reset();
+
+  const absl::StatusOr<PrivatePages> pages = PrivatePages::Map(
+      std::min(2 * (memory.size() + PageSize()), kMaxScratch));
+  if (!pages.ok()) return pages.status();
+  const std::span<std::byte> scratch = pages->bytes();
+  madvise(scratch.data(), scratch.size(), MADV_NOHUGEPAGE);
   std::vector<std::unique_ptr<backend::Region>> held;
-  for (int tries = 0; tries < kTries && held.size() < kMaxHeldKeys; ++tries) {
-    auto native = fabric.Register(memory, writable, access);
-    if (!native.ok() || !is_stale(*native)) return native;
-    native->reset();
-    const size_t most = std::min(2 * (memory.size() + PageSize()), kMaxScratch);
-    if (scratch.bytes().empty()) {
-      absl::StatusOr<PrivatePages> pages = PrivatePages::Map(most);
-      if (!pages.ok()) return pages.status();
-      scratch = *std::move(pages);
-      madvise(scratch.bytes().data(), most, MADV_NOHUGEPAGE);
-    }
-    for (size_t size = PageSize(); size <= most; size *= 2) {
+  // False if there are too many to hold.
+  const auto hold_stale_keys = [&] {
+    for (size_t size = PageSize(); size <= scratch.size(); size *= 2) {
       while (held.size() < kMaxHeldKeys) {
-        auto next = fabric.Register(scratch.bytes().first(size), true, access);
+        auto next = fabric.Register(scratch.first(size), true, access);
         if (!next.ok() || !is_stale(*next)) break;
         held.push_back(*std::move(next));
       }
     }
+    return held.size() < kMaxHeldKeys;
+  };
+  for (int tries = 1; tries < kTries && hold_stale_keys(); ++tries) {
+    auto again = fabric.Register(memory, writable, access);
+    if (!again.ok() || !is_stale(*again)) return again;
   }
   context.Log(absl::LogSeverity::kWarning,
               "a registration takes the checked path: the device reuses its "
