@@ -7,9 +7,9 @@
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 
 #include "weft/transport/internal/base/codec.h"
+#include "weft/transport/internal/host/copy.h"
 
 namespace weft::internal {
 
@@ -26,19 +26,6 @@ inline bool IsWord(const std::byte* memory, size_t size) {
 
 inline std::atomic_ref<uint64_t> WordAt(std::byte* memory) {
   return std::atomic_ref(*reinterpret_cast<uint64_t*>(memory));
-}
-
-// memcpy, without the call for 16 to 64 bytes, where that is half of its cost.
-inline void CopyBytes(std::byte* to, const std::byte* from, size_t size) {
-  if (size - 16 > 48) {
-    std::memcpy(to, from, size);
-    return;
-  }
-  std::memcpy(to, from, 16);
-  std::memcpy(to + size - 16, from + size - 16, 16);
-  if (size <= 32) return;
-  std::memcpy(to + 16, from + 16, 16);
-  std::memcpy(to + size - 32, from + size - 32, 16);
 }
 
 inline void CopyToShared(std::byte* shared, const std::byte* from,

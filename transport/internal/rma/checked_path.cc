@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <optional>
 #include <span>
 
@@ -12,6 +11,7 @@
 #include "weft/transport/internal/base/codec.h"
 #include "weft/transport/internal/host/shared_copy.h"
 #include "weft/transport/link.h"
+#include "weft/transport/internal/host/copy.h"
 
 namespace weft::internal {
 namespace {
@@ -49,7 +49,7 @@ void CheckedPath::IssueWhole(OneSidedOp& op, const Run& run) {
 
 inline size_t CheckedPath::CopyPut(const Run& run, size_t most, PutKind kind) {
   const size_t size = std::min(most, writer_.room() - Frame::kSize);
-  std::memcpy(writer_.Add({FrameType::kPut, kind, static_cast<uint32_t>(size),
+  CopyBytes(writer_.Add({FrameType::kPut, kind, static_cast<uint32_t>(size),
                            run.offset}),
               run.local, size);
   return size;

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <iterator>
 #include <memory>
 #include <span>
@@ -13,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/rma/registration.h"
+#include "weft/transport/internal/host/copy.h"
 
 namespace weft::internal {
 namespace {
@@ -158,7 +158,7 @@ bool NativePath::Bounce(backend::Transfer& transfer, bool write,
   if (!space.ok()) session_.Fail(space.status());
   if (!space.ok() || space->empty()) return false;
   if (write) {
-    std::memcpy(space->data(), transfer.local, space->size());
+    CopyBytes(space->data(), transfer.local, space->size());
     bounced.mark = bounce_.mark();
   } else {
     bounced = {bounce_.mark(), space->data(), transfer.local, space->size()};
@@ -200,7 +200,7 @@ void NativePath::CollectDone() {
       const Bounced bounced = bounced_.Pop();
       // An operation that is already done was cancelled: its buffer is gone.
       if (bounced.size != 0 && !record.op->done()) {
-        std::memcpy(bounced.to, bounced.from, bounced.size);
+        CopyBytes(bounced.to, bounced.from, bounced.size);
       }
       bounce_.Release(bounced.mark);
     }

@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "weft/transport/internal/host/copy.h"
 #include "weft/transport/internal/host/shared_copy.h"
 
 namespace weft::internal {

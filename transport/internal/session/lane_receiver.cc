@@ -12,6 +12,7 @@
 #include "absl/strings/str_format.h"
 #include "weft/transport/internal/base/codec.h"
 #include "weft/transport/internal/session/session_op.h"
+#include "weft/transport/internal/host/copy.h"
 
 namespace weft::internal {
 
@@ -193,7 +194,7 @@ size_t LaneReceiver::DeliverStream(std::span<const std::byte> bytes) {
   while (ReceiveOp* op = front()) {
     const size_t size =
         std::min(bytes.size() - count, op->into.size() - op->filled);
-    std::copy_n(bytes.data() + count, size, op->into.data() + op->filled);
+    CopyBytes(op->into.data() + op->filled, bytes.data() + count, size);
     op->filled += size;
     count += size;
     if (op->filled < op->into.size()) break;
@@ -258,7 +259,7 @@ size_t LaneReceiver::Fill(ReceiveOp& op, std::span<const std::byte> bytes) {
               .copy(reinterpret_cast<char*>(op.into.data()), op.into.size());
     }
     const size_t count = std::min(bytes.size(), next_.size - op.filled);
-    std::copy_n(bytes.data(), count, op.into.data() + op.filled);
+    CopyBytes(op.into.data() + op.filled, bytes.data(), count);
     op.filled += count;
     return count;
   }

@@ -4,7 +4,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <cstring>
 #include <span>
 #include <string>
 #include <utility>
@@ -14,6 +13,7 @@
 #include "weft/transport/internal/base/codec.h"
 #include "weft/transport/internal/base/pooled_array.h"
 #include "weft/transport/internal/base/ref.h"
+#include "weft/transport/internal/host/copy.h"
 
 namespace weft::internal {
 namespace {
@@ -125,7 +125,8 @@ bool LaneSender::SendAtOnce(const Outgoing& outgoing) {
   if (lane_ != kStreamLane) StoreMessageHeader(to, outgoing);
   to += header_size();
   for (const Bytes part : outgoing.parts) {
-    to = std::copy(part.begin(), part.end(), to);
+    CopyBytes(to, part.data(), part.size());
+    to += part.size();
   }
   sent_ += size;
   return true;
@@ -208,7 +209,7 @@ size_t LaneSender::FrameSome(SendOp& op, size_t most) {
     if (lent > 0) return lent;
   }
   const size_t count = std::min(bytes.size(), writer_.room() - Frame::kSize);
-  std::memcpy(AddFrame(op.put, count), bytes.data(), count);
+  CopyBytes(AddFrame(op.put, count), bytes.data(), count);
   return count;
 }
 
