@@ -1,9 +1,10 @@
 // Endpoint's methods, but for those under "Get and put" in its header, which
-// are in endpoint_rma.cc.
+// are in endpoint_rma.cc and endpoint_keys.cc.
 
 #include "weft/transport/endpoint.h"
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <utility>
 
@@ -159,6 +160,10 @@ absl::Status Endpoint::status() const {
 
 Op<void> Endpoint::WhenClosed() {
   return state_ == nullptr ? Op<void>() : state_->WhenClosed();
+}
+
+uint64_t Endpoint::peer_id() const {
+  return state_ == nullptr ? 0 : state_->handshake().peer().incarnation;
 }
 
 Description Endpoint::description() const {

@@ -8,7 +8,7 @@
 // worker and all that came from it. No call blocks.
 //
 // Buffers. A buffer, and the handle behind a slice, belong to the operation
-// until it is done. Lists of views and pieces are copied during the call.
+// until it is done. Lists and notices are copied during the call.
 //
 // Errors. A refusal (InvalidArgument, OutOfRange, PermissionDenied,
 // ResourceExhausted) costs one operation, as does a cancel or a timeout. A
@@ -27,6 +27,7 @@
 #include <string_view>
 #include <type_traits>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -132,6 +133,8 @@ class Endpoint {
   // if it is damaged, not of the peer's backend or of a newer format;
   // FailedPrecondition if it is not this peer's, or a grant to someone else.
   absl::StatusOr<RemoteKey> UnpackKey(std::string_view packed);
+  // The same for what PackKeys gave, in its order: all of them, or an error.
+  absl::StatusOr<std::vector<RemoteKey>> UnpackKeys(std::string_view packed);
 
   // With `notify`, the peer receives an empty message with that tag once every
   // byte has landed, and not otherwise. Without it, a put wakes nobody; and if
@@ -162,6 +165,31 @@ class Endpoint {
   Op<void> PutBatch(absl::Span<const Piece> pieces,
                     std::optional<Tag> notify = {});
   Op<void> GetBatch(absl::Span<const Piece> pieces);
+
+  // Moves page from.indices[i] of each layer to page to.indices[i] of the same
+  // layer, in no set order. The call costs layers plus indices, not their
+  // product. Neighbours merge as in a batch; on verbs, so do those that are
+  // neighbours only at the peer.
+  //
+  // It is refused whole, before anything moves: OutOfRange for a page past the
+  // end of any layer; InvalidArgument if the sides differ in layers, indices or
+  // size, for a size of zero or a stride below it, or if the total overflows.
+  Op<void> PutPages(Pages<LocalSlice> from, Pages<RemoteSlice> to,
+                    std::optional<Notice> notice = {});
+  Op<void> GetPages(Pages<LocalSlice> into, Pages<RemoteSlice> from,
+                    std::optional<Notice> notice = {});
+
+  // A notice is `notify` with bytes. A put's keeps its place among this
+  // endpoint's messages. A get's tells the owner that its memory is free again,
+  // and takes its place only when the bytes are here. The operation is done
+  // when its notice is sent, too. ResourceExhausted, before anything moves,
+  // past Notice::kMaxSize or max_message_size.
+  Op<void> Put(LocalSlice from, RemoteSlice to, Notice notice);
+  Op<void> Get(LocalSlice into, RemoteSlice from, Notice notice);
+  Op<void> Put(Bytes from, RemoteSlice to, Notice notice);
+  Op<void> Get(MutableBytes into, RemoteSlice from, Notice notice);
+  Op<void> PutBatch(absl::Span<const Piece> pieces, Notice notice);
+  Op<void> GetBatch(absl::Span<const Piece> pieces, Notice notice);
 
   // A put with no completion: the cheapest. A slice belongs to it until a later
   // Flush is done; Bytes, up to kMaxCopiedPut, are copied during the call.
@@ -217,6 +245,11 @@ class Endpoint {
   // The failure event. Done when the connection is over: OK if either side
   // closed it cleanly, else with the failure.
   Op<void> WhenClosed();
+
+  // Names the peer's transport for as long as that lives, on every endpoint to
+  // it. A peer that restarts has another, and its old keys are of no use. It
+  // outlasts the connection, and is 0 only for an empty Endpoint.
+  uint64_t peer_id() const;
 
   Description description() const;
   Counters counters() const;

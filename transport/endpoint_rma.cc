@@ -1,33 +1,24 @@
-// The methods under "Get and put" in Endpoint's header. Each checks its call,
-// and hands it to OneSided.
+// Endpoint's gets, puts and atomics. Each checks its call, and hands it to
+// OneSided.
 //
 // Put, Get and PostPut are flattened: a transfer that goes directly is then one
 // function, and all that it does not need is kept out of line.
 
 #include <cstddef>
 #include <cstdint>
-#include <memory>
 #include <optional>
 #include <span>
-#include <string>
-#include <string_view>
 #include <utility>
 
 #include "absl/status/status.h"
-#include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "absl/types/span.h"
 #include "weft/transport/endpoint.h"
-#include "weft/transport/internal/async/handle_op.h"
 #include "weft/transport/internal/async/op_state.h"
-#include "weft/transport/internal/base/owner.h"
-#include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/connection/both_ops.h"
 #include "weft/transport/internal/connection/connection.h"
-#include "weft/transport/internal/connection/held_state.h"
-#include "weft/transport/internal/rma/bind_op.h"
-#include "weft/transport/internal/rma/key_packing.h"
+#include "weft/transport/internal/connection/notices.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/rma/one_sided.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
@@ -77,45 +68,19 @@ OneSided::Paths PathOf(const Piece& piece) {
   return OneSided::Bit(SliceAccess::key(piece.remote)->path);
 }
 
-// Follows a put that was accepted, and has a notice. `state` is null if it went
-// directly.
-[[gnu::noinline]] Op<void> Announce(Connection& connection, const char* name,
-                                    Op<void> put, OneSidedOp* state, Tag tag) {
-  Session& session = connection.session();
-  if (!session.failed() && (state == nullptr || !state->failed)) {
-    ++session.counters().messages_sent;
-    if (connection.revocations().has_news())
-      connection.revocations().Announce();
-    // Only on the checked path can a refusal come after the notice has left.
-    const bool checked = state != nullptr && (state->framed || state->queued());
-    Op<void> notice =
-        connection.lanes()
-            .sender(kMessageLane)
-            .Send(name,
-                  {.parts = {}, .tag = tag, .put = checked ? state->number : 0},
-                  connection.one_sided().Gate());
-    // Or notices could pile up behind a peer that does not read.
-    if (notice && !notice.done()) {
-      if (state != nullptr) state->notice = Ref(OpAccess::State(notice));
-      put = Both(connection, name, std::move(put), std::move(notice));
-    }
-  }
-  connection.AfterCall();
-  return connection.Sent(std::move(put));
-}
-
 OneSidedOp& NewTransfer(Connection& connection, const char* name, Kind kind,
-                        std::optional<Tag> notify) {
+                        const Notice* notice) {
   OneSidedOp* op = connection.one_sided().New(name, kind);
-  op->announced = notify.has_value();
+  op->announced = notice != nullptr;
   return *op;
 }
 
 Op<void> Conclude(Connection& connection, OneSidedOp& state,
-                  std::optional<Tag> notify) {
+                  const Notice* notice) {
   Op<void> op = OpAccess::Wrap<void>(&state);
-  if (notify.has_value()) {
-    return Announce(connection, state.name(), std::move(op), &state, *notify);
+  if (notice != nullptr) {
+    return Announce(connection, state.name(), state.kind, std::move(op), &state,
+                    *notice);
   }
   connection.AfterCall();
   return op;
@@ -125,21 +90,20 @@ Op<void> Conclude(Connection& connection, OneSidedOp& state,
                                         const char* name, Kind kind,
                                         const LocalSlice& local,
                                         const RemoteSlice& remote,
-                                        std::optional<Tag> notify,
-                                        bool copied) {
+                                        const Notice* notice, bool copied) {
   OneSided& one_sided = connection.one_sided();
   const Piece piece = {local, remote};
-  OneSidedOp& op = NewTransfer(connection, name, kind, notify);
+  OneSidedOp& op = NewTransfer(connection, name, kind, notice);
   op.copied = copied;
   if (!one_sided.TryFramed(op, Run(piece))) {
     one_sided.Start(op, {&piece, 1}, PathOf(piece), local.size());
   }
-  return Conclude(connection, op, notify);
+  return Conclude(connection, op, notice);
 }
 
 Op<void> Transfer(Connection* connection, const char* name, Kind kind,
                   const LocalSlice& local, const RemoteSlice& remote,
-                  std::optional<Tag> notify = {}, bool copied = false) {
+                  const Notice* notice = nullptr, bool copied = false) {
   if (!Accepts(connection, local, remote, kind)) [[unlikely]] {
     return Refuse(connection, name, local, remote, kind);
   }
@@ -147,18 +111,55 @@ Op<void> Transfer(Connection* connection, const char* name, Kind kind,
   Op<void> op = connection->one_sided().TryDirect(name, Run(local, remote),
                                                   kind == Kind::kPut);
   if (!op)
-    return FrameOrQueue(*connection, name, kind, local, remote, notify, copied);
-  if (!notify.has_value()) return op;
-  return Announce(*connection, name, std::move(op), nullptr, *notify);
+    return FrameOrQueue(*connection, name, kind, local, remote, notice, copied);
+  if (notice == nullptr) return op;
+  return Announce(*connection, name, kind, std::move(op), nullptr, *notice);
+}
+
+// The operation for a call that the endpoint or the notice rules out, if so.
+std::optional<Op<void>> RuledOut(Connection* connection, const char* name,
+                                 const Notice* notice) {
+  if (connection == nullptr) return Op<void>();
+  Session& session = connection->session();
+  if (!session.status().ok()) return session.Ended<void>(name);
+  if (notice == nullptr) return std::nullopt;
+  const absl::Status status = CheckNotice(*connection, *notice);
+  if (status.ok()) return std::nullopt;
+  return session.Refused<void>(name, status);
+}
+
+[[gnu::noinline]] Op<void> NoticedTransfer(Connection* connection,
+                                           const char* name, Kind kind,
+                                           const LocalSlice& local,
+                                           const RemoteSlice& remote,
+                                           const Notice& notice) {
+  if (auto op = RuledOut(connection, name, &notice)) return *std::move(op);
+  return Transfer(connection, name, kind, local, remote, &notice);
+}
+
+Op<void> MovePages(Connection* connection, const char* name, Kind kind,
+                   const Pages<LocalSlice>& local,
+                   const Pages<RemoteSlice>& remote,
+                   const std::optional<Notice>& wanted) {
+  const Notice* const notice = wanted ? &*wanted : nullptr;
+  if (auto op = RuledOut(connection, name, notice)) return *std::move(op);
+  Session& session = connection->session();
+  if (const absl::Status status =
+          CheckPages(session, local, remote, Need(kind));
+      !status.ok()) {
+    return session.Refused<void>(name, status);
+  }
+  const size_t bytes = local.layers.size() * local.indices.size() * local.size;
+  Count(*connection, kind, bytes);
+  OneSidedOp& op = NewTransfer(*connection, name, kind, notice);
+  connection->one_sided().StartPages(op, local, remote, bytes);
+  return Conclude(*connection, op, notice);
 }
 
 template <Kind kKind>
 Op<void> Batch(Connection* connection, const char* name,
-               absl::Span<const Piece> pieces, std::optional<Tag> notify = {}) {
-  if (connection == nullptr) return {};
-  if (!connection->session().status().ok()) {
-    return connection->session().Ended<void>(name);
-  }
+               absl::Span<const Piece> pieces, const Notice* notice = nullptr) {
+  if (auto op = RuledOut(connection, name, notice)) return *std::move(op);
   size_t bytes = 0;
   OneSided::Paths paths = 0;
   for (const Piece* piece = pieces.begin(); piece != pieces.end();) {
@@ -176,10 +177,10 @@ Op<void> Batch(Connection* connection, const char* name,
              IsValidLike(*piece, first.key, first.region));
   }
   Count(*connection, kKind, bytes);
-  OneSidedOp& op = NewTransfer(*connection, name, kKind, notify);
+  OneSidedOp& op = NewTransfer(*connection, name, kKind, notice);
   connection->one_sided().Start(op, {pieces.data(), pieces.size()}, paths,
                                 bytes);
-  return Conclude(*connection, op, notify);
+  return Conclude(*connection, op, notice);
 }
 
 [[gnu::noinline]] absl::Status FrameOrQueuePosted(Connection& connection,
@@ -238,23 +239,12 @@ Op<uint64_t> Atomic(Connection* connection, const char* name, RemoteSlice word,
 using internal::Kind;
 using internal::SliceAccess;
 
-absl::StatusOr<RemoteKey> Endpoint::UnpackKey(std::string_view packed) {
-  constexpr const char* kName = "UnpackKey";
-  if (state_ == nullptr) return internal::EmptyError();
-  internal::Session& session = state_->session();
-  if (!session.status().ok()) return session.Error(kName, session.status());
-  auto key = std::make_unique<internal::HeldKey>();
-  const absl::Status status =
-      internal::UnpackKey(packed, session, state_->handshake(), *key);
-  if (!status.ok()) return session.Refusal(kName, status);
-  key->connection = internal::Ref(state_.get());
-  state_->revocations().Add(*key);
-  return internal::OwnerAccess::Make<RemoteKey>(key.release());
-}
-
 [[gnu::flatten]] Op<void> Endpoint::Put(LocalSlice from, RemoteSlice to,
                                         std::optional<Tag> notify) {
-  return internal::Transfer(state_.get(), "Put", Kind::kPut, from, to, notify);
+  if (notify) [[unlikely]] {
+    return Put(from, to, Notice(*notify, {}));
+  }
+  return internal::Transfer(state_.get(), "Put", Kind::kPut, from, to);
 }
 
 [[gnu::flatten]] Op<void> Endpoint::Get(LocalSlice into, RemoteSlice from) {
@@ -267,6 +257,24 @@ Op<void> Endpoint::Put(Bytes from, RemoteSlice to, std::optional<Tag> notify) {
 
 Op<void> Endpoint::Get(MutableBytes into, RemoteSlice from) {
   return Get(SliceAccess::Unregistered(into), from);
+}
+
+Op<void> Endpoint::Put(LocalSlice from, RemoteSlice to, Notice notice) {
+  return internal::NoticedTransfer(state_.get(), "Put", Kind::kPut, from, to,
+                                   notice);
+}
+
+Op<void> Endpoint::Get(LocalSlice into, RemoteSlice from, Notice notice) {
+  return internal::NoticedTransfer(state_.get(), "Get", Kind::kGet, into, from,
+                                   notice);
+}
+
+Op<void> Endpoint::Put(Bytes from, RemoteSlice to, Notice notice) {
+  return Put(SliceAccess::Unregistered(from), to, notice);
+}
+
+Op<void> Endpoint::Get(MutableBytes into, RemoteSlice from, Notice notice) {
+  return Get(SliceAccess::Unregistered(into), from, notice);
 }
 
 Op<void> Endpoint::PutCopy(Bytes from, RemoteSlice to) {
@@ -295,11 +303,32 @@ internal::OpState* Endpoint::GetCopy(size_t size, RemoteSlice from) {
 
 Op<void> Endpoint::PutBatch(absl::Span<const Piece> pieces,
                             std::optional<Tag> notify) {
-  return internal::Batch<Kind::kPut>(state_.get(), "PutBatch", pieces, notify);
+  if (notify) return PutBatch(pieces, Notice(*notify, {}));
+  return internal::Batch<Kind::kPut>(state_.get(), "PutBatch", pieces);
+}
+
+Op<void> Endpoint::PutBatch(absl::Span<const Piece> pieces, Notice notice) {
+  return internal::Batch<Kind::kPut>(state_.get(), "PutBatch", pieces, &notice);
 }
 
 Op<void> Endpoint::GetBatch(absl::Span<const Piece> pieces) {
   return internal::Batch<Kind::kGet>(state_.get(), "GetBatch", pieces);
+}
+
+Op<void> Endpoint::GetBatch(absl::Span<const Piece> pieces, Notice notice) {
+  return internal::Batch<Kind::kGet>(state_.get(), "GetBatch", pieces, &notice);
+}
+
+Op<void> Endpoint::PutPages(Pages<LocalSlice> from, Pages<RemoteSlice> to,
+                            std::optional<Notice> notice) {
+  return internal::MovePages(state_.get(), "PutPages", Kind::kPut, from, to,
+                             notice);
+}
+
+Op<void> Endpoint::GetPages(Pages<LocalSlice> into, Pages<RemoteSlice> from,
+                            std::optional<Notice> notice) {
+  return internal::MovePages(state_.get(), "GetPages", Kind::kGet, into, from,
+                             notice);
 }
 
 [[gnu::flatten]] absl::Status Endpoint::PostPut(LocalSlice from,
@@ -351,46 +380,6 @@ Op<uint64_t> Endpoint::CompareSwap(RemoteSlice word, uint64_t expected,
                                    uint64_t desired) {
   return internal::Atomic(state_.get(), "CompareSwap", word,
                           {true, desired, expected});
-}
-
-Op<Grant> Endpoint::GrantAccess(LocalSlice slice, Access access,
-                                GrantOptions options) {
-  return GrantAccess(absl::MakeConstSpan(&slice, 1), access, options);
-}
-
-Op<Grant> Endpoint::GrantAccess(absl::Span<const LocalSlice> slices,
-                                Access access, GrantOptions options) {
-  constexpr const char* kName = "GrantAccess";
-  if (state_ == nullptr) return {};
-  internal::Session& session = state_->session();
-  if (!session.status().ok()) return session.Ended<Grant>(kName);
-  const bool written = internal::Allows(access, Access::kWrite);
-  for (const LocalSlice& slice : slices) {
-    if (!internal::IsValid(session, slice, written)) {
-      return session.Refused<Grant>(
-          kName, internal::Annotate(
-                     absl::StrFormat("slice %d", &slice - slices.data()),
-                     internal::Explain(session, slice, written)));
-    }
-  }
-
-  auto* grant = new internal::HeldGrant({slices.data(), slices.size()}, access);
-  auto* op = session.loop().NewOp<internal::HandleOp<Grant, internal::BindOp>>(
-      session, kName, *grant, state_->revocations(), options.require_native);
-  op->Hold(grant);
-  grant->connection = internal::Ref(state_.get());
-  grant->key.owner = session.context()->incarnation;
-  grant->key.backend = session.context()->backend;
-  grant->key.connection = state_->handshake().connection();
-  grant->key.serial = state_->revocations().NextGrantSerial();
-  state_->responder().AddGrant(*grant);
-  if (op->Prepare()) {
-    state_->one_sided().Enqueue(*op);
-    state_->AfterCall();
-  } else {
-    op->EndPart();
-  }
-  return internal::OpAccess::Wrap<Grant>(op);
 }
 
 }  // namespace weft

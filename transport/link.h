@@ -7,6 +7,7 @@
 #ifndef WEFT_TRANSPORT_LINK_H_
 #define WEFT_TRANSPORT_LINK_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -78,6 +79,22 @@ struct Transfer {
   size_t length;
 };
 
+// Transfers of one size, between the same two regions.
+struct PageChain {
+  size_t size() const { return local_pages.size(); }
+  Transfer operator[](size_t i) const {
+    return {first.local + local_pages[i] * local_stride, first.region,
+            first.remote, first.offset + remote_pages[i] * remote_stride,
+            first.length};
+  }
+
+  Transfer first;  // From page 0 to page 0. It has a region.
+  std::span<const uint32_t> local_pages;
+  const uint32_t* remote_pages;
+  size_t local_stride;
+  size_t remote_stride;
+};
+
 // Bytes that a link sends from where they are.
 struct Loan {
   std::span<const std::byte> bytes;
@@ -98,6 +115,9 @@ struct LinkTraits {
   // How long the link may finish nothing before a cancel gives up waiting for a
   // buffer, and cuts the link.
   absl::Duration patience = absl::Seconds(1);
+  // How many local pieces one transfer may have, up to Link::kMaxPieces. If
+  // more than one, the link has MoveGathered.
+  size_t max_pieces = 1;
 };
 
 // The two ends of a link that has addresses.
@@ -148,6 +168,8 @@ class Link {
  public:
   static constexpr size_t kMinReserve = 256;
   static constexpr size_t kMaxGathered = 128;
+  static constexpr size_t kMaxChain = 32;
+  static constexpr size_t kMaxPieces = 8;
   // How many bytes a link should take for a peer that is not progressing.
   static constexpr size_t kHolds = size_t{256} << 10;
 
@@ -215,13 +237,21 @@ class Link {
   }
 
   // The native path. The core keeps within max_transfers, so each call takes
-  // all it is given, with one doorbell. A chain has 1 to 32 transfers.
+  // all it is given, with one doorbell. A chain has 1 to kMaxChain transfers.
   //
   // A transfer is done when it has landed and its buffer is free. Only one that
   // is signalled, or is followed by one that is, must ever be counted as done.
   // `signal` applies to the last of a chain; all but writes are signalled.
   virtual void Write(std::span<const Transfer> /*chain*/, bool /*signal*/) {}
   virtual void Read(std::span<const Transfer> /*chain*/) {}
+  // Each of these is a signalled Write, or else a Read. A link overrides the
+  // first to look up once what the pages have in common.
+  virtual void MovePages(const PageChain& pages, bool write);
+  // Transfer i is the next counts[i] of `pieces`, which have regions. They lie
+  // end to end in one remote region, and have max_transfer bytes at most.
+  virtual void MoveGathered(std::span<const Transfer> /*pieces*/,
+                            std::span<const uint8_t> /*counts*/,
+                            bool /*write*/) {}
   // Each leaves the word's earlier value in the 8 bytes at `local`.
   virtual void FetchAdd(const Transfer& /*word*/, uint64_t /*addend*/) {}
   virtual void CompareSwap(const Transfer& /*word*/, uint64_t /*expected*/,
@@ -248,6 +278,13 @@ class Link {
   uint64_t loans_returned_ = 0;
   uint64_t transfers_done_ = 0;
 };
+
+inline void Link::MovePages(const PageChain& pages, bool write) {
+  std::array<Transfer, kMaxChain> chain;
+  for (size_t i = 0; i < pages.size(); ++i) chain[i] = pages[i];
+  const std::span<const Transfer> filled(chain.data(), pages.size());
+  write ? Write(filled, /*signal=*/true) : Read(filled);
+}
 
 }  // namespace weft::backend
 

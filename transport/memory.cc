@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "absl/status/status.h"
+#include "absl/types/span.h"
 #include "weft/transport/internal/connection/connection.h"
 #include "weft/transport/internal/connection/held_state.h"
 #include "weft/transport/internal/host/pages.h"
@@ -53,6 +54,14 @@ MemoryHandle::MemoryHandle(internal::RegionState* state)
 
 std::string MemoryHandle::PackKey() const {
   return state_ == nullptr ? "" : internal::PackKey(*state_);
+}
+
+std::string PackKeys(absl::Span<const MemoryHandle> handles) {
+  internal::KeyList list;
+  for (const MemoryHandle& handle : handles) {
+    list.keys.push_back(handle.PackKey());
+  }
+  return list.Encode();
 }
 
 RemoteKey::RemoteKey(internal::HeldKey* state)

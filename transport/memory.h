@@ -17,6 +17,7 @@
 #include <string>
 #include <utility>
 
+#include "absl/types/span.h"
 #include "weft/transport/internal/base/owner.h"
 #include "weft/transport/op.h"
 #include "weft/transport/slice.h"
@@ -74,6 +75,9 @@ class MemoryHandle {
   internal::Owner<internal::RegionState> state_;
   LocalSlice whole_;
 };
+
+// The keys of all `handles` as one string, for Endpoint::UnpackKeys.
+std::string PackKeys(absl::Span<const MemoryHandle> handles);
 
 // A peer's memory, as seen through the endpoint that unpacked the key. It has
 // that endpoint's thread rule, destruction included. It may outlive the

@@ -104,6 +104,16 @@ struct Piece {
   RemoteSlice remote;
 };
 
+// One side of PutPages or GetPages: the same pages of every layer. Page i of a
+// layer is `size` bytes at i * stride. Slice is LocalSlice or RemoteSlice.
+template <class Slice>
+struct Pages {
+  absl::Span<const Slice> layers;
+  absl::Span<const uint32_t> indices;
+  size_t size = 0;
+  size_t stride = 0;  // 0: `size`.
+};
+
 // Pairs page `local_pages[i]` of `local` with page `remote_pages[i]` of
 // `remote`. InvalidArgument if the lists differ in length or `page_size` is
 // zero; OutOfRange, naming the page, if one lies outside its slice.

@@ -12,6 +12,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "weft/transport/link.h"
 #include "weft/transport/options.h"
 #include "weft/transport/slice.h"
 #include "weft/verbs/wire.h"
@@ -117,6 +118,11 @@ absl::StatusOr<DeviceLimits> ChooseLimits(const ibv_device_attr& device,
       .inline_size =
           static_cast<uint32_t>(rdma.inline_size.value_or(kDefaultInline)),
       .max_completions = static_cast<uint32_t>(device.max_cqe),
+      // On a ConnectX, eight fit in the room that inline data takes anyway.
+      .pieces = static_cast<uint32_t>(
+          iwarp ? 1
+                : std::clamp<int>(std::min(device.max_sge, device.max_sge_rd),
+                                  1, backend::Link::kMaxPieces)),
       .read_depth = static_cast<uint8_t>(read_depth),
       .retry_count = static_cast<uint8_t>(retries),
       .ack_timeout = AckExponent(options, retries),

@@ -35,6 +35,7 @@ struct DeviceLimits {
   uint16_t receive_depth = 0;
   uint32_t inline_size = 0;  // A wish: only creating a queue pair can tell.
   uint32_t max_completions = 0;
+  uint32_t pieces = 1;  // Of a write or read.
   uint8_t read_depth = 0;
   uint8_t retry_count = 0;
   uint8_t ack_timeout = 0;  // 4.096 us times two to this power.

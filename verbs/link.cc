@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <cstddef>
 #include <cstdint>
@@ -243,7 +244,8 @@ backend::LinkTraits Link::traits() const {
           .max_transfer =
               std::min<size_t>(wish, queue_pair_->port_attributes().max_msg_sz),
           .max_inline = limits.inline_size,
-          .ordered = true};
+          .ordered = true,
+          .max_pieces = limits.pieces};
 }
 
 Description Link::Describe() const {
@@ -363,6 +365,68 @@ void Link::Write(std::span<const Transfer> chain, bool signal) {
 
 void Link::Read(std::span<const Transfer> chain) {
   PostTransfers<IBV_WR_RDMA_READ>(chain, /*signal=*/true);
+}
+
+template <ibv_wr_opcode kOpcode>
+inline void Link::PostPages(const backend::PageChain& pages) {
+  // In registers, whatever the provider's calls may write.
+  const backend::PageChain chain = pages;
+  const Transfer& first = chain.first;
+  const ibv_sge local = LocalOf(first).Piece(nic_, first.local, first.length);
+  const uint64_t remote = RemoteOf(first).address + first.offset;
+  const uint32_t rkey = RemoteOf(first).rkey;
+  ibv_qp_ex* const qp = extended_;
+  const auto build = [&](size_t i) {
+    const uint64_t there = remote + chain.remote_pages[i] * chain.remote_stride;
+    kOpcode == IBV_WR_RDMA_WRITE ? ibv_wr_rdma_write(qp, rkey, there)
+                                 : ibv_wr_rdma_read(qp, rkey, there);
+    ibv_wr_set_sge(qp, local.lkey,
+                   local.addr + chain.local_pages[i] * chain.local_stride,
+                   local.length);
+  };
+  ibv_wr_start(qp);
+  qp->wr_id = NextTransferId(chain.size());
+  qp->wr_flags = 0;
+  const size_t last = chain.size() - 1;
+  for (size_t i = 0; i < last; ++i) build(i);
+  qp->wr_flags = IBV_SEND_SIGNALED;
+  build(last);
+  if (const int error = ibv_wr_complete(qp)) [[unlikely]] {
+    OnPostFailed(error);
+  }
+}
+
+void Link::MovePages(const backend::PageChain& pages, bool write) {
+  if (!open()) return;
+  if (extended_ == nullptr) return backend::Link::MovePages(pages, write);
+  write ? PostPages<IBV_WR_RDMA_WRITE>(pages)
+        : PostPages<IBV_WR_RDMA_READ>(pages);
+}
+
+void Link::MoveGathered(std::span<const Transfer> pieces,
+                        std::span<const uint8_t> counts, bool write) {
+  if (!open()) return;
+  std::array<ibv_sge, kMaxChain * kMaxPieces> elements;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    const Transfer& piece = pieces[i];
+    elements[i] = LocalOf(piece).Piece(nic_, piece.local, piece.length);
+  }
+  const uint64_t id = NextTransferId(counts.size());
+  std::array<ibv_send_wr, kMaxChain> requests;
+  for (size_t i = 0, at = 0; i < counts.size(); at += counts[i++]) {
+    const bool last = i + 1 == counts.size();
+    const RemoteRegion& remote = RemoteOf(pieces[at]);
+    ibv_send_wr& work = requests[i];
+    work.wr_id = id;
+    work.next = last ? nullptr : &requests[i + 1];
+    work.sg_list = &elements[at];
+    work.num_sge = counts[i];
+    work.opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
+    work.send_flags = last ? IBV_SEND_SIGNALED : 0;
+    work.imm_data = 0;
+    work.wr.rdma = {remote.address + pieces[at].offset, remote.rkey};
+  }
+  queue_pair_->Post(requests.data());
 }
 
 void Link::PostAtomic(ibv_wr_opcode opcode, const Transfer& word,

@@ -50,6 +50,9 @@ class Link : public backend::Link,
       std::string_view key, uint64_t skip) final;
   void Write(std::span<const backend::Transfer> chain, bool signal) final;
   void Read(std::span<const backend::Transfer> chain) final;
+  void MovePages(const backend::PageChain& pages, bool write) final;
+  void MoveGathered(std::span<const backend::Transfer> pieces,
+                    std::span<const uint8_t> counts, bool write) final;
   void FetchAdd(const backend::Transfer& word, uint64_t addend) final;
   void CompareSwap(const backend::Transfer& word, uint64_t expected,
                    uint64_t desired) final;
@@ -115,6 +118,8 @@ class Link : public backend::Link,
                   bool signal);
   template <ibv_wr_opcode kOpcode>
   void PostList(std::span<const backend::Transfer> chain, bool signal);
+  template <ibv_wr_opcode kOpcode>
+  void PostPages(const backend::PageChain& pages);
   void PostAtomic(ibv_wr_opcode opcode, const backend::Transfer& word,
                   uint64_t compare_or_add, uint64_t swap);
 

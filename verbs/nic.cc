@@ -72,6 +72,10 @@ absl::Status Nic::FitQueuePair(bool exactly) {
   while (CreateQueuePair(completions.get()) == nullptr) {
     if (std::exchange(limits_.wr_calls, false)) continue;
     limits_.wr_calls = wr_calls;
+    if (limits_.inline_size == 0 && std::exchange(limits_.pieces, 1) > 1) {
+      limits_.inline_size = wish;
+      continue;
+    }
     if (limits_.inline_size == 0) {
       return Cannot(
           absl::StrCat("create a reliable queue pair with "
@@ -90,11 +94,12 @@ QpHandle Nic::CreateQueuePair(ibv_cq* completions) const {
   ibv_qp_init_attr_ex attributes = {};
   attributes.qp_type = IBV_QPT_RC;
   attributes.send_cq = attributes.recv_cq = completions;
-  attributes.cap = {.max_send_wr = limits_.send_queue(),
-                    .max_recv_wr = limits_.receive_depth,
-                    .max_send_sge = kSendPieces,
-                    .max_recv_sge = 1,
-                    .max_inline_data = limits_.inline_size};
+  attributes.cap = {
+      .max_send_wr = limits_.send_queue(),
+      .max_recv_wr = limits_.receive_depth,
+      .max_send_sge = std::max<uint32_t>(kSendPieces, limits_.pieces),
+      .max_recv_sge = 1,
+      .max_inline_data = limits_.inline_size};
   attributes.pd = pd();
   attributes.comp_mask = IBV_QP_INIT_ATTR_PD;
   if (limits_.wr_calls) attributes.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;

@@ -75,7 +75,7 @@ def parse_flags() -> argparse.Namespace:
     add("--bulk", type=number(int, 1, 65536), default=1024, metavar="MIB", help="that a message waits behind")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--sweep", action="store_true", help="put, get and stream at each size (default: on the host)")
-    mode.add_argument("--instructions", action="store_true", help="count instructions on verbs, with callgrind")
+    mode.add_argument("--instructions", action="store_true", help="count instructions on RDMA, with callgrind")
     add("--plot", metavar="FILE", help="with --sweep, draw it as an SVG")
     add("--profiles", metavar="DIRECTORY", help="with --instructions, keep callgrind's files there")
     add(

@@ -4,8 +4,11 @@ A result has `sides`, with each one's own figures, and `checks`, each of which
 sets a value against a target.
 """
 
+import contextlib
 import math
+import os
 import re
+import subprocess
 from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +17,8 @@ from pair import Failure, Pair, Wrapper
 from rows import Json, Row, Side, Work
 
 MAX_SAMPLES = 20000
+# A page boundary, an odd address, where malloc puts large blocks, and just short of a page.
+SKEWS = (0, 1, 16, 4064)
 
 
 class Plan(NamedTuple):
@@ -108,6 +113,54 @@ def speed(row: Row, pairs: list[Pair], plan: Plan) -> Json:
     return {"sides": sides, "checks": checks}
 
 
+def contended(row: Row, pairs: list[Pair], plan: Plan) -> Json:
+    """`speed`, with two more processes spinning on each of the CPUs."""
+    with contextlib.ExitStack() as stack:
+        for cpu in [*pairs[0].cpus] * 2:
+            # It ends by itself if this process is killed.
+            spinner = subprocess.Popen(["sh", "-c", "while kill -0 $PPID; do :; done"], stderr=subprocess.DEVNULL)
+            stack.callback(spinner.wait)
+            stack.callback(spinner.kill)
+            os.sched_setaffinity(spinner.pid, {cpu})
+        return speed(row, pairs, plan)
+
+
+def alignment(row: Row, pairs: list[Pair], plan: Plan) -> Json:
+    """The speed at the worst of several offsets of the initiator's memory, over that at the best."""
+    assert row.work
+    (pair,) = pairs
+    samples, repeat = _calibrate(pair, row.work, plan.seconds / plan.rounds / 2)
+    medians: dict[int, list[float]] = {skew: [] for skew in SKEWS}
+    for number in range(plan.rounds):
+        plan.progress(f"round {number + 1} of {plan.rounds}")
+        for skew in SKEWS[:: -1 if number % 2 else 1]:
+            answer = pair.run(row.work._replace(skew=skew), samples, repeat)
+            medians[skew].append(median(_seconds(answer["samples_ns"], repeat)))
+    best, *_, worst = sorted(medians.values(), key=median)
+    return _against("its best", worst, best, row)
+
+
+def posting(row: Row, pairs: list[Pair], plan: Plan) -> Json:
+    """The time to build and post a batch, over that to post the same as pages."""
+    assert row.work
+    (pair,) = pairs
+    pages, batches = [], []
+    for number in range(min(plan.rounds, 9) + 1):
+        plan.progress(f"round {number}")
+        pages += _seconds(pair.run(row.work, 1)["call_ns"])
+        batches += _seconds(pair.run(row.work._replace(kind="post-batch"), 1)["call_ns"])
+    # The first round pays for page faults.
+    return _against("a batch", pages[1:], batches[1:], row)
+
+
+def _against(baseline: str, ours: list[float], theirs: list[float], row: Row) -> Json:
+    """For a baseline that Weft's own processes have run, round by round."""
+    return {
+        "sides": {"weft": _times(ours), baseline: _times(theirs)},
+        "checks": [_ratio_check(baseline, [other / own for own, other in zip(ours, theirs)], row.target)],
+    }
+
+
 def overtaking(row: Row, pairs: list[Pair], plan: Plan) -> Json:
     """The time of a large transfer over the p99 of small operations beside it."""
     assert row.work
@@ -183,7 +236,7 @@ def _count(pair: Pair, row: Row, plan: Plan) -> float:
         idle = int(pair.run(row.work, 1, repeat, pause_us)["idle_polls"])
         if idle == 0:
             profile = _newest_profile(pair, plan.scratch)
-            Path(plan.profiles, f"{pair.side.program}.{row.work.kind}.out").write_text(profile, encoding="utf-8")
+            Path(plan.profiles, f"{row.suite}.{pair.side.program}.{row.work.kind}.out").write_text(profile, encoding="utf-8")
             return int(re.findall(r"^totals: (\d+)", profile, re.MULTILINE)[0]) / (repeat * row.work.count)
         pause_us *= 2
     raise Failure(f"{pair.side.name}: {idle} polls found nothing, even after a pause of {pause_us // 2000} ms")
@@ -197,4 +250,6 @@ def instructions(row: Row, pairs: list[Pair], plan: Plan) -> Json:
     return _amounts(row, amounts, "instructions")
 
 
-METHODS = {method.__name__: method for method in (speed, overtaking, memory, instructions)}
+METHODS = {
+    method.__name__: method for method in (speed, contended, alignment, posting, overtaking, memory, instructions)
+}

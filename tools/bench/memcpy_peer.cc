@@ -1,10 +1,14 @@
 // The baseline of the mapped path: memcpy to and from the target's memory.
+// The variant "cma" has the kernel write to private memory instead.
 
 #include <fcntl.h>
 #include <sys/mman.h>
+#include <sys/prctl.h>
+#include <sys/uio.h>
 #include <unistd.h>
 
 #include <cstring>
+#include <memory>
 #include <optional>
 #include <string>
 
@@ -54,9 +58,45 @@ class MemcpyDriver final : public Driver {
   std::optional<Pages> theirs_;
 };
 
+class CmaDriver final : public Driver {
+ public:
+  explicit CmaDriver(const Setup& setup) : pages_(setup.memory) {
+    setup.partner.Send(std::to_string(getpid()));
+    partner_ = std::stoi(setup.partner.Receive());
+    prctl(PR_SET_PTRACER, partner_);  // Where Yama asks for that.
+    std::byte* const own = pages_.data();
+    setup.partner.Send({reinterpret_cast<const char*>(&own), sizeof(own)});
+    std::memcpy(&theirs_, setup.partner.Receive().data(), sizeof(theirs_));
+  }
+
+  std::span<std::byte> memory() override { return pages_.bytes(); }
+
+  void Run(const Work& work, size_t iterations) override {
+    while (iterations-- > 0) {
+      for (const Place place : work.places()) {
+        const iovec from = {pages_.data() + place.local, work.size()};
+        const iovec to = {theirs_ + place.remote, work.size()};
+        Require(process_vm_writev(partner_, &from, 1, &to, 1, 0) ==
+                    static_cast<ssize_t>(work.size()),
+                "process_vm_writev");
+      }
+    }
+  }
+
+ private:
+  Pages pages_;
+  pid_t partner_ = 0;
+  std::byte* theirs_ = nullptr;
+};
+
+std::unique_ptr<Driver> Create(const Setup& setup) {
+  if (setup.variant == "cma") return std::make_unique<CmaDriver>(setup);
+  return std::make_unique<MemcpyDriver>(setup);
+}
+
 }  // namespace
 }  // namespace weft::bench
 
 int main(int argc, char** argv) {
-  return weft::bench::RunPeer<weft::bench::MemcpyDriver>(argc, argv);
+  return weft::bench::RunPeer(argc, argv, weft::bench::Create);
 }

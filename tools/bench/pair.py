@@ -58,6 +58,7 @@ class Pair:
 
     def __init__(self, side: Side, host: Host) -> None:
         self.side = side
+        self.cpus = host.cpus
         self.rounds = 0
         self._host = host
         self._processes: list[subprocess.Popen[bytes]] = []
@@ -78,7 +79,7 @@ class Pair:
         self.rounds += 1
         self._pause(signal.SIGCONT)
         for control, seed in zip(self._controls, seeds or (self.rounds, self.rounds)):
-            order = f"{work.kind} {work.size} {work.count} {samples} {repeat} {seed} {pause_us}\n"
+            order = f"{work.kind} {work.size} {work.count} {work.skew} {samples} {repeat} {seed} {pause_us}\n"
             with contextlib.suppress(ConnectionError):  # Its answer says why it has gone.
                 control.sendall(order.encode())
         answers = self._answers()

@@ -133,19 +133,20 @@ class Peer {
            std::to_string((ResidentBytes() - before) / added));
   }
 
-  // An order is "KIND SIZE COUNT SAMPLES REPEAT SEED PAUSE": a round of SAMPLES
-  // timings, each of REPEAT iterations.
+  // An order is "KIND SIZE COUNT SKEW SAMPLES REPEAT SEED PAUSE": a round of
+  // SAMPLES timings, each of REPEAT iterations.
   void Obey(const char* order) {
     char name[32];
-    size_t size, count, samples, repeat, seed;
+    size_t size, count, skew, samples, repeat, seed;
     unsigned pause_us;
     std::optional<Kind> kind;
-    if (std::sscanf(order, "%31s %zu %zu %zu %zu %zu %u", name, &size, &count,
-                    &samples, &repeat, &seed, &pause_us) != 7 ||
+    if (std::sscanf(order, "%31s %zu %zu %zu %zu %zu %zu %u", name, &size,
+                    &count, &skew, &samples, &repeat, &seed, &pause_us) != 8 ||
         !(kind = ParseKind(name)) || size == 0 || size % 8 != 0 || count == 0) {
       Fail(std::string("malformed order: ") + order);
     }
-    const Round round{Work(*kind, size, count), samples * repeat, pause_us};
+    const Round round{Work(*kind, size, count, skew), samples * repeat,
+                      pause_us};
     const std::span<std::byte> memory = driver_.memory();
     if (round.work.footprint() > memory.size()) {
       Fail("the work does not fit this side's memory");
@@ -198,8 +199,7 @@ class Peer {
   void Serve(const Round& round) {
     // A target that has no part in the transfers sleeps. On Soft-RoCE that
     // leaves its core to the kernel, which does the NIC's work.
-    const bool passive =
-        round.work.one_sided() && setup_.fabric != Fabric::kTcp;
+    const bool passive = round.work.one_sided() && !setup_.checked();
     board_.served = rounds_;
     driver_.Serve(round.work, round.iterations);
     while (board_.finished != rounds_) {

@@ -62,6 +62,10 @@ struct Setup {
   Partner partner;
 
   bool initiator() const { return role == Role::kInitiator; }
+  // Whether the target's CPU serves gets and puts.
+  bool checked() const {
+    return fabric == Fabric::kTcp || variant == "registered";
+  }
 };
 
 struct Round {

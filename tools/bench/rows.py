@@ -18,6 +18,7 @@ class Work(NamedTuple):
     kind: str
     size: int
     count: int = 1  # type: ignore[assignment]  # Hides tuple.count, which nothing calls.
+    skew: int = 0
 
 
 class Side(NamedTuple):
@@ -51,8 +52,12 @@ class Row(NamedTuple):
     target: float | None = None
 
 
-# The fields of a Row after its suite, with or without the last two.
-_Entries = Iterator[tuple[str, Work | None, Side, Baselines] | tuple[str, Work | None, Side, Baselines, str, float]]
+# The fields of a Row after its suite, with or without the last one or two.
+_Entries = Iterator[
+    tuple[str, Work | None, Side, Baselines]
+    | tuple[str, Work | None, Side, Baselines, str]
+    | tuple[str, Work | None, Side, Baselines, str, float]
+]
 
 
 def size_name(size: int) -> str:
@@ -75,6 +80,13 @@ def _at_its_best(raw: Side, kind: str) -> Side:
     return raw._replace(variant="no-cma") if raw.fabric == "shm" and "put" in kind else raw
 
 
+def _pages(*sizes: int) -> Iterator[tuple[str, Work]]:
+    """8 MiB of pages of each size, put and got."""
+    for size in sizes or (256, 4 * KIB, 32 * KIB):
+        for kind in ("put", "get"):
+            yield f"{size_name(size)} pages {kind}", Work(f"{kind}-pages", size, 8 * MIB // size)
+
+
 def _tcp() -> _Entries:
     weft, ucp = _sides("tcp")
     socket = ucp._replace(name="socket", program="socket_peer")
@@ -90,6 +102,10 @@ def _tcp() -> _Entries:
         for kind in ("put", "get"):
             name = f"{count} x {size_name(size)} scattered {kind}"
             yield name, Work(f"{kind}-batch", size, count), weft, {ucp: over_ucp, socket: over_socket}
+    for name, work in _pages():
+        yield name, work, weft, {socket: 1.0}
+    yield "4 KiB pages get, worst alignment", Work("get-pages", 4 * KIB, 2048), weft, {}, "alignment", 0.8
+    yield "posting 160 x 2048 pages", Work("post-pages", 256, 2048), weft, {}, "posting", 50
     for kind in ("put", "get", "stream"):
         yield f"1 MiB {kind}", Work(kind, MIB, 16), weft, {ucp: 0.95, socket: 0.95}
     yield "64 B stream burst", Work("stream", 64, 1024), weft, {ucp: 10}
@@ -105,7 +121,7 @@ def _ucx_tcp() -> _Entries:
     yield "1 MiB stream", Work("stream", MIB, 16), weft, {ucp: 0.95}
 
 
-def _shm() -> _Entries:
+def _shm(bulk: int) -> _Entries:
     weft, ucp = _sides("shm")
     memcpy = ucp._replace(name="memcpy", program="memcpy_peer")
     # Each timing hands over to TensorPipe's thread and back.
@@ -115,10 +131,21 @@ def _shm() -> _Entries:
         yield name, Work(kind, 8, 1024), weft, {_at_its_best(ucp, kind): 1.0, memcpy: None}
     for kind in ("put", "get"):
         yield f"1 MiB {kind}", Work(kind, MIB, 16), weft, {memcpy: 0.95, _at_its_best(ucp, kind): None}
+    for name, work in _pages():
+        yield name, work, weft, {memcpy: 1.1}
+    for name, work in _pages():
+        yield f"{name}, worst alignment", work, weft, {}, "alignment", 0.8
+    registered = weft._replace(variant="registered")
+    for name, work in _pages(4 * KIB):
+        yield f"registered {name}", work, registered, {memcpy: 0.7}
+    large = bulk // 16
+    kernel = memcpy._replace(name="process_vm_writev", variant="cma", memory=large)
+    name = f"registered {size_name(large)} put, 4 busy processes"
+    yield name, Work("put", large), registered._replace(memory=large), {kernel: 0.8}, "contended"
     yield "8 B stream round trip", Work("stream-echo", 8), weft, {ucp: 0.8}
     yield "1 MiB stream", Work("stream", MIB, 16), weft, {ucp: 0.8}
     yield "8 B message round trip", Work("message-echo", 8), weft, {ring: 1.5, ucp: None}
-    yield "1 MiB messages", Work("messages", MIB, 16), weft, {ring: 1.5, cma: 1.5, ucp: None}
+    yield "1 MiB messages", Work("messages", MIB, 16), weft, {ring: 1.5, cma: 1.2, ucp: None}
 
 
 def _rdma(fabric: str) -> _Entries:
@@ -172,7 +199,7 @@ def standard(suite: str, endpoints: int | None, bulk: int) -> list[Row]:
     """The rows of a suite. `endpoints` is None for the suite's own number."""
     suites: dict[str, Callable[[], _Entries]] = {
         "tcp": _tcp,
-        "shm": _shm,
+        "shm": lambda: _shm(bulk),
         "ucx-tcp": _ucx_tcp,
         "scale": lambda: _scale(endpoints or 1000, bulk),
         "verbs": lambda: _rdma("verbs"),
@@ -200,13 +227,14 @@ def sweep(suite: str) -> list[Row]:
 
 
 def instructions() -> list[Row]:
-    weft, raw = _sides("verbs")
-    weft = weft._replace(variant="poll")
     return [
-        Row("verbs", name, work, weft, {raw: None}, "instructions", target)
+        Row(suite, name, work, weft._replace(variant="poll"), {raw: None}, "instructions", target)
+        for suite in ("verbs", "ucx-rdma")
+        for weft, raw in [_sides(suite)]
         for name, work, target in (
-            ("per posted put", Work("posted-put", 8, 256), 150),
-            ("per batch piece", Work("put-batch", 64, 256), 60),
+            ("per posted put", Work("posted-put", 8, 256), 120),
+            ("per batch piece", Work("put-batch", 64, 256), 50),
             ("per put with its completion", Work("put", 8), 400),
+            ("per page", Work("put-pages", 256, 1024), 25),
         )
     ]

@@ -87,6 +87,8 @@ class UcpDriver final : public Driver {
 
   void Prepare(const Round& round) override {
     pending_.reserve(round.work.places().size() + 1);
+    pause_us_ = round.pause_us;
+    idle_polls_ = 0;
     transfer_ = {};
     if (round.work.places().size() > 1) {
       transfer_.op_attr_mask |= UCP_OP_ATTR_FLAG_MULTI_SEND;
@@ -95,6 +97,10 @@ class UcpDriver final : public Driver {
       transfer_.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
       transfer_.memh = handle_;
     }
+  }
+
+  void Finish() override {
+    if (pause_us_ != 0) Report("idle_polls", std::to_string(idle_polls_));
   }
 
   void Run(const Work& work, size_t iterations) override {
@@ -196,7 +202,8 @@ class UcpDriver final : public Driver {
     if (!Pending(request)) return;
     ucs_status_t status;
     while ((status = ucp_request_check_status(request)) == UCS_INPROGRESS) {
-      Progress();
+      if (pause_us_ != 0) WeftBenchPause(pause_us_);
+      if (ucp_worker_progress(worker_.get()) == 0) ++idle_polls_;
     }
     Check(status, "ucp request");
     ucp_request_free(request);
@@ -361,6 +368,8 @@ class UcpDriver final : public Driver {
   const ucp_request_param_t plain_ = {};
   ucp_request_param_t transfer_ = {};
   std::vector<void*> pending_;
+  unsigned pause_us_ = 0;
+  size_t idle_polls_ = 0;
 };
 
 }  // namespace

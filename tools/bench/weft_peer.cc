@@ -2,7 +2,8 @@
 //
 // It finishes operations with Op::Wait. The variant "poll" spins on Progress
 // instead, as the baselines do, and "two-threads" splits one-sided work between
-// two workers.
+// two workers. "registered" uses the caller's memory on one host too, and its
+// target sleeps between events.
 
 #include <dlfcn.h>
 
@@ -24,6 +25,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/escaping.h"
+#include "absl/time/time.h"
 #include "weft/tools/bench/pages.h"
 #include "weft/tools/bench/peer.h"
 #include "weft/weft.h"
@@ -62,9 +64,9 @@ TransportOptions OptionsFor(const Setup& setup) {
   return options;
 }
 
-Path PathFor(Fabric fabric) {
-  if (fabric == Fabric::kTcp) return Path::kChecked;
-  return fabric == Fabric::kSharedMemory ? Path::kMapped : Path::kNative;
+Path PathFor(const Setup& setup) {
+  if (setup.checked()) return Path::kChecked;
+  return setup.fabric == Fabric::kSharedMemory ? Path::kMapped : Path::kNative;
 }
 
 // Asks the library that Weft loaded, not the one that it was told to load.
@@ -107,6 +109,7 @@ class alignas(128) Lane {
                          key_.slice(place.remote, size)});
     }
     pending_.reserve(places.size());
+    if (round.work.scattered()) PreparePages(round.work);
   }
 
   void Run(const Work& work, size_t iterations) {
@@ -131,6 +134,16 @@ class alignas(128) Lane {
         return repeat([&] { Await(endpoint_.PutBatch(pieces_)); });
       case Kind::kGetBatch:
         return repeat([&] { Await(endpoint_.GetBatch(pieces_)); });
+      case Kind::kPutPages:
+        return repeat([&] { Await(endpoint_.PutPages(local_, remote_)); });
+      case Kind::kGetPages:
+        return repeat([&] { Await(endpoint_.GetPages(local_, remote_)); });
+      case Kind::kPostPages:
+        return repeat([&] {
+          TimeCall([&] { return endpoint_.PutPages(local_, remote_); });
+        });
+      case Kind::kPostBatch:
+        return repeat([&] { TimeCall([&] { return BuildAndPostBatch(); }); });
       case Kind::kStream:
       case Kind::kStreamEcho:
         return repeat([&, answer = AnswerAt(work, work.echo_offset())] {
@@ -208,6 +221,53 @@ class alignas(128) Lane {
   }
 
  private:
+  void PreparePages(const Work& work) {
+    const size_t count = work.places().size() / work.layers();
+    const size_t span = 2 * count * work.size();
+    const bool posted =
+        work.kind() == Kind::kPostPages || work.kind() == Kind::kPostBatch;
+    local_layers_.clear();
+    remote_layers_.clear();
+    for (size_t i = 0; i < (posted ? Work::kPostedLayers : work.layers());
+         ++i) {
+      const size_t start = i % work.layers() * span;
+      local_layers_.push_back(memory_.subslice(start + work.skew(), span));
+      remote_layers_.push_back(key_.slice(start, span));
+    }
+    local_pages_.clear();
+    remote_pages_.clear();
+    for (const Place place : work.places().first(count)) {
+      local_pages_.push_back((place.local - work.skew()) / work.size());
+      remote_pages_.push_back(place.remote / work.size());
+    }
+    local_ = {local_layers_, local_pages_, work.size()};
+    remote_ = {remote_layers_, remote_pages_, work.size()};
+  }
+
+  // The list keeps its memory from one call to the next.
+  Op<void> BuildAndPostBatch() {
+    const size_t size = local_.size;
+    pieces_.clear();
+    for (size_t layer = 0; layer < local_layers_.size(); ++layer) {
+      for (size_t i = 0; i < local_pages_.size(); ++i) {
+        pieces_.push_back(
+            {local_layers_[layer].subslice(local_pages_[i] * size, size),
+             remote_layers_[layer].subslice(remote_pages_[i] * size, size)});
+      }
+    }
+    return endpoint_.PutBatch(pieces_);
+  }
+
+  template <class Call>
+  void TimeCall(Call call) {
+    const auto start = std::chrono::steady_clock::now();
+    Op<void> op = call();
+    const std::chrono::nanoseconds time =
+        std::chrono::steady_clock::now() - start;
+    Await(std::move(op));
+    Report("call_ns", std::to_string(time.count()));
+  }
+
   MutableBytes AnswerAt(const Work& work, size_t echo_offset) {
     if (!work.echoed()) return MutableBytes(&answer_, sizeof(answer_));
     return memory_.bytes().subspan(echo_offset, work.size());
@@ -303,6 +363,12 @@ class alignas(128) Lane {
   RemoteKey key_;
   LocalSlice memory_;
   std::vector<Piece> pieces_;
+  std::vector<LocalSlice> local_layers_;
+  std::vector<RemoteSlice> remote_layers_;
+  std::vector<uint32_t> local_pages_;
+  std::vector<uint32_t> remote_pages_;
+  weft::Pages<LocalSlice> local_;
+  weft::Pages<RemoteSlice> remote_;
   std::vector<Op<void>> pending_;
   std::vector<Op<MessageInfo>> receives_;
   uint64_t answer_ = 0;
@@ -316,7 +382,7 @@ class WeftDriver final : public Driver {
   explicit WeftDriver(const Setup& setup)
       : setup_(setup), transport_(Check(CreateTransport(OptionsFor(setup)))) {
     memory_ =
-        Check(setup.fabric == Fabric::kSharedMemory
+        Check(PathFor(setup) == Path::kMapped
                   ? transport_->Allocate(setup.memory, Access::kReadWrite)
                   : transport_->Register(pages_.emplace(setup.memory).bytes(),
                                          Access::kReadWrite));
@@ -332,7 +398,7 @@ class WeftDriver final : public Driver {
       Check(second_.Recv().Wait());
     }
     Report("link", lanes_[0].endpoint().description().lanes + ", " +
-                       std::string(PathName(PathFor(setup.fabric))) + " path");
+                       std::string(PathName(PathFor(setup))) + " path");
     if (transport_->backend() == "ucx") ReportUcxVersion();
   }
 
@@ -377,6 +443,9 @@ class WeftDriver final : public Driver {
   }
 
   void Progress() override {
+    if (setup_.variant == "registered") {
+      return lanes_[0].worker().WaitForEvents(absl::Milliseconds(20));
+    }
     for (Lane& lane : lanes_) lane.worker().Progress();
   }
 
@@ -384,7 +453,7 @@ class WeftDriver final : public Driver {
   void AddLane() {
     Lane& lane = lanes_.emplace_back(Check(transport_->CreateWorker()),
                                      setup_.variant.ends_with("poll"));
-    lane.Attach(Connect(lane.worker()), memory_, PathFor(setup_.fabric));
+    lane.Attach(Connect(lane.worker()), memory_, PathFor(setup_));
   }
 
   Endpoint Connect(Worker& worker) {

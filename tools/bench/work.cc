@@ -42,6 +42,10 @@ std::optional<Kind> ParseKind(std::string_view name) {
       {"posted-put", Kind::kPostedPut},
       {"put-batch", Kind::kPutBatch},
       {"get-batch", Kind::kGetBatch},
+      {"put-pages", Kind::kPutPages},
+      {"get-pages", Kind::kGetPages},
+      {"post-pages", Kind::kPostPages},
+      {"post-batch", Kind::kPostBatch},
       {"stream", Kind::kStream},
       {"messages", Kind::kMessages},
       {"stream-echo", Kind::kStreamEcho},
@@ -58,9 +62,10 @@ std::optional<Kind> ParseKind(std::string_view name) {
   return std::nullopt;
 }
 
-Work::Work(Kind kind, size_t size, size_t count)
+Work::Work(Kind kind, size_t size, size_t count, size_t skew)
     : kind_(kind),
       size_(size),
+      skew_(skew),
       slots_(scattered() ? count : std::clamp<size_t>(kLap / size, 1, count)),
       places_(count) {
   if (!scattered()) {
@@ -71,13 +76,22 @@ Work::Work(Kind kind, size_t size, size_t count)
   }
   // A gap follows each piece, so no two can merge. The seed is fixed because
   // both processes, and all sides, must agree on the order.
-  std::vector<size_t> order(count);
+  std::vector<size_t> order(count / layers());
   std::iota(order.begin(), order.end(), 0);
   std::minstd_rand random(1);
   for (size_t Place::* end : {&Place::local, &Place::remote}) {
     std::shuffle(order.begin(), order.end(), random);
-    for (size_t i = 0; i < count; ++i) places_[i].*end = order[i] * 2 * size;
+    for (size_t i = 0; i < count; ++i) {
+      const size_t page = i % order.size();
+      places_[i].*end = (i - page + order[page]) * 2 * size;
+    }
   }
+  for (Place& place : places_) place.local += skew;
+}
+
+size_t Work::layers() const {
+  const bool paged = kind_ == Kind::kPutPages || kind_ == Kind::kGetPages;
+  return paged && places_.size() % kLayers == 0 ? kLayers : 1;
 }
 
 bool Work::one_sided() const {
@@ -87,7 +101,7 @@ bool Work::one_sided() const {
 }
 
 bool Work::scattered() const {
-  return kind_ == Kind::kPutBatch || kind_ == Kind::kGetBatch;
+  return kind_ >= Kind::kPutBatch && kind_ <= Kind::kPostBatch;
 }
 
 bool Work::echoed() const {
@@ -96,14 +110,15 @@ bool Work::echoed() const {
 
 bool Work::pulls() const {
   return kind_ == Kind::kGet || kind_ == Kind::kGetBatch ||
-         kind_ == Kind::kBehindGet || kind_ == Kind::kGetBehindGet;
+         kind_ == Kind::kGetPages || kind_ == Kind::kBehindGet ||
+         kind_ == Kind::kGetBehindGet;
 }
 
 size_t Work::echo_offset() const { return (size_ + kPage - 1) / kPage * kPage; }
 
 size_t Work::footprint() const {
   if (echoed()) return echo_offset() + size_;
-  return scattered() ? 2 * lap() : lap();
+  return scattered() ? 2 * lap() + skew_ : lap();
 }
 
 void Work::Fill(Role role, uint64_t seed, std::span<std::byte> memory) const {

@@ -23,6 +23,10 @@ enum class Kind {
   kPostedPut,     // Puts with no completion, then a flush.
   kPutBatch,      // Scattered pieces, none next to another.
   kGetBatch,      // Likewise.
+  kPutPages,      // The same, as the same pages of each of kLayers layers.
+  kGetPages,      // Likewise.
+  kPostPages,     // A put of kPostedLayers layers, of which the call is timed.
+  kPostBatch,     // The same, by building a batch.
   kStream,        // Stream sends, then 8 bytes in answer.
   kMessages,      // Messages, then 8 bytes in answer.
   kStreamEcho,    // One stream send, there and back.
@@ -45,12 +49,21 @@ struct Place {
 
 class Work {
  public:
-  // `size` is a positive multiple of 8, and `count` is positive.
-  Work(Kind kind, size_t size, size_t count);
+  static constexpr size_t kLayers = 4;
+  // They all lie on the same memory.
+  static constexpr size_t kPostedLayers = 160;
+
+  // `size` is a positive multiple of 8, and `count` is positive. Scattered
+  // transfers start `skew` bytes into the initiator's memory.
+  Work(Kind kind, size_t size, size_t count, size_t skew);
 
   Kind kind() const { return kind_; }
   size_t size() const { return size_; }
   std::span<const Place> places() const { return places_; }
+
+  size_t skew() const { return skew_; }
+  // The places are these, one after the other, each with the same pages.
+  size_t layers() const;
 
   bool one_sided() const;
   bool scattered() const;
@@ -78,6 +91,7 @@ class Work {
 
   Kind kind_;
   size_t size_;
+  size_t skew_;
   size_t slots_;  // How many of `places_` are distinct.
   std::vector<Place> places_;
 };

@@ -86,6 +86,9 @@ size_t Connection::Places(std::span<std::span<std::byte>> places) {
   }
   const Frame& frame = parser_.current();
   if (frame.type == FrameType::kFill) return responder_.Places(size, places);
+  if (frame.type == FrameType::kPutPages) {
+    return responder_.PagePlaces(frame.value, size, places);
+  }
   if (frame.type == FrameType::kReply) {
     return one_sided_.checked().Places(size, places);
   }
@@ -99,6 +102,8 @@ void Connection::OnPlaced(size_t size) {
   const Frame& frame = parser_.current();
   if (frame.type == FrameType::kFill) {
     responder_.OnPlaced(size);
+    responder_.Unpin();
+  } else if (frame.type == FrameType::kPutPages) {
     responder_.Unpin();
   } else if (frame.type == FrameType::kReply) {
     one_sided_.checked().OnPlaced(size);
@@ -123,6 +128,16 @@ inline void Connection::OnFrame(const Frame& frame,
       return responder_.OnFill(payload, frame.detail);
     case FrameType::kGet:
       return responder_.OnGet(frame.value, frame.length);
+    case FrameType::kPages:
+      return responder_.OnPages(payload);
+    case FrameType::kIndices:
+      return responder_.OnIndices(payload);
+    case FrameType::kLayer:
+      return responder_.OnLayer(frame.value, frame.detail != 0);
+    case FrameType::kPutPages:
+      return responder_.OnPutPages(frame.value, payload, frame.detail);
+    case FrameType::kGetPages:
+      return responder_.OnGetPages(frame.value, frame.length);
     case FrameType::kReply:
       return one_sided_.checked().OnReply(payload);
     case FrameType::kSelect:
@@ -148,7 +163,8 @@ void Connection::OnControl(const Frame& frame,
   if (type == FrameType::kReject) {
     aborted_by_peer_ = frame.detail == kAborting;
     session_.Fail(PeersReason(frame, text));
-  } else if (type == FrameType::kNotice && frame.length == kMessageHeaderSize) {
+  } else if (type == FrameType::kNotice && frame.length >= kMessageHeaderSize &&
+             frame.length <= Frame::kMaxWhole) {
     LaneReceiver& messages = lanes_.receiver(kMessageLane);
     responder_.HasRefused(frame.value) ? messages.Skip(payload.size())
                                        : messages.OnData(payload);

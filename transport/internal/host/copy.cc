@@ -191,15 +191,15 @@ void CopyAll(std::span<const Move> moves, size_t count, bool streaming) {
 
 // A template cannot take its target from its argument. Flattening it into a
 // function that has one comes to the same.
-#define WEFT_COPIER(Set, ...)                                                 \
-  [[gnu::flatten, __VA_ARGS__]] void CopyOneBy##Set(                          \
-      std::byte* to, const std::byte* from, size_t size) {                    \
-    CopyOne<Set>(to, from, size);                                             \
-  }                                                                           \
-  [[gnu::flatten, __VA_ARGS__]] void CopyAllBy##Set(                          \
-      std::span<const Move> moves, size_t count, bool streaming) {            \
-    CopyAll<Set>(moves, count, streaming);                                    \
-  }                                                                           \
+#define WEFT_COPIER(Set, ...)                                      \
+  [[gnu::flatten, __VA_ARGS__]] void CopyOneBy##Set(               \
+      std::byte* to, const std::byte* from, size_t size) {         \
+    CopyOne<Set>(to, from, size);                                  \
+  }                                                                \
+  [[gnu::flatten, __VA_ARGS__]] void CopyAllBy##Set(               \
+      std::span<const Move> moves, size_t count, bool streaming) { \
+    CopyAll<Set>(moves, count, streaming);                         \
+  }                                                                \
   constexpr Copier k##Set = {#Set, CopyOneBy##Set, CopyAllBy##Set}
 
 WEFT_COPIER(Portable, gnu::hot);

@@ -9,15 +9,12 @@
 
 #include "absl/status/status.h"
 #include "weft/transport/internal/base/codec.h"
+#include "weft/transport/internal/host/copy.h"
 #include "weft/transport/internal/host/shared_copy.h"
 #include "weft/transport/link.h"
-#include "weft/transport/internal/host/copy.h"
 
 namespace weft::internal {
 namespace {
-
-// Bounds what an ack waits behind, and what a cancelled get still receives.
-constexpr size_t kMaxBytesOwed = size_t{4} << 20;
 
 constexpr size_t kMinPlace = FrameWriter::Gathering::kMinPiece;
 
@@ -50,8 +47,8 @@ void CheckedPath::IssueWhole(OneSidedOp& op, const Run& run) {
 inline size_t CheckedPath::CopyPut(const Run& run, size_t most, PutKind kind) {
   const size_t size = std::min(most, writer_.room() - Frame::kSize);
   CopyBytes(writer_.Add({FrameType::kPut, kind, static_cast<uint32_t>(size),
-                           run.offset}),
-              run.local, size);
+                         run.offset}),
+            run.local, size);
   return size;
 }
 
@@ -167,12 +164,10 @@ bool CheckedPath::IssuePut(OneSidedOp& op, size_t& budget) {
 }
 
 bool CheckedPath::IssueGet(OneSidedOp& op, size_t& budget) {
-  // Requests leave in bursts, as each packet of them slows the answers.
-  if (starved_ && bytes_owed_ > kMaxBytesOwed / 2 && !op.express) return false;
+  if (AwaitsBurst(op)) return false;
   PieceCursor cursor = op.cursor;
   size_t frames = 0;
-  while (has_room() && (bytes_owed_ < kMaxBytesOwed || op.express) &&
-         writer_.Ready()) {
+  while (MayAsk(op) && writer_.Ready()) {
     const Run& run = cursor.run;
     Select(*run.key);
     const size_t size = std::min(run.length, kChunk);
@@ -243,9 +238,13 @@ void CheckedPath::Cover(OneSidedOp& op) {
 inline void CheckedPath::Answered(size_t size) {
   Request& request = requests_.front();
   bytes_owed_ -= size;
-  request.into += size;
-  request.length -= size;
-  if (request.length == 0) requests_.Pop().op->EndPart();
+  if (request.paged) {
+    rows_.front().position += size;
+  } else {
+    request.into += size;
+  }
+  request.length -= static_cast<uint32_t>(size);
+  if (request.length == 0) PopRequest().op->EndPart();
 }
 
 void CheckedPath::OnReply(std::span<const std::byte> bytes) {
@@ -254,9 +253,16 @@ void CheckedPath::OnReply(std::span<const std::byte> bytes) {
       return session_.Violation("a reply that nothing asked for");
     }
     Request& request = requests_.front();
-    const size_t size = std::min(bytes.size(), request.length);
+    const size_t size = std::min<size_t>(bytes.size(), request.length);
     // An operation that is already done was cancelled: its buffer is gone.
-    if (!request.op->done()) CopyBytes(request.into, bytes.data(), size);
+    const bool wanted = !request.op->done();
+    if (wanted && request.paged) {
+      const Row& row = rows_.front();
+      row.pages.Unpack(request.into, row.position, bytes.first(size),
+                       request.op->streaming);
+    } else if (wanted) {
+      CopyBytes(request.into, bytes.data(), size);
+    }
     bytes = bytes.subspan(size);
     Answered(size);
   }
@@ -265,23 +271,29 @@ void CheckedPath::OnReply(std::span<const std::byte> bytes) {
 size_t CheckedPath::Places(size_t size,
                            std::span<std::span<std::byte>> places) {
   size_t count = 0;
-  for (; size > 0 && count < std::min(places.size(), requests_.size());
-       ++count) {
-    const Request& request = requests_[count];
-    // The first may be what is left of a large one.
-    if (request.length < (count == 0 ? kWordSize + 1 : kMinPlace) ||
-        request.op->done()) {
-      break;
+  for (size_t i = 0, paged = 0;
+       size > 0 && count < places.size() && i < requests_.size(); ++i) {
+    const Request& request = requests_[i];
+    const size_t length = std::min<size_t>(request.length, size);
+    if (request.op->done()) break;
+    if (request.paged) {
+      const Row& row = rows_[paged++];
+      if (!row.pages.in_place()) break;
+      count += row.pages.Locate(request.into, row.position, length,
+                                places.subspan(count));
+    } else {
+      // The first may be what is left of a large one.
+      if (request.length < (count == 0 ? kWordSize + 1 : kMinPlace)) break;
+      places[count++] = {request.into, length};
     }
-    places[count] = {request.into, std::min(request.length, size)};
-    size -= places[count].size();
+    size -= length;
   }
   return count == 1 && places[0].size() < kMinPlace ? 0 : count;
 }
 
 void CheckedPath::OnPlaced(size_t size) {
   while (size > 0) {
-    const size_t part = std::min(size, requests_.front().length);
+    const size_t part = std::min<size_t>(size, requests_.front().length);
     size -= part;
     Answered(part);
   }
@@ -302,7 +314,7 @@ void CheckedPath::OnRefused(RefusalCause cause) {
       requests_.front().op->kind > OneSidedOp::Kind::kAtomic) {
     return session_.Violation("a refusal of nothing");
   }
-  const Request request = requests_.Pop();
+  const Request request = PopRequest();
   bytes_owed_ -= request.length;
   if (request.length == 0) ++refused_syncs_;
   refusals_.Push({request.op, cause});
@@ -325,7 +337,7 @@ void CheckedPath::End(const absl::Status& error) {
   unsynced_ = false;
   open_put_ = nullptr;
   while (!refusals_.empty()) refusals_.Pop().op->FailPart(error);
-  while (!requests_.empty()) requests_.Pop().op->FailPart(error);
+  while (!requests_.empty()) PopRequest().op->FailPart(error);
   Trim();
 }
 

@@ -13,6 +13,7 @@
 #include "absl/status/status.h"
 #include "weft/transport/internal/base/fifo.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
+#include "weft/transport/internal/rma/page_row.h"
 #include "weft/transport/internal/rma/piece_cursor.h"
 #include "weft/transport/internal/session/loans.h"
 #include "weft/transport/internal/session/session.h"
@@ -50,6 +51,9 @@ class CheckedPath {
   bool IssuePut(OneSidedOp& op, size_t& budget);
   bool IssueGet(OneSidedOp& op, size_t& budget);
   bool IssueAtomic(OneSidedOp& op);
+  // These two are in checked_pages.cc.
+  bool IssuePutPages(OneSidedOp& op, size_t& budget);
+  bool IssueGetPages(OneSidedOp& op, size_t& budget);
   // Gives `op` a part that ends once all that was framed is served. Needs
   // has_room().
   void Cover(OneSidedOp& op);
@@ -83,15 +87,26 @@ class CheckedPath {
   size_t Places(size_t size, std::span<std::span<std::byte>> places);
   void OnPlaced(size_t size);
 
-  void Trim() { requests_.Trim(); }
+  void Trim() {
+    requests_.Trim();
+    rows_.Trim();
+  }
   void End(const absl::Status& error);
 
  private:
+  // Bounds what an ack waits behind, and what a cancelled get still receives.
+  static constexpr size_t kMaxBytesOwed = size_t{4} << 20;
+
   // A part of `op` that waits for `length` bytes, or for an ack if that is 0.
   struct Request {
     OneSidedOp* op;
     std::byte* into;
-    size_t length;
+    uint32_t length;
+    bool paged;  // If so, `into` is a layer, and it has a Row too.
+  };
+  struct Row {
+    PageRow pages;
+    size_t position;
   };
   struct Refusal {
     OneSidedOp* op;
@@ -104,10 +119,22 @@ class CheckedPath {
     writer_.Add(
         {FrameType::kSelect, std::exchange(fenced_, false), 0, selected_});
   }
-  void Expect(OneSidedOp& op, std::byte* into, size_t length) {
+  void Expect(OneSidedOp& op, std::byte* into, size_t length,
+              bool paged = false) {
     op.AddPart();
-    requests_.Push({&op, into, length});
+    requests_.Push({&op, into, static_cast<uint32_t>(length), paged});
     bytes_owed_ += length;
+  }
+  Request PopRequest() {
+    if (requests_.front().paged) listed_ -= rows_.Pop().pages.indices.size();
+    return requests_.Pop();
+  }
+  // Requests leave in bursts, as each packet of them slows the answers.
+  bool AwaitsBurst(const OneSidedOp& get) const {
+    return starved_ && bytes_owed_ > kMaxBytesOwed / 2 && !get.express;
+  }
+  bool MayAsk(const OneSidedOp& get) const {
+    return has_room() && (bytes_owed_ < kMaxBytesOwed || get.express);
   }
   // The frame that ends what has been framed of `op`, which now expects its
   // ack.
@@ -117,6 +144,10 @@ class CheckedPath {
   void BeginPut(OneSidedOp& op);
   size_t CopyPut(const Run& run, size_t most, PutKind kind);
   bool GatherPut(OneSidedOp& op, size_t& budget);
+  // Tells the peer which pages of which layer `op` is at. False if the link
+  // then has no room for a frame.
+  bool SelectPages(const OneSidedOp& op);
+  bool GatherPutPages(OneSidedOp& op, size_t& budget);
   void Answered(size_t size);
 
   Session& session_;
@@ -133,6 +164,10 @@ class CheckedPath {
   uint64_t refused_syncs_ = 0;
   Fifo<Refusal> refusals_;
   Fifo<Request> requests_;
+  Fifo<Row> rows_;
+  size_t listed_ = 0;  // The indices of all of those.
+  // The list that the peer has: its operation's number, and its first index.
+  std::pair<uint64_t, const uint32_t*> list_;
 };
 
 }  // namespace weft::internal

@@ -12,6 +12,7 @@
 
 #include "weft/transport/internal/host/shared_copy.h"
 #include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/one_sided_op.h"
 #include "weft/transport/internal/rma/piece_cursor.h"
 
 namespace weft::internal {
@@ -29,6 +30,15 @@ inline bool MappedCopy(const Run& run, size_t size, bool write) {
         : CopyFromShared(run.local, remote, size);
   return true;
 }
+
+struct Copied {
+  size_t pieces = 0;
+  size_t bytes = 0;
+};
+// Each moves what `budget` pays for of a put or get, as far as its key stays
+// the same. That key is live.
+Copied CopyMappedPieces(OneSidedOp& op, size_t budget);
+Copied CopyMappedPages(OneSidedOp& op, size_t budget);
 
 }  // namespace weft::internal
 

@@ -10,14 +10,16 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/transport/internal/rma/key_state.h"
-#include "weft/transport/internal/rma/registration.h"
 #include "weft/transport/internal/host/copy.h"
+#include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/page_cursor.h"
+#include "weft/transport/internal/rma/page_row.h"
+#include "weft/transport/internal/rma/registration.h"
 
 namespace weft::internal {
 namespace {
 
-constexpr size_t kMaxChain = 32;
+constexpr size_t kMaxChain = backend::Link::kMaxChain;
 // A chain starts only below this many bytes in flight, and ends at as many, so
 // that a send on the same queue pair waits for little. It covers 40 us of
 // round trip at 400 Gb/s.
@@ -77,24 +79,40 @@ void NativePath::Open() {
   signal_every_ = depth_ / 4;
   max_inline_ = traits.max_inline;
   max_untracked_ = std::min(kMaxUntracked, traits.max_transfer);
+  max_small_ = std::min(kMaxBytes / kMaxChain, traits.max_transfer);
 }
 
-bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
-  const size_t max_transfer = session_.traits().max_transfer;
+inline size_t NativePath::RoomForChain(const OneSidedOp& op,
+                                       size_t wanted) const {
   // Waiting for room for a whole chain saves doorbells. At most a quarter of
   // the queue is ever unsignalled, so that much room always comes.
   const size_t longest = std::min(kMaxChain, (depth_ + 1) / 2);
-  if (room() < std::min(longest, op.cursor.rest().size() + 1) ||
+  if (room() < std::min(longest, wanted) ||
       (bytes_in_flight_ >= kMaxBytes && !op.express)) {
-    return false;
+    return 0;
   }
+  return std::min(longest, room());
+}
 
+inline void NativePath::TrackChain(OneSidedOp& op, size_t transfers,
+                                   size_t bytes, bool lent,
+                                   const Bounced& bounced) {
+  Count(transfers);
+  op.moved += bytes + transfers * OneSidedOp::kPieceCost;
+  Track(op, transfers, lent, bytes, bounced.mark != 0 ? &bounced : nullptr);
+}
+
+bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
+  const size_t most = RoomForChain(op, op.cursor.rest().size() + 1);
+  if (most == 0) return false;
+
+  const size_t max_transfer = session_.traits().max_transfer;
   const bool write = op.kind == OneSidedOp::Kind::kPut;
   const size_t max_inline = write ? max_inline_ : 0;
-  const size_t max_small = std::min(max_transfer, kMaxBytes / kMaxChain);
+  const size_t max_small = max_small_;
   std::array<backend::Transfer, kMaxChain> chain;
   backend::Transfer* transfer = chain.data();
-  backend::Transfer* end = transfer + std::min(longest, room());
+  backend::Transfer* end = transfer + most;
   PieceCursor& cursor = op.cursor;
   Bounced bounced;
   size_t bytes = 0;
@@ -126,10 +144,105 @@ bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
   if (posted.empty()) return false;
   write ? session_.link().Write(posted, /*signal=*/true)
         : session_.link().Read(posted);
-  Count(posted.size());
-  op.moved += bytes + posted.size() * OneSidedOp::kPieceCost;
-  Track(op, posted.size(), longest_lent > max_inline, bytes,
-        bounced.mark != 0 ? &bounced : nullptr);
+  TrackChain(op, posted.size(), bytes, longest_lent > max_inline, bounced);
+  return true;
+}
+
+bool NativePath::IssuePages(OneSidedOp& op, size_t& budget) {
+  const size_t most = RoomForChain(op, op.pages->pages_left());
+  return most != 0 &&
+         (IssueScattered(op, most) || IssueGathered(op, most, budget));
+}
+
+// This is the cost of pages. False, with nothing posted, unless the next ones
+// are a transfer each.
+inline bool NativePath::IssueScattered(OneSidedOp& op, size_t most) {
+  const PageCursor& pages = *op.pages;
+  const Run& layer = pages.layer();
+  const PageRow& local = pages.local();
+  const PageRow& remote = pages.remote();
+  const size_t first = pages.position() / local.size;
+  const size_t count = std::min(most, local.indices.size() - first);
+  if (layer.native() == nullptr || layer.key->remote == nullptr ||
+      local.size > max_small_ || pages.position() % local.size != 0 ||
+      count < std::min(most / 4, pages.pages_left())) {
+    return false;
+  }
+  const bool gathers = session_.traits().max_pieces > 1;
+  if (remote.merges() && (gathers || local.merges())) {
+    const uint32_t* const there = &remote.indices[first];
+#pragma GCC unroll 8
+    for (size_t i = 1; i < count; ++i) {
+      if (there[i] - there[i - 1] == 1 && (gathers || local.Follows(first + i)))
+          [[unlikely]] {
+        return false;
+      }
+    }
+  }
+  session_.link().MovePages({{layer.local, layer.native(), layer.key->remote,
+                              layer.offset, local.size},
+                             local.indices.subspan(first, count),
+                             &remote.indices[first],
+                             local.stride,
+                             remote.stride},
+                            op.kind == OneSidedOp::Kind::kPut);
+  const size_t bytes = count * local.size;
+  TrackChain(op, count, bytes, /*lent=*/true, {});
+  op.AdvancePages(bytes);
+  return true;
+}
+
+[[gnu::noinline]] bool NativePath::IssueGathered(OneSidedOp& op, size_t most,
+                                                 size_t& budget) {
+  const bool write = op.kind == OneSidedOp::Kind::kPut;
+  const size_t max_transfer = session_.traits().max_transfer;
+  const size_t max_pieces =
+      op.pages->remote().merges() ? session_.traits().max_pieces : 1;
+  std::array<backend::Transfer, kMaxChain * backend::Link::kMaxPieces> pieces;
+  std::array<uint8_t, kMaxChain> counts;
+  size_t piece_count = 0;
+  size_t transfers = 0;
+  size_t last_bytes = 0;  // Of the last transfer.
+  size_t bytes = 0;
+  bool lent = false;
+  Bounced bounced;
+  // A read that is bounced ends the chain: there is room to note one copy.
+  while (bytes < kMaxBytes && bounced.size == 0 &&
+         op.cursor.on(Path::kNative)) {
+    backend::Transfer piece =
+        ToTransfer(op.pages->NextRun(max_transfer), max_transfer);
+    const auto follows = [&](const backend::Transfer& last) {
+      return piece.remote == last.remote &&
+             piece.offset == last.offset + last.length;
+    };
+    const bool joins = transfers > 0 && counts[transfers - 1] < max_pieces &&
+                       last_bytes + piece.length <= max_transfer &&
+                       follows(pieces[piece_count - 1]);
+    if (!joins && transfers == most) break;
+    if (piece.region != nullptr) {
+      lent = true;
+    } else if (budget > 0 && Bounce(piece, write, bounced)) {
+      budget -= std::min(budget, piece.length);
+    } else {
+      break;
+    }
+    if (!joins) last_bytes = counts[transfers++] = 0;
+    ++counts[transfers - 1];
+    pieces[piece_count++] = piece;
+    last_bytes += piece.length;
+    bytes += piece.length;
+    op.AdvancePages(piece.length);
+  }
+  if (transfers == 0) return false;
+
+  const std::span<const backend::Transfer> posted(pieces.data(), piece_count);
+  if (piece_count > transfers) {
+    session_.link().MoveGathered(posted, {counts.data(), transfers}, write);
+  } else {
+    write ? session_.link().Write(posted, /*signal=*/true)
+          : session_.link().Read(posted);
+  }
+  TrackChain(op, transfers, bytes, lent, bounced);
   return true;
 }
 

@@ -56,6 +56,7 @@ class NativePath {
   // Posts one chain of a put or get. False if it must wait. `budget` pays for
   // bytes that are copied.
   bool Issue(OneSidedOp& op, size_t& budget);
+  bool IssuePages(OneSidedOp& op, size_t& budget);
   bool IssueAtomic(OneSidedOp& op);
   // Each of these needs has_room().
   std::unique_ptr<backend::Window> Bind(OneSidedOp& op,
@@ -116,6 +117,14 @@ class NativePath {
         {&op, posted_, static_cast<uint32_t>(bytes), lent, bounced != nullptr});
     if (bounced != nullptr) bounced_.Push(*bounced);
   }
+  // How many transfers the next chain of `op` may have, if it could use up to
+  // `wanted`. 0 if it must wait.
+  size_t RoomForChain(const OneSidedOp& op, size_t wanted) const;
+  bool IssueScattered(OneSidedOp& op, size_t most);
+  bool IssueGathered(OneSidedOp& op, size_t most, size_t& budget);
+  // Notes a chain of `op` that has been posted.
+  void TrackChain(OneSidedOp& op, size_t transfers, size_t bytes, bool lent,
+                  const Bounced& bounced);
   bool Bounce(backend::Transfer& transfer, bool write, Bounced& bounced);
   void CollectDone();
 
@@ -126,6 +135,7 @@ class NativePath {
   size_t signal_every_ = 0;
   size_t max_inline_ = 0;
   size_t max_untracked_ = 0;
+  size_t max_small_ = 0;  // A whole chain of these is not too many bytes.
 
   uint64_t posted_ = 0;
   uint64_t signalled_ = 0;

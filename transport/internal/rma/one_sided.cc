@@ -71,6 +71,7 @@ bool OneSided::TryFramed(OneSidedOp& op, const Run& run) {
 void OneSided::Start(OneSidedOp& op, std::span<const Piece> pieces, Paths paths,
                      size_t size) {
   op.cursor = PieceCursor(pieces);
+  op.streaming = WorthStreaming(size);
   Submit(op, paths, op.posted == 0 && size <= kMaxSmall);
   if (!op.queued()) return;
   Run& run = op.cursor.run;
@@ -82,6 +83,20 @@ void OneSided::Start(OneSidedOp& op, std::span<const Piece> pieces, Paths paths,
   } else if (!op.cursor.rest().empty()) {
     op.cursor.set_rest(op.storage.Copy(op.executor().pool(), op.cursor.rest()));
   }
+}
+
+void OneSided::StartPages(OneSidedOp& op, const Pages<LocalSlice>& local,
+                          const Pages<RemoteSlice>& remote, size_t size) {
+  if (size == 0) return Start(op, {}, 0, 0);
+  Paths paths = 0;
+  for (const RemoteSlice& layer : remote.layers) {
+    paths |= Bit(SliceAccess::key(layer)->path);
+  }
+  op.pages =
+      PageCursor::Create(op.storage, op.executor().pool(), local, remote);
+  op.AdvancePages(0);
+  op.streaming = WorthStreaming(size);
+  Submit(op, paths, size <= kMaxSmall);
 }
 
 absl::Status OneSided::QueuePosted(const Piece& piece, bool copied) {
@@ -311,10 +326,15 @@ OneSided::Step OneSided::TakeTurn(OneSidedOp& op, size_t& budget) {
 
 bool OneSided::IssuePiece(OneSidedOp& op, size_t& budget) {
   const Path path = op.cursor.run.key->path;
-  if (path == Path::kNative) return native_.Issue(op, budget);
   if (path == Path::kMapped) return IssueMapped(op, budget);
-  return op.kind == Kind::kPut ? checked_.IssuePut(op, budget)
-                               : checked_.IssueGet(op, budget);
+  const bool put = op.kind == Kind::kPut;
+  if (op.pages != nullptr) {
+    if (path == Path::kNative) return native_.IssuePages(op, budget);
+    return put ? checked_.IssuePutPages(op, budget)
+               : checked_.IssueGetPages(op, budget);
+  }
+  if (path == Path::kNative) return native_.Issue(op, budget);
+  return put ? checked_.IssuePut(op, budget) : checked_.IssueGet(op, budget);
 }
 
 void OneSided::Leave(OneSidedOp& op) {
@@ -333,27 +353,18 @@ void OneSided::Leave(OneSidedOp& op) {
 
 bool OneSided::IssueMapped(OneSidedOp& op, size_t& budget) {
   if (!session_.PeerMayLive()) return false;
-  const bool write = op.kind == Kind::kPut;
-  PieceCursor cursor = op.cursor;
-  size_t spent = 0;
-  uint64_t copies = 0;
-  do {
-    const size_t size =
-        std::min(cursor.run.length, std::max(budget - spent, kWordSize));
-    if (!MappedCopy(cursor.run, size, write)) {
-      Refuse(op, kStaleKey);
-      return false;
-    }
-    spent += size + OneSidedOp::kPieceCost;
-    ++copies;
-    cursor.Advance(size);
-  } while (spent < budget && cursor.on(Path::kMapped));
-  op.cursor = cursor;
+  if (!MappingIsLive(*op.cursor.run.key)) {
+    Refuse(op, kStaleKey);
+    return false;
+  }
+  const Copied copied = op.pages != nullptr ? CopyMappedPages(op, budget)
+                                            : CopyMappedPieces(op, budget);
+  const size_t spent = copied.bytes + copied.pieces * OneSidedOp::kPieceCost;
   op.moved += spent;
   budget -= std::min(budget, spent);
-  session_.counters().transfers += copies;
+  session_.counters().transfers += copied.pieces;
   // A Fence that was called while this waited on the queue came too early.
-  if (cursor.done()) FullFence();
+  if (op.cursor.done()) FullFence();
   return true;
 }
 

@@ -88,6 +88,9 @@ class OneSided final : private OneSidedOp::Owner {
   // copied put.
   void Start(OneSidedOp& op, std::span<const Piece> pieces, Paths paths,
              size_t size);
+  // The same for pages, which have passed CheckPages.
+  void StartPages(OneSidedOp& op, const Pages<LocalSlice>& local,
+                  const Pages<RemoteSlice>& remote, size_t size);
   Op<uint64_t> Atomic(const char* name, RemoteSlice word,
                       AtomicRequest request);
   // Queues a flush or a bind.

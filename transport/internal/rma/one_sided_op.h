@@ -14,6 +14,7 @@
 #include "weft/transport/internal/base/pooled_array.h"
 #include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/host/shared_copy.h"
+#include "weft/transport/internal/rma/page_cursor.h"
 #include "weft/transport/internal/rma/piece_cursor.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/session/session_op.h"
@@ -65,17 +66,25 @@ class OneSidedOp : public MultipartOp, public ListNode<Turn> {
 
   bool queued() const { return ListNode<>::linked(); }
 
+  // For pages, `cursor` shows only the key in use, and whether any are left.
+  void AdvancePages(size_t count) {
+    pages->Advance(count);
+    cursor.run.key = pages->layer().key;
+    cursor.run.length = pages->left_in_row();
+  }
+
   // For kBind: posts windows while `path` has room. True once it has posted
   // all.
   virtual bool Bind(NativePath& /*path*/) { return true; }
 
   const Kind kind;
   bool copied = false;  // A put whose bytes are the caller's only in the call.
-  bool announced = false;  // A put with a notice.
+  bool announced = false;  // It has a notice.
   bool framed = false;     // A put of which the peer may still refuse a part.
   bool express = false;    // A small one that has gone ahead of a large one.
   bool issued = false;     // A barrier that is waiting.
   bool reports = false;    // A flush of the user's.
+  bool streaming = false;  // See WorthStreaming.
   bool failed = false;
   bool refused =
       false;  // Failed through a stale key: its own, or an earlier put's.
@@ -87,6 +96,7 @@ class OneSidedOp : public MultipartOp, public ListNode<Turn> {
   size_t turn_ends = kTurn;
   Ref<OpState> notice;  // If that had to wait.
   PieceCursor cursor;
+  PageCursor* pages = nullptr;  // In `storage`.
   PooledArray storage;
   AtomicRequest atomic;
   uint64_t result = 0;

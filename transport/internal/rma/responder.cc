@@ -218,6 +218,11 @@ void Responder::Serve() {
     if (!writer_.Ready()) break;
 
     Answer& answer = answers_.front();
+    if (answer.kind == Answer::kPages) {
+      spent += ServePages();
+      if (session_.failed()) break;
+      continue;
+    }
     if (answer.kind == Answer::kAck) {
       writer_.Add({FrameType::kAck, 0, 0, answer.value});
     } else if (answer.kind == Answer::kRefusal) {

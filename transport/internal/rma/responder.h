@@ -16,9 +16,11 @@
 
 #include "absl/container/flat_hash_map.h"
 #include "weft/transport/internal/base/fifo.h"
+#include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/host/shared_copy.h"
 #include "weft/transport/internal/rma/grant_state.h"
 #include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/page_list.h"
 #include "weft/transport/internal/rma/region_table.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/wire/frame.h"
@@ -32,6 +34,11 @@ class Responder {
  public:
   Responder(Session& session, RegionReader& regions)
       : session_(session), writer_(session.writer()), regions_(regions) {}
+  Responder(const Responder&) = delete;
+  Responder& operator=(const Responder&) = delete;
+  ~Responder() {
+    while (!page_answers_.empty()) page_answers_.Pop().list->Unref();
+  }
 
   void AddGrant(GrantState& grant) {
     grants_.emplace(grant.key.secret, &grant);
@@ -66,6 +73,18 @@ class Responder {
     if (length == 0) return session_.Violation("an empty get");
     Owe({selected_, offset, length, Answer::kBytes});
   }
+  // These are in responder_pages.cc. The last is Places for a kPutPages.
+  void OnPages(std::span<const std::byte> payload);
+  void OnIndices(std::span<const std::byte> payload);
+  void OnLayer(uint64_t offset, bool streaming) {
+    layer_ = offset;
+    streaming_ = streaming;
+  }
+  void OnPutPages(uint64_t position, std::span<const std::byte> bytes,
+                  uint8_t kind);
+  void OnGetPages(uint64_t position, uint32_t length);
+  size_t PagePlaces(uint64_t position, size_t size,
+                    std::span<std::span<std::byte>> places);
   void OnAtomic(const Frame& frame, std::span<const std::byte> payload);
   void OnSync(uint64_t put, uint8_t end);
   void OnResume(uint64_t count);
@@ -86,16 +105,24 @@ class Responder {
   }
   void Trim() {
     answers_.Trim();
+    page_answers_.Trim();
     places_.Trim();
   }
 
  private:
   struct Answer {
-    enum Kind : uint8_t { kBytes, kWord, kAck, kRefusal };
+    enum Kind : uint8_t { kBytes, kPages, kWord, kAck, kRefusal };
     uint64_t secret;
-    uint64_t value;  // An offset, the word, a count of syncs, or a cause.
+    uint64_t value;  // An offset, a position in pages, the word, a count of
+                     // syncs, or a cause.
     uint32_t length;
     Kind kind;
+  };
+
+  // The rest of an answer of kPages. It holds a reference.
+  struct PageAnswer {
+    PageList* list;
+    uint64_t layer;
   };
 
   struct RefusedPut {
@@ -153,6 +180,11 @@ class Responder {
   // Sends large answers from where they are, if there are enough. Returns their
   // size.
   size_t ServeGathered();
+  // Frames some of the first answer, which is of kPages. Returns how much.
+  size_t ServePages();
+  // The memory of the layer at `offset`, if all of `list` lies in one view.
+  std::byte* ReachLayer(uint64_t secret, uint64_t offset, const PageList& list,
+                        Access need);
   // Those of `length` bytes at `offset` that lie in the view, from the first
   // on.
   std::span<std::byte> InView(uint64_t offset, size_t length) const;
@@ -164,6 +196,11 @@ class Responder {
   uint64_t wanted_ = 0;
   View view_;
   Fifo<Answer> answers_;
+  Fifo<PageAnswer> page_answers_;
+  size_t listed_ = 0;  // The indices of all of those.
+  Ref<PageList> list_;
+  uint64_t layer_ = 0;
+  bool streaming_ = false;
   Fifo<Place> places_;
   std::optional<RefusalCause> refusing_;  // The put since the last kSync.
   Fifo<RefusedPut> refused_;  // Those of which the peer has yet to hear.

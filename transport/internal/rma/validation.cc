@@ -1,11 +1,13 @@
 #include "weft/transport/internal/rma/validation.h"
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
+#include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/host/shared_copy.h"
 
 namespace weft::internal {
@@ -35,6 +37,61 @@ absl::Status Explain(const Session& session, const RemoteSlice& slice,
     return absl::PermissionDeniedError(
         absl::StrFormat("the key gives Access::%s, and this needs Access::%s",
                         AccessName(key->access), AccessName(need)));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status CheckShape(const Pages<LocalSlice>& local,
+                        const Pages<RemoteSlice>& remote) {
+  const auto unequal = [](const char* what, size_t here, size_t there) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "the local side has %d %s and the remote side %d; they must match",
+        here, what, there));
+  };
+  if (local.layers.size() != remote.layers.size()) {
+    return unequal("layers", local.layers.size(), remote.layers.size());
+  }
+  if (local.indices.size() != remote.indices.size()) {
+    return unequal("indices", local.indices.size(), remote.indices.size());
+  }
+  if (local.size != remote.size) {
+    return unequal("bytes in a page", local.size, remote.size);
+  }
+  if (local.size == 0)
+    return absl::InvalidArgumentError("the page size is zero");
+  for (const size_t stride : {local.stride, remote.stride}) {
+    if (stride == 0 || stride >= local.size) continue;
+    return absl::InvalidArgumentError(
+        absl::StrFormat("a stride of %d bytes is smaller than the page, of %d",
+                        stride, local.size));
+  }
+  if (size_t total = 0;
+      __builtin_mul_overflow(local.indices.size(), local.size, &total) ||
+      __builtin_mul_overflow(local.layers.size(), total, &total)) {
+    return absl::InvalidArgumentError(
+        absl::StrFormat("%d layers of %d pages of %d bytes overflow a size_t",
+                        local.layers.size(), local.indices.size(), local.size));
+  }
+  return absl::OkStatus();
+}
+
+// Whether every layer holds the highest page.
+template <class Slice>
+absl::Status CheckReach(const char* side, const Pages<Slice>& pages) {
+  if (pages.indices.empty()) return absl::OkStatus();
+  uint32_t highest = 0;
+  for (const uint32_t index : pages.indices) highest = std::max(highest, index);
+  const size_t stride = std::max(pages.stride, pages.size);
+  size_t end = 0;
+  const bool overflows = __builtin_mul_overflow(highest, stride, &end) ||
+                         __builtin_add_overflow(end, pages.size, &end);
+  for (const Slice& layer : pages.layers) {
+    if (!overflows && end <= layer.size()) continue;
+    return absl::OutOfRangeError(absl::StrFormat(
+        "layer %d: %s page %d, of %d bytes at a stride of %d, lies outside a "
+        "slice of %d",
+        &layer - pages.layers.data(), side, highest, pages.size, stride,
+        layer.size()));
   }
   return absl::OkStatus();
 }
@@ -69,6 +126,24 @@ absl::Status Explain(const Session& session, const Piece& piece, Access need) {
         "the local side has %d bytes and the remote slice %d; they must match",
         piece.local.size(), piece.remote.size()));
   }
+  return status;
+}
+
+absl::Status CheckPages(const Session& session, const Pages<LocalSlice>& local,
+                        const Pages<RemoteSlice>& remote, Access need) {
+  if (absl::Status status = CheckShape(local, remote); !status.ok()) {
+    return status;
+  }
+  for (size_t i = 0; i < local.layers.size(); ++i) {
+    const Piece starts = {local.layers[i].subslice(0, 0),
+                          remote.layers[i].subslice(0, 0)};
+    if (IsValid(session, starts.local, starts.remote, need)) continue;
+    return Annotate(
+        absl::StrFormat("layer %d", i),
+        Explain(session, {local.layers[i], remote.layers[i]}, need));
+  }
+  absl::Status status = CheckReach("local", local);
+  status.Update(CheckReach("remote", remote));
   return status;
 }
 

@@ -44,6 +44,10 @@ absl::Status Explain(const Session& session, const LocalSlice& slice,
                      bool written);
 absl::Status Explain(const Session& session, const Piece& piece, Access need);
 
+// All the checks of PutPages and GetPages.
+absl::Status CheckPages(const Session& session, const Pages<LocalSlice>& local,
+                        const Pages<RemoteSlice>& remote, Access need);
+
 // All the checks of an atomic on `word`.
 absl::Status CheckAtomic(const Session& session, const RemoteSlice& word);
 

@@ -11,8 +11,8 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/internal/base/codec.h"
-#include "weft/transport/internal/session/session_op.h"
 #include "weft/transport/internal/host/copy.h"
+#include "weft/transport/internal/session/session_op.h"
 
 namespace weft::internal {
 

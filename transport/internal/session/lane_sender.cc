@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 #include <utility>
@@ -35,7 +36,7 @@ class LaneSender::SendOp final : public MultipartOp {
     current = std::span(header_).first(header_size);
     size = unsent = header_size + outgoing.size;
     region = outgoing.region;
-    put = outgoing.put;
+    if (outgoing.notice != nullptr) return FillNotice(outgoing);
     if (outgoing.parts.size() != 1) {
       rest_ = copy_.Copy(executor().pool(), outgoing.parts);
     } else {
@@ -54,7 +55,7 @@ class LaneSender::SendOp final : public MultipartOp {
     }
   }
 
-  bool owns_bytes() const { return !text_.empty(); }
+  bool owns_bytes() const { return !text_.empty() || is_notice_; }
 
   Ref<OpState> gate;
   bool* shuts_down = nullptr;  // The lane's flag, if this ends the stream.
@@ -63,8 +64,31 @@ class LaneSender::SendOp final : public MultipartOp {
   size_t size = 0;
   size_t unsent = 0;
   uint64_t put = 0;
+  Ref<OpState> after;
+  bool yields = false;
 
  private:
+  struct Awaiting final : Watcher {
+    explicit Awaiting(SendOp& notice) : notice(notice) {}
+    void Run() override {
+      if (!notice.done()) notice.lane_.OnAwaitedEnd(notice);
+    }
+    SendOp& notice;
+  };
+
+  void FillNotice(const Outgoing& outgoing) {
+    std::byte* const copy = copy_.Allocate(executor().pool(), size);
+    StoreMessageHeader(copy, outgoing);
+    CopyBytes(copy + kMessageHeaderSize, outgoing.parts[0].data(),
+              outgoing.size);
+    current = {copy, size};
+    is_notice_ = true;
+    put = outgoing.notice->put;
+    after = Ref(outgoing.notice->after);
+    yields = after && outgoing.notice->yields;
+    if (after) after->Watch(awaiting_.emplace(*this));
+  }
+
   // What is wholly framed will arrive, so it had better end OK.
   void Hurry() override {
     if (linked()) return;
@@ -90,11 +114,15 @@ class LaneSender::SendOp final : public MultipartOp {
   Bytes only_;
   PooledArray copy_;
   std::string text_;
+  bool is_notice_ = false;
+  std::optional<Awaiting> awaiting_;
 };
 
 Op<void> LaneSender::Send(const char* name, const Outgoing& outgoing,
                           OpState* gate) {
-  const bool framed = gate == nullptr && queue_.empty() && SendAtOnce(outgoing);
+  const bool waits = gate != nullptr || (outgoing.notice != nullptr &&
+                                         outgoing.notice->after != nullptr);
+  const bool framed = !waits && queue_.empty() && SendAtOnce(outgoing);
   if (framed && !session_.link().may_hold()) return {};
   auto* op = session_.loop().NewOp<SendOp>(*this, name, gate);
   if (!framed) {
@@ -108,7 +136,7 @@ Op<void> LaneSender::Send(const char* name, const Outgoing& outgoing,
 
 inline std::byte* LaneSender::AddFrame(uint64_t put, size_t size) {
   if (put == 0) return writer_.Extend(FrameType::kData, lane_, size);
-  return writer_.Add({FrameType::kNotice, 0, kMessageHeaderSize, put});
+  return writer_.Add({FrameType::kNotice, 0, static_cast<uint32_t>(size), put});
 }
 
 bool LaneSender::SendAtOnce(const Outgoing& outgoing) {
@@ -121,7 +149,8 @@ bool LaneSender::SendAtOnce(const Outgoing& outgoing) {
     return false;
   }
 
-  std::byte* to = AddFrame(outgoing.put, size);
+  std::byte* to =
+      AddFrame(outgoing.notice == nullptr ? 0 : outgoing.notice->put, size);
   if (lane_ != kStreamLane) StoreMessageHeader(to, outgoing);
   to += header_size();
   for (const Bytes part : outgoing.parts) {
@@ -140,8 +169,8 @@ Op<void> LaneSender::Shutdown(OpState* gate) {
 }
 
 Op<void> LaneSender::Enqueue(SendOp* op) {
-  const bool first = queue_.empty();
-  queue_.PushBack(op);
+  const bool first = queue_.empty() && !op->yields;
+  (op->yields ? yielding_ : queue_).PushBack(op);
   if (first) PumpQueue(kChunk);
   return OpAccess::Wrap<void>(op);
 }
@@ -165,11 +194,25 @@ void LaneSender::Withdraw(SendOp& op) {
   session_.Activate();  // The next in the queue may be able to go.
 }
 
+void LaneSender::OnAwaitedEnd(SendOp& notice) {
+  const Ref<OpState> ended = std::exchange(notice.after, {});
+  session_.Activate();
+  if (!ended->status().ok()) {
+    notice.Unlink();
+    notice.EndPart();
+  } else if (notice.yields) {
+    notice.Unlink();
+    queue_.PushBack(&notice);
+  }
+}
+
 void LaneSender::PumpQueue(size_t chunk) {
   if (!session_.PeerMayLive()) return;
   size_t budget = chunk + kMessageHeaderSize;
   while (auto* op = static_cast<SendOp*>(queue_.front())) {
-    if (session_.failed() || (op->gate && !op->gate->done())) return;
+    if (session_.failed() || op->after || (op->gate && !op->gate->done())) {
+      return;
+    }
     if (op->unsent == 0) {
       if (op->shuts_down != nullptr) {
         if (!writer_.ReadyForLane()) return;
@@ -192,6 +235,9 @@ void LaneSender::PumpQueue(size_t chunk) {
       return session_.Activate();
     }
 
+    if (op->put != 0 && writer_.room() < Frame::kSize + op->size) {
+      writer_.Flush();
+    }
     if (!writer_.ReadyForLane()) return;
     const size_t count = FrameSome(*op, std::min<uint64_t>(credit, budget));
     op->Advance(count);
@@ -213,6 +259,9 @@ size_t LaneSender::FrameSome(SendOp& op, size_t most) {
   return count;
 }
 
-void LaneSender::End(const absl::Status& error) { FailQueue(queue_, error); }
+void LaneSender::End(const absl::Status& error) {
+  FailQueue(queue_, error);
+  FailQueue(yielding_, error);
+}
 
 }  // namespace weft::internal

@@ -24,6 +24,20 @@
 
 namespace weft::internal {
 
+// What keeps a notice from a peer whose bytes have not moved, beyond its gate.
+struct NoticeTerms {
+  // The most bytes that the peer can check: it needs them in one frame.
+  static constexpr size_t kMaxChecked = Frame::kMaxWhole - kMessageHeaderSize;
+
+  // The number of a put that the peer is to check, or 0.
+  uint64_t put = 0;
+  // A pending operation that must first end OK, or null. If that fails, the
+  // notice ends OK, unsent.
+  OpState* after = nullptr;
+  // Whether later messages pass it meanwhile.
+  bool yields = false;
+};
+
 // What to send. The list need only last for the call.
 struct Outgoing {
   std::span<const Bytes> parts;
@@ -31,8 +45,7 @@ struct Outgoing {
   Tag tag = {};
   const backend::Region* region = nullptr;  // Of an only part.
   std::string* owner = nullptr;             // Of an only part; may be taken.
-  // For a notice: the number of the put that the peer is to check. Else 0.
-  uint64_t put = 0;
+  const NoticeTerms* notice = nullptr;      // Its only part is copied.
 };
 
 class LaneSender {
@@ -61,7 +74,7 @@ class LaneSender {
   }
   void End(const absl::Status& error);
 
-  bool idle() const { return queue_.empty(); }
+  bool idle() const { return queue_.empty() && yielding_.empty(); }
   uint64_t sent() const { return sent_; }
 
  private:
@@ -75,6 +88,7 @@ class LaneSender {
   Op<void> Enqueue(SendOp* op);
   void Leave(SendOp& op);
   void Withdraw(SendOp& op);
+  void OnAwaitedEnd(SendOp& notice);
   void PumpQueue(size_t chunk);
   size_t FrameSome(SendOp& op, size_t most);
 
@@ -88,6 +102,7 @@ class LaneSender {
   uint64_t limit_ = 0;
   uint64_t peer_window_ = 0;
   List<MultipartOp> queue_;
+  List<MultipartOp> yielding_;
 };
 
 }  // namespace weft::internal

@@ -37,6 +37,7 @@ class Lanes {
            (lane == kStreamLane ? !senders_[kStreamLane].shut_down()
                                 : size <= max_message_size_);
   }
+  uint64_t max_message_size() const { return max_message_size_; }
   // The operation for a send that is not accepted, and for one that is: see
   // LaneSender::Send.
   Op<void> Refuse(Lane lane, size_t size);

@@ -23,6 +23,10 @@ inline constexpr size_t kGatheredChunk = size_t{1} << 20;
 inline constexpr size_t kMaxRequests = 8192;
 // Places that may wait for their bytes.
 inline constexpr size_t kMaxPlaces = 256;
+// The indices in one list of pages, and in the lists of all unanswered gets,
+// each of which counts its list anew.
+inline constexpr size_t kMaxListed = 1024;
+inline constexpr size_t kMaxListedForGets = 256 * kMaxListed;
 
 enum class FrameType : uint8_t {
   kHello = 1,      // value: kHelloMagic; payload: Hello
@@ -55,6 +59,13 @@ enum class FrameType : uint8_t {
   kBehind = 26,   // value: a send follows the puts up to this number
   kRevoked = 27,  // detail: KeyKind; value: 0, or a mark; payload: serials
   kHeard = 28,    // detail: KeyKind; value: the mark
+  kPages = 29,    // payload: a PageShape; its indices follow
+  kIndices = 30,  // payload: the next indices of the last kPages
+  // Those pages, counted from offset `value`, are what the next two address,
+  // end to end. detail: 1 if the whole transfer is too large for a cache.
+  kLayer = 31,
+  kPutPages = 32,  // as kPut, but value is a position in the layer's pages
+  kGetPages = 33,  // as kGet, likewise
   // One of this type or higher is ignored by a peer that does not know it.
   kFirstOptional = 128,
 };
@@ -104,7 +115,10 @@ struct Frame {
   uint64_t value = 0;
 
   size_t payload_size() const {
-    return type == FrameType::kGet || type == FrameType::kPlace ? 0 : length;
+    return type == FrameType::kGet || type == FrameType::kPlace ||
+                   type == FrameType::kGetPages
+               ? 0
+               : length;
   }
   bool optional() const { return type >= FrameType::kFirstOptional; }
 
@@ -117,6 +131,13 @@ struct Frame {
     return {static_cast<FrameType>(from[0]), static_cast<uint8_t>(from[1]),
             LoadLittle<uint32_t>(from + 4), LoadLittle<uint64_t>(from + 8)};
   }
+};
+
+// The payload of a kPages.
+struct PageShape {
+  uint64_t size;
+  uint64_t stride;
+  uint64_t count;
 };
 
 inline constexpr uint64_t kHelloMagic = 0x4552495754464557;  // "WEFTWIRE"

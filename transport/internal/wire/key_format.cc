@@ -18,15 +18,16 @@ namespace {
 struct Format {
   const char* noun;
   uint32_t magic;
+  // Each is written in the oldest version that holds it.
+  uint8_t newest_version;
+  size_t max_size = size_t{16} << 20;
 };
-constexpr Format kKey = {"key", 0x4b544657};        // "WFTK"
-constexpr Format kTicket = {"ticket", 0x49544657};  // "WFTI"
-
-// Each is written in the oldest version that holds it.
-constexpr uint8_t kNewestVersion = 2;
+constexpr Format kKey = {"key", 0x4b544657, 2};        // "WFTK"
+constexpr Format kTicket = {"ticket", 0x49544657, 2};  // "WFTI"
+constexpr Format kKeyList = {"list of keys", 0x4c544657, 1,
+                             SIZE_MAX};  // "WFTL"
 
 constexpr size_t kMaxAddresses = 255;
-constexpr size_t kMaxSize = size_t{16} << 20;
 
 // Abseil has this only since 2023.
 constexpr std::array<uint32_t, 256> kCrcTable = [] {
@@ -58,7 +59,7 @@ absl::Status Malformed(const Format& format) {
 absl::StatusOr<Decoder> Open(const Format& format, std::string_view bytes,
                              uint8_t& version) {
   constexpr size_t kSealSize = sizeof(uint32_t);
-  if (bytes.size() < 2 * kSealSize || bytes.size() > kMaxSize ||
+  if (bytes.size() < 2 * kSealSize || bytes.size() > format.max_size ||
       LoadLittle<uint32_t>(bytes.data()) != format.magic) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "these %d bytes are not a Weft %s", bytes.size(), format.noun));
@@ -70,10 +71,10 @@ absl::StatusOr<Decoder> Open(const Format& format, std::string_view bytes,
   }
   Decoder decoder(sealed.substr(sizeof(format.magic)));
   version = decoder.Read<uint8_t>();
-  if (version < 1 || version > kNewestVersion) {
+  if (version < 1 || version > format.newest_version) {
     return absl::InvalidArgumentError(absl::StrFormat(
         "the %s has format version %d and this Weft reads 1 to %d; upgrade it",
-        format.noun, version, kNewestVersion));
+        format.noun, version, format.newest_version));
   }
   return decoder;
 }
@@ -140,6 +141,27 @@ absl::StatusOr<PackedKey> PackedKey::Decode(std::string_view bytes) {
     return Malformed(kKey);
   }
   return key;
+}
+
+std::string KeyList::Encode() const {
+  Encoder encoder = Begin(kKeyList, 1, /*backend=*/"");
+  encoder.Add<uint32_t>(static_cast<uint32_t>(keys.size()));
+  for (const std::string& key : keys) encoder.AddString(key);
+  return Seal(encoder);
+}
+
+absl::StatusOr<KeyList> KeyList::Decode(std::string_view bytes) {
+  uint8_t version = 0;
+  absl::StatusOr<Decoder> decoder = Open(kKeyList, bytes, version);
+  if (!decoder.ok()) return decoder.status();
+  decoder->ReadString();
+  KeyList list;
+  for (auto count = decoder->Read<uint32_t>(); count > 0 && decoder->ok();
+       --count) {
+    list.keys.emplace_back(decoder->ReadString());
+  }
+  if (!decoder->finished()) return Malformed(kKeyList);
+  return list;
 }
 
 std::string Ticket::Encode() const {

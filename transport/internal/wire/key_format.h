@@ -51,6 +51,14 @@ struct PackedKey {
   static absl::StatusOr<PackedKey> Decode(std::string_view bytes);
 };
 
+// Packed keys, each with its own seal.
+struct KeyList {
+  std::vector<std::string> keys;
+
+  std::string Encode() const;
+  static absl::StatusOr<KeyList> Decode(std::string_view bytes);
+};
+
 // It has at least one of the two ways to its maker.
 struct Ticket {
   uint64_t nonce = 0;       // Where either could dial, the lower one does.
