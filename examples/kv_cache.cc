@@ -1,23 +1,27 @@
-// A prefill process pushes a language model's key-value cache to a decode
-// process, layer by layer, into scattered pages.
+// A prefill process hands a language model's key-value cache to decoders, in
+// the shape that inference engines have.
 //
-//   kv_cache --listen=10.0.0.1:4711     (decode)
-//   kv_cache --connect=10.0.0.1:4711    (prefill)
+//   kv_cache --listen=10.0.0.1:4711     (prefill)
+//   kv_cache --connect=10.0.0.1:4711    (the decoders)
 //
-// The hard part is a request that is aborted while its layers are in flight:
-// its pages are wanted at once for another, and a late put would corrupt that
-// one. So decode never hands out a key to its cache. It grants each request its
-// own pages, and revokes the grant before it frees them. To show that this is
-// enough, it aborts half of the requests and never tells prefill.
+// Each side registers 64 regions, one for each layer's keys and values, and
+// sends their keys once. A request is then 256 page numbers on each side, which
+// stand for 16,384 pages, and one call moves them: every other request is
+// pulled by its decoder, and the rest are pushed by prefill. --size is the
+// bytes of a request.
 //
-// A put through a revoked grant fails alone, and prefill goes on to the next
-// request. Only one that a NIC refuses, before prefill has heard of the
-// revocation, costs the connection. Prefill then dials again.
+// Some requests are aborted while their pages travel. Cancelling an operation
+// frees this side's pages at once, and harms no other request. The other side's
+// are free when it hears so, as nothing that was posted lands after that.
 
 #include <algorithm>
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <map>
+#include <numeric>
 #include <random>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -32,232 +36,260 @@
 #include "weft/tools/pattern.h"
 #include "weft/weft.h"
 
-ABSL_FLAG(uint32_t, aborts, 1000, "Decode ends after this many aborts.");
-ABSL_FLAG(uint32_t, seed, 1, "For decode's random choices.");
+ABSL_FLAG(uint32_t, decoders, 2, "How many prefill serves, or this one runs.");
+ABSL_FLAG(uint32_t, requests, 8, "How many each decoder makes.");
 
 namespace weft::examples {
 namespace {
 
-// A page holds some tokens, in one tile for each layer.
-constexpr uint32_t kLayers = 8;
-constexpr Tag kGivenUp{kLayers};  // From prefill. Lower tags are layers.
-constexpr size_t kTileSize = 4096;
-constexpr size_t kPageSize = kLayers * kTileSize;
-constexpr uint32_t kMaxPages = 8;  // Of a request.
-constexpr uint32_t kConnections = 4;
-constexpr absl::Duration kPatience = absl::Seconds(30);
+constexpr size_t kRegions = 64;
+constexpr size_t kPagesEach = 256;  // Of a request, in each region.
+constexpr size_t kInFlight = 2;     // Requests, for each decoder.
+constexpr uint32_t kMaxDecoders = 64;
+constexpr absl::Duration kPatience = absl::Minutes(2);
 
-// A request's tiles hold the pattern of its number, and free pages this one.
-constexpr uint64_t kFree = 0;
+// A message's tag is its step, and its bytes are a Request or just the id.
+constexpr Tag kAsk{1};       // From decode, with its pages.
+constexpr Tag kReady{2};     // From prefill, with its pages.
+constexpr Tag kLanded{3};    // The notice of a push.
+constexpr Tag kRelease{4};   // From decode; for a pull, the notice.
+constexpr Tag kReleased{5};  // From prefill, which has let go of both sides.
 
-// A request's grant is its pages, end to end. This is a tile's place in it.
-size_t TileOffset(size_t page, uint32_t layer) {
-  return page * kPageSize + layer * kTileSize;
+using PageList = std::array<uint32_t, kPagesEach>;
+
+struct Request {
+  bool pushed() const { return id % 2 == 0; }
+  bool aborted() const { return id % 5 == 3; }
+  Bytes whole() const { return {this, sizeof(*this)}; }
+  Bytes name() const { return {&id, sizeof(id)}; }
+
+  uint64_t id = 0;
+  PageList pages = {};
+};
+
+Task<absl::StatusOr<Tag>> Receive(Endpoint& peer, Request& request) {
+  const absl::StatusOr<MessageInfo> info =
+      co_await peer.RecvInto({&request, sizeof(request)})
+          .WithTimeout(kPatience);
+  if (!info.ok()) co_return info.status();
+  co_return info->tag;
 }
 
-// ---- Decode ----
-
+// A request's pages hold the pattern of its id, and free ones that of 0.
 class Cache {
  public:
-  Cache(Transport& transport, size_t pages, std::mt19937& random)
-      : memory_(OrExit(transport.Allocate(pages * kPageSize, Access::kLocal))) {
-    for (size_t i = 0; i < pages; ++i) {
-      Free(memory_.slice(i * kPageSize, kPageSize));
+  Cache(Transport& transport, size_t requests, size_t page_size, Access access)
+      : page_size_(page_size), free_(requests * kPagesEach) {
+    for (size_t i = 0; i < kRegions; ++i) {
+      regions_.push_back(
+          OrExit(transport.Allocate(free_.size() * page_size, access)));
+      slices_.push_back(regions_.back().slice());
     }
-    std::shuffle(free_.begin(), free_.end(), random);
+    std::iota(free_.begin(), free_.end(), 0);
+    Fill(free_, 0);
   }
 
-  // Gives the page that was freed last, which a late put is most likely to hit.
-  LocalSlice Take() {
-    const LocalSlice page = free_.back();
-    free_.pop_back();
-    OrExit(tools::CheckPattern(page.bytes(), kFree));
-    return page;
+  std::string keys() const { return PackKeys(regions_); }
+  size_t page_size() const { return page_size_; }
+  Pages<LocalSlice> operator[](const PageList& pages) const {
+    return {slices_, pages, page_size_};
   }
 
-  void Free(LocalSlice page) {
-    tools::FillPattern(page.bytes(), kFree);
-    free_.push_back(page);
-  }
-
-  // Every page must be free, and untouched since it was freed.
-  size_t Audit() {
-    size_t pages = 0;
-    for (; !free_.empty(); ++pages) Take();
-    if (pages * kPageSize != memory_.size()) {
-      OrExit(absl::InternalError("pages have leaked"));
+  PageList Take() {
+    if (free_.size() < kPagesEach) {
+      OrExit(absl::ResourceExhaustedError("the cache is full"));
     }
+    std::shuffle(free_.begin(), free_.end(), random_);
+    PageList pages;
+    std::copy(free_.end() - kPagesEach, free_.end(), pages.begin());
+    free_.resize(free_.size() - kPagesEach);
+    Check(pages, 0);
     return pages;
   }
-
- private:
-  MemoryHandle memory_;
-  std::vector<LocalSlice> free_;
-};
-
-class Decode {
- public:
-  Decode(Transport& transport, size_t pages)
-      : random_(absl::GetFlag(FLAGS_seed)), cache_(transport, pages, random_) {}
-
-  // Keeps one connection busy, and replaces it whenever it fails.
-  Task<void> Serve(Listener& listener) {
-    Endpoint prefill = OrExit(co_await listener.Accept());
-    while (aborted_ < absl::GetFlag(FLAGS_aborts)) {
-      const bool connected = co_await Request(prefill);
-      if (connected) continue;
-      ++refused_;
-      prefill = OrExit(co_await listener.Accept().WithTimeout(kPatience));
-    }
-    OrExit(co_await prefill.Close());
+  void Free(const PageList& pages) {
+    Fill(pages, 0);
+    free_.insert(free_.end(), pages.begin(), pages.end());
   }
 
-  void Report() {
-    absl::PrintF("path: %s\n", PathName(path_));
-    absl::PrintF("%d requests completed, %d aborted, %d late puts refused\n",
-                 requests_ - aborted_, aborted_, refused_);
-    absl::PrintF("verified %d pages: none corrupt, none leaked\n",
-                 cache_.Audit());
+  void Fill(std::span<const uint32_t> pages, uint64_t id) {
+    ForEach(pages, id, [id](std::span<std::byte> page, size_t position) {
+      tools::FillPattern(page, id, position);
+    });
   }
+  void Check(std::span<const uint32_t> pages, uint64_t id) {
+    ForEach(pages, id, [id](std::span<std::byte> page, size_t position) {
+      OrExit(tools::CheckPattern(page, id, position));
+    });
+  }
+  // No late transfer has touched a page since it was freed.
+  void Audit() { Check(free_, 0); }
 
  private:
-  // False if a late put has cost the connection.
-  Task<bool> Request(Endpoint& prefill) {
-    const uint64_t number = ++requests_;
-    const uint32_t wanted = random_() % 2 == 0 ? kLayers : random_() % kLayers;
-    if (wanted < kLayers) ++aborted_;
-
-    std::vector<LocalSlice> pages(1 + random_() % kMaxPages);
-    for (LocalSlice& page : pages) page = cache_.Take();
-    Grant grant = OrExit(co_await prefill.GrantAccess(pages, Access::kWrite));
-    path_ = grant.path();
-    OrExit(co_await prefill.Send(grant.PackKey(), Tag{number}));
-
-    // A notification arrives only once its layer has landed, so a real decoder
-    // could start on that layer here.
-    for (uint32_t layer = 0; layer < wanted; ++layer) {
-      const Message note =
-          OrExit(co_await prefill.Recv().WithTimeout(kPatience));
-      if (note.tag != Tag{layer})
-        OrExit(absl::DataLossError("a layer is lost"));
-      CheckLayer(pages, layer, number);
-    }
-
-    // From here on the pages are ours, whatever prefill is doing.
-    OrExit(co_await grant.Revoke());
-    // No other request's late put has hit them in the meantime.
-    for (uint32_t layer = 0; layer < wanted; ++layer) {
-      CheckLayer(pages, layer, number);
-    }
-    for (const LocalSlice& page : pages) cache_.Free(page);
-
-    // Each remaining layer had either landed already, or is refused.
-    for (uint32_t layer = wanted; layer < kLayers; ++layer) {
-      const absl::StatusOr<Message> note =
-          co_await prefill.Recv().WithTimeout(kPatience);
-      if (absl::IsDeadlineExceeded(note.status())) OrExit(note.status());
-      if (!note.ok()) co_return false;
-      if (note->tag == kGivenUp) {
-        ++refused_;
-        break;
+  template <class Visit>
+  void ForEach(std::span<const uint32_t> pages, uint64_t id, Visit visit) {
+    size_t position = 0;
+    for (const LocalSlice& region : slices_) {
+      for (const uint32_t page : pages) {
+        visit(region.bytes().subspan(page * page_size_, page_size_), position);
+        if (id != 0) position += page_size_;
       }
     }
-    co_return true;
   }
 
-  static void CheckLayer(const std::vector<LocalSlice>& pages, uint32_t layer,
-                         uint64_t number) {
-    for (size_t i = 0; i < pages.size(); ++i) {
-      const LocalSlice tile = pages[i].subslice(layer * kTileSize, kTileSize);
-      OrExit(tools::CheckPattern(tile.bytes(), number, TileOffset(i, layer)));
-    }
-  }
-
-  std::mt19937 random_;
-  Cache cache_;
-  Path path_ = Path::kChecked;
-  uint64_t requests_ = 0;
-  uint64_t aborted_ = 0;
-  uint64_t refused_ = 0;
+  const size_t page_size_;
+  std::vector<MemoryHandle> regions_;
+  std::vector<LocalSlice> slices_;
+  std::vector<uint32_t> free_;
+  std::mt19937 random_{1};
 };
 
-// ---- Prefill ----
-
-// Computes each layer while the one before it travels.
-Task<absl::Status> Push(Endpoint& decode, LocalSlice source, Message request) {
-  const absl::StatusOr<RemoteKey> key = decode.UnpackKey(request.bytes);
-  if (!key.ok()) co_return key.status();
-  std::vector<Piece> tiles(
-      std::min<size_t>(key->size() / kPageSize, kMaxPages));
-  Op<void> travelling;
-  for (uint32_t layer = 0; layer < kLayers; ++layer) {
-    for (size_t i = 0; i < tiles.size(); ++i) {
-      const size_t offset = TileOffset(i, layer);
-      tiles[i] = {source.subslice(offset, kTileSize),
-                  key->slice(offset, kTileSize)};
-      tools::FillPattern(tiles[i].local.bytes(),
-                         static_cast<uint64_t>(request.tag), offset);
-    }
-    if (travelling) {
-      const absl::Status status = co_await std::move(travelling);
-      if (!status.ok()) co_return status;
-    }
-    travelling = decode.PutBatch(tiles, Tag{layer});
+// The other side's cache.
+struct PeerCache {
+  Pages<RemoteSlice> operator[](const PageList& pages) const {
+    return {slices, pages, page_size};
   }
-  co_return co_await std::move(travelling);
+
+  std::vector<RemoteKey> keys;
+  std::vector<RemoteSlice> slices;
+  size_t page_size = 0;
+};
+
+// The tag is the page size. If the two differ, Weft refuses the first transfer.
+Task<PeerCache> SwapKeys(Endpoint& peer, const Cache& cache) {
+  OrExit(co_await peer.Send(cache.keys(), Tag{cache.page_size()}));
+  const Message message = OrExit(co_await peer.Recv().WithTimeout(kPatience));
+  PeerCache theirs;
+  theirs.keys = OrExit(peer.UnpackKeys(message.bytes));
+  for (const RemoteKey& key : theirs.keys) theirs.slices.push_back(key.slice());
+  theirs.page_size = static_cast<size_t>(message.tag);
+  co_return theirs;
 }
 
-// Answers requests until decode closes the connection.
-Task<void> Prefill(Transport& transport, Worker& worker, std::string address) {
-  const MemoryHandle source =
-      OrExit(transport.Allocate(kMaxPages * kPageSize, Access::kLocal));
-  Endpoint decode = OrExit(co_await worker.Connect(address));
-  for (;;) {
-    absl::StatusOr<Message> request = co_await decode.Recv();
-    if (absl::IsOutOfRange(request.status())) break;
-    Message message = OrExit(std::move(request));
-    const absl::Status status =
-        co_await Push(decode, source.slice(), std::move(message));
-    if (status.ok()) continue;
-    // A revoked grant gives Unavailable where the fabric gives no reason.
-    if (!absl::IsPermissionDenied(status) && !absl::IsUnavailable(status)) {
-      OrExit(status);
+// A request's pages on this side, and its transfer if this side drives that.
+struct Held {
+  // Ends the transfer. Returns whether that has cut it short.
+  bool Stop() {
+    if (!transfer) return false;
+    const absl::Status status = std::move(transfer).Take();
+    if (!absl::IsCancelled(status)) OrExit(status);
+    return !status.ok();
+  }
+  void Start(Op<void> op) {
+    transfer = std::move(op);
+    if (transfer.done()) Stop();  // A refusal would leave the peer waiting.
+  }
+
+  Request own;
+  Op<void> transfer;
+};
+
+struct Totals {
+  uint64_t pushed = 0;
+  uint64_t pulled = 0;
+  uint64_t aborted = 0;
+  uint64_t cut_short = 0;
+  Path path = Path::kChecked;
+};
+
+// Serves one decoder until that closes the connection.
+Task<void> Prefill(Listener& listener, Cache& cache, Totals& totals) {
+  Endpoint decode = OrExit(co_await listener.Accept());
+  const PeerCache theirs = co_await SwapKeys(decode, cache);
+  std::map<uint64_t, Held> held;
+  for (Request request;;) {
+    const absl::StatusOr<Tag> step = co_await Receive(decode, request);
+    if (absl::IsOutOfRange(step.status())) break;
+    if (OrExit(step) == kAsk) {
+      Held& state = held[request.id];
+      state.own = {request.id, cache.Take()};
+      cache.Fill(state.own.pages, request.id);
+      OrExit(co_await decode.Send(state.own.whole(), kReady));
+      if (!request.pushed()) continue;
+      state.Start(decode.PutPages(cache[state.own.pages], theirs[request.pages],
+                                  Notice(kLanded, request.name())));
+    } else if (auto released = held.extract(request.id)) {
+      if (released.mapped().Stop() && request.aborted()) ++totals.cut_short;
+      cache.Free(released.mapped().own.pages);
+      OrExit(co_await decode.Send(request.name(), kReleased));
     }
-    if (decode.status().ok()) {
-      decode.Send(Bytes(), kGivenUp).Detach();
-      continue;
-    }
-    decode = OrExit(co_await worker.Connect(address));
   }
   OrExit(co_await decode.Close());
 }
 
+Task<void> Decode(Transport& transport, Worker& worker, const Flags& flags,
+                  Totals& totals) {
+  Cache cache(transport, kInFlight, flags.size / (kRegions * kPagesEach),
+              Access::kWrite);
+  Endpoint prefill = OrExit(co_await worker.Connect(flags.connect));
+  const PeerCache theirs = co_await SwapKeys(prefill, cache);
+  totals.path = theirs.keys.at(0).path();
+  const uint64_t wanted = absl::GetFlag(FLAGS_requests);
+  std::map<uint64_t, Held> held;
+  for (uint64_t asked = 0; asked < wanted || !held.empty();) {
+    if (asked < wanted && held.size() < kInFlight) {
+      Request& own = held[++asked].own;
+      own = {asked, cache.Take()};
+      OrExit(co_await prefill.Send(own.whole(), kAsk));
+      continue;
+    }
+    Request request;
+    const Tag step = OrExit(co_await Receive(prefill, request));
+    Held& state = held.at(request.id);
+    if (step == kReady && !request.pushed()) {
+      state.Start(prefill.GetPages(cache[state.own.pages],
+                                   theirs[request.pages],
+                                   Notice(kRelease, request.name())));
+    }
+    if (step == (request.aborted() ? kReady : kLanded)) {
+      if (state.Stop()) ++totals.cut_short;
+      OrExit(co_await prefill.Send(request.name(), kRelease));
+    }
+    if (step != kReleased) continue;
+    state.Stop();
+    if (!request.aborted()) cache.Check(state.own.pages, request.id);
+    ++(request.aborted()  ? totals.aborted
+       : request.pushed() ? totals.pushed
+                          : totals.pulled);
+    cache.Free(state.own.pages);
+    held.erase(request.id);
+  }
+  OrExit(co_await prefill.Close());
+  cache.Audit();
+}
+
 void Run(const Flags& flags) {
-  constexpr size_t kLeast = kConnections * kMaxPages * kPageSize;
-  if (flags.size < kLeast) {
-    tools::ExitWithUsage(absl::StrFormat("--size must be at least %d", kLeast));
+  const size_t page_size = flags.size / (kRegions * kPagesEach);
+  const uint32_t decoders = absl::GetFlag(FLAGS_decoders);
+  if (page_size == 0 || decoders == 0 || decoders > kMaxDecoders) {
+    tools::ExitWithUsage(absl::StrFormat(
+        "--size must be at least %d, and --decoders from 1 to %d",
+        kRegions * kPagesEach, kMaxDecoders));
   }
   const auto transport = OrExit(CreateTransport(flags.options));
   Worker worker = OrExit(transport->CreateWorker());
-  if (flags.listen.empty()) {
-    Scope connections(worker);
-    for (uint32_t i = 0; i < kConnections; ++i) {
-      connections.Add(
-          Spawn(worker, Prefill(*transport, worker, flags.connect)));
+  Totals totals;
+  Scope tasks(worker);
+  if (!flags.listen.empty()) {
+    Cache cache(*transport, decoders * kInFlight, page_size, Access::kRead);
+    Listener listener = Announce(worker, flags.listen);
+    for (uint32_t i = 0; i < decoders; ++i) {
+      tasks.Add(Spawn(worker, Prefill(listener, cache, totals)));
     }
-    OrExit(connections.Join().Wait());
-    absl::PrintF("decode has no more requests\n");
+    OrExit(tasks.Join().Wait());
+    cache.Audit();
+    absl::PrintF("prefill: %d pushes cut short\n", totals.cut_short);
     return;
   }
-  Decode decode(*transport, flags.size / kPageSize);
-  Listener listener = Announce(worker, flags.listen);
-  Scope connections(worker);
-  for (uint32_t i = 0; i < kConnections; ++i) {
-    connections.Add(Spawn(worker, decode.Serve(listener)));
+  for (uint32_t i = 0; i < decoders; ++i) {
+    tasks.Add(Spawn(worker, Decode(*transport, worker, flags, totals)));
   }
-  OrExit(connections.Join().Wait());
-  absl::PrintF("backend: %s\n", transport->backend());
-  decode.Report();
+  OrExit(tasks.Join().Wait());
+  absl::PrintF("backend: %s\npath: %s\n", transport->backend(),
+               PathName(totals.path));
+  absl::PrintF("decode: %d requests aborted, %d pulls cut short\n",
+               totals.aborted, totals.cut_short);
+  absl::PrintF("verified %d pushed and %d pulled, each %d pages of %d bytes\n",
+               totals.pushed, totals.pulled, kRegions * kPagesEach, page_size);
 }
 
 }  // namespace
@@ -266,6 +298,6 @@ void Run(const Flags& flags) {
 int main(int argc, char** argv) {
   weft::examples::Run(weft::examples::ParseFlags(
       argc, argv,
-      "Pushes a paged cache from prefill (--connect) to decode (--listen), "
-      "which aborts requests at random."));
+      "Moves a paged cache from prefill (--listen) to decoders (--connect), by "
+      "push and by pull, and aborts some requests."));
 }

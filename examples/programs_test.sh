@@ -6,15 +6,14 @@ set -euo pipefail
 cd "$(dirname "$0")"
 source ../testing/programs/expect.sh
 if [[ -n ${WEFT_RDMA_ADDRESS:-} ]]; then
-  backend=verbs path=native aborts=20 size=1100001
+  backend=verbs path=native decoders=1 cache=512K size=1100001
 else
-  backend=ucx path=checked aborts=1000 size=4000001
+  backend=ucx path=mapped decoders=2 cache=16M size=4000001
 fi
-[[ ${WEFT_TEST_SCALE:-} != full ]] || aborts=1000
+[[ ${WEFT_TEST_SCALE:-} != full ]] || decoders=8
 
-# Without a refused put, the run would say nothing about revocation.
-expect "path: $path.* $aborts aborted, [1-9][0-9]* late puts refused.*verified 64 pages" \
-  ./run_pair.sh ./kv_cache "--backend=$backend" "--aborts=$aborts" --size=2M
+expect "path: $path.*$((2 * decoders)) requests aborted, $decoders pulls cut short.*verified $((3 * decoders)) pushed and $((3 * decoders)) pulled" \
+  ./run_pair.sh ./kv_cache "--backend=$backend" "--decoders=$decoders" "--size=$cache"
 
-expect "reconnecting.*wrote $size bytes on $backend.*reconnecting.*path is $path.*verified.*verified" \
+expect "reconnecting.*wrote $size bytes on $backend.*reconnecting.*path is ${path/mapped/checked}.*verified.*verified" \
   ./run_block_store.sh ./block_store "--backend=$backend" "--size=$size"

@@ -112,6 +112,16 @@ class Group {
   // Flush first.
   Op<void> Barrier(absl::Duration timeout);
 
+  // Fills every member's slice from the root's. Members pass the bytes on as
+  // they come, and each sends about one copy, whatever the group's size.
+  //
+  // OK once this member has all the bytes, and has sent its share. A member
+  // that is lost, late or gives up fails it for those that it was to feed, and
+  // for its own feeders if they have more to send. The error starts with its
+  // rank, and the slice may then be filled in part. InvalidArgument if members
+  // disagree on the size or the root; the latter can also show as a timeout.
+  Op<void> Broadcast(int root, LocalSlice slice, absl::Duration timeout);
+
  private:
   explicit Group(internal::GroupState* state) : state_(state) {}
 

@@ -17,11 +17,13 @@
 #include "weft/transport/group.h"
 #include "weft/transport/internal/async/executor.h"
 #include "weft/transport/internal/group/barrier.h"
+#include "weft/transport/internal/group/broadcast.h"
 #include "weft/transport/internal/group/collective.h"
 #include "weft/transport/internal/group/group_state.h"
 #include "weft/transport/internal/group/group_wire.h"
 #include "weft/transport/memory.h"
 #include "weft/transport/op.h"
+#include "weft/transport/slice.h"
 #include "weft/transport/task.h"
 #include "weft/transport/worker.h"
 
@@ -197,6 +199,12 @@ Op<PerRank<RemoteKey>> Group::ExchangeKeys(
 Op<void> Group::Barrier(absl::Duration timeout) {
   return Begin<void>(state_.get(), GroupStep::kBarrier,
                      [&] { return internal::StartBarrier(*state_, timeout); });
+}
+
+Op<void> Group::Broadcast(int root, LocalSlice slice, absl::Duration timeout) {
+  return Begin<void>(state_.get(), GroupStep::kBroadcast, [&] {
+    return internal::StartBroadcast(*state_, root, slice, timeout);
+  });
 }
 
 }  // namespace weft

@@ -236,7 +236,9 @@ def _count(pair: Pair, row: Row, plan: Plan) -> float:
         idle = int(pair.run(row.work, 1, repeat, pause_us)["idle_polls"])
         if idle == 0:
             profile = _newest_profile(pair, plan.scratch)
-            Path(plan.profiles, f"{row.suite}.{pair.side.program}.{row.work.kind}.out").write_text(profile, encoding="utf-8")
+            Path(plan.profiles, f"{row.suite}.{pair.side.program}.{row.work.kind}.out").write_text(
+                profile, encoding="utf-8"
+            )
             return int(re.findall(r"^totals: (\d+)", profile, re.MULTILINE)[0]) / (repeat * row.work.count)
         pause_us *= 2
     raise Failure(f"{pair.side.name}: {idle} polls found nothing, even after a pause of {pause_us // 2000} ms")

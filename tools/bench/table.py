@@ -37,9 +37,10 @@ def _figures(figures: Json | None, work: Json) -> tuple[str, ...]:
         unit = "bytes" if "bytes" in figures else "instructions"
         return _amount(figures[unit], unit), "", ""
     rate = ""
-    if work["count"] > 1 and work["size"] <= 64:
+    rated = work["count"] > 1 and "bytes_per_second" in figures
+    if rated and work["size"] <= 64:
         rate = _scaled(figures["bytes_per_second"] / work["size"], ("/s", "k/s", "M/s", "G/s"))
-    elif work["count"] > 1:
+    elif rated:
         rate = _scaled(figures["bytes_per_second"], ("B/s", "kB/s", "MB/s", "GB/s"))
     return rate, *(_scaled(figures[name] * 1000, ("ns", "us", "ms", "s")) for name in ("median_us", "p99_us"))
 

@@ -21,8 +21,8 @@ demo=("$root/examples/$runner" "$program")
 cd "$root"
 if wants_verbs "$@" && [[ -z ${WEFT_RDMA_ADDRESS:-} ]]; then
   say "running in the Soft-RoCE guest; to use a device of this host, set WEFT_RDMA_ADDRESS to its IP address"
-  # Connecting is slow under emulation, and most aborts cost a connection.
-  [[ $name != kv_cache ]] || demo+=(--aborts=100)
+  # The guest is slow, and has little memory.
+  [[ $name != kv_cache ]] || demo+=(--size=512K --decoders=1)
   exec tools/dev/guest.sh "${demo[@]}" "$@"
 fi
 exec "${demo[@]}" "$@"

@@ -10,7 +10,7 @@ Usage: ./dev soak [PARTS] [--minutes=N]
   churn   Kill clients of a server under load, on every backend.
   model   Play random operations against the model, in every configuration.
   counts  Run the suite with its full counts and sizes, on the host.
-  guest   The same in the guest, with a tenth of them, and 1,000 aborts in kv_cache.
+  guest   The same in the guest, with a tenth of them, and eight decoders in kv_cache.
   wire    Damage the wire between two guests, on every backend.
   asan    Run the suite on the host, and on verbs, under AddressSanitizer.
   tsan    Run the cases with threads under ThreadSanitizer.

@@ -14,6 +14,7 @@
 #include "weft/transport/internal/group/group_lane.h"
 #include "weft/transport/internal/group/group_state.h"
 #include "weft/transport/internal/group/group_wire.h"
+#include "weft/transport/internal/group/inbox.h"
 #include "weft/transport/message.h"
 #include "weft/transport/op.h"
 #include "weft/transport/task.h"
@@ -32,10 +33,7 @@ Collective::Collective(GroupState& group, GroupStep step,
 
 Collective::~Collective() {
   if (!group_) return;
-  if (sent_ < recipients_.size()) {
-    SendFailure(
-        AboutRank(name(), group_->rank, absl::AbortedError("it gave up")));
-  }
+  if (sent_ < recipients_.size()) SendFailure(GaveUp());
   group_->collecting = false;
 }
 
@@ -57,29 +55,43 @@ void Collective::Send(std::string_view body) {
 }
 
 void Collective::SendFailure(const absl::Status& failure) {
-  while (sent_ < recipients_.size()) {
-    const int rank = recipients_[sent_++];
-    group_->sends[rank].Add(
-        SendOnGroupLane(group_->endpoints[rank],
-                        EncodeGroupFailure(step_, sequence_, failure), {}));
+  while (sent_ < recipients_.size()) SendFailure(recipients_[sent_++], failure);
+}
+
+void Collective::SendFailure(int rank, const absl::Status& failure) {
+  group_->sends[rank].Add(
+      SendOnGroupLane(group_->endpoints[rank],
+                      EncodeGroupFailure(step_, sequence_, failure), {}));
+}
+
+absl::Status Collective::GaveUp() const {
+  return AboutRank(name(), group_->rank, absl::AbortedError("it gave up"));
+}
+
+absl::Status Collective::Unheard(const absl::Status& cause) {
+  if (absl::IsDeadlineExceeded(cause)) {
+    return absl::DeadlineExceededError("no word from it before the timeout");
   }
+  if (absl::IsOutOfRange(cause)) {
+    return absl::UnavailableError("it has closed the group");
+  }
+  return cause;
 }
 
 Task<absl::StatusOr<GroupMessage>> Collective::NextMessage(int rank) {
-  if (std::optional<GroupMessage>& early = group_->early[rank]) {
-    co_return *std::exchange(early, std::nullopt);
+  Inbox& inbox = group_->inboxes[rank];
+  if (std::optional<GroupMessage> kept = inbox.TakeKept()) {
+    co_return *std::move(kept);
   }
-  absl::StatusOr<Message> message =
-      co_await RecvOnGroupLane(group_->endpoints[rank])
-          .WithTimeout(deadline_.left());
-  if (message.ok()) co_return DecodeGroupMessage(std::move(message->bytes));
-  if (absl::IsDeadlineExceeded(message.status())) {
-    co_return absl::DeadlineExceededError("no word from it before the timeout");
+  for (;;) {
+    absl::StatusOr<Message> message =
+        co_await inbox.Receive().WithTimeout(deadline_.left());
+    if (!message.ok()) co_return Unheard(message.status());
+    // The others are left over from a broadcast.
+    if (message->tag == Tag{}) {
+      co_return DecodeGroupMessage(std::move(message->bytes));
+    }
   }
-  if (absl::IsOutOfRange(message.status())) {
-    co_return absl::UnavailableError("it has closed the group");
-  }
-  co_return message.status();
 }
 
 Task<absl::StatusOr<GroupMessage>> Collective::Receive(int rank) {
@@ -88,7 +100,7 @@ Task<absl::StatusOr<GroupMessage>> Collective::Receive(int rank) {
     if (!message.ok()) co_return message;
     if (step_ == GroupStep::kStart && message->step != step_) continue;
     if (message->step == GroupStep::kLeave) {
-      group_->early[rank] = *std::move(message);
+      group_->inboxes[rank].Keep(*std::move(message));
       co_return absl::UnavailableError("it has moved on to another group");
     }
     if (message->sequence < sequence_) continue;
@@ -100,7 +112,7 @@ Task<absl::StatusOr<GroupMessage>> Collective::Receive(int rank) {
         "all must make the same calls in the same order",
         message->sequence, StepName(message->step), sequence_, name()));
     if (message->sequence > sequence_)
-      group_->early[rank] = *std::move(message);
+      group_->inboxes[rank].Keep(*std::move(message));
     co_return mismatch;
   }
 }

@@ -34,6 +34,13 @@ class Collective {
 
   GroupState& group() const { return *group_; }
   const char* name() const { return StepName(step_); }
+  uint64_t sequence() const { return sequence_; }
+  absl::Duration time_left() const { return deadline_.left(); }
+
+  // What the others are told if this member's call is cancelled.
+  absl::Status GaveUp() const;
+  // Words the failure of a receive from a member.
+  static absl::Status Unheard(const absl::Status& cause);
 
   // To the next recipient.
   void Send(std::string_view body);
@@ -42,6 +49,8 @@ class Collective {
     while (sent_ < recipients_.size()) Send(body);
   }
   void SendFailure(const absl::Status& failure);
+  // To one that has had its message.
+  void SendFailure(int rank, const absl::Status& failure);
 
   // That member's message for this call, which may report a failure. Waits
   // until the deadline. The Collective must not move meanwhile.

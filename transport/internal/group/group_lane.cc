@@ -1,9 +1,14 @@
 #include "weft/transport/internal/group/group_lane.h"
 
+#include <cstddef>
+#include <cstdint>
 #include <string>
 
+#include "absl/status/status.h"
 #include "weft/transport/internal/base/owner.h"
 #include "weft/transport/internal/connection/connection.h"
+#include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/validation.h"
 #include "weft/transport/internal/session/lane_receiver.h"
 #include "weft/transport/internal/wire/frame.h"
 
@@ -18,6 +23,30 @@ Op<Message> RecvOnGroupLane(Endpoint& endpoint) {
   if (!endpoint) return {};
   return OwnerAccess::State(endpoint)->Receive<Message>(
       kGroupLane, LaneReceiver::Kind::kRecv);
+}
+
+Op<void> SendOnGroupLane(Endpoint& endpoint, LocalSlice slice, Tag tag) {
+  if (!endpoint) return {};
+  const Bytes bytes = slice.const_bytes();
+  return OwnerAccess::State(endpoint)->Send(
+      kGroupLane, {{&bytes, 1}, bytes.size(), tag, SliceAccess::native(slice)});
+}
+
+Op<MessageInfo> RecvOnGroupLane(Endpoint& endpoint, MutableBytes into) {
+  if (!endpoint) return {};
+  return OwnerAccess::State(endpoint)->Receive<MessageInfo>(
+      kGroupLane, LaneReceiver::Kind::kRecvInto, into);
+}
+
+size_t MaxMessageSize(const Endpoint& endpoint) {
+  if (!endpoint) return SIZE_MAX;
+  return OwnerAccess::State(endpoint)->lanes().max_message_size();
+}
+
+absl::Status CheckSlice(const Endpoint& endpoint, LocalSlice slice,
+                        bool written) {
+  if (!endpoint) return EmptyError();
+  return Explain(OwnerAccess::State(endpoint)->session(), slice, written);
 }
 
 void DropEndpoint(Endpoint& endpoint) {

@@ -5,17 +5,29 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_GROUP_GROUP_LANE_H_
 #define WEFT_TRANSPORT_INTERNAL_GROUP_GROUP_LANE_H_
 
+#include <cstddef>
 #include <string>
 
+#include "absl/status/status.h"
+#include "weft/transport/bytes.h"
 #include "weft/transport/endpoint.h"
 #include "weft/transport/message.h"
 #include "weft/transport/op.h"
+#include "weft/transport/slice.h"
 #include "weft/transport/socket_address.h"
 
 namespace weft::internal {
 
 Op<void> SendOnGroupLane(Endpoint& endpoint, std::string bytes, Tag tag);
+Op<void> SendOnGroupLane(Endpoint& endpoint, LocalSlice slice, Tag tag);
 Op<Message> RecvOnGroupLane(Endpoint& endpoint);
+Op<MessageInfo> RecvOnGroupLane(Endpoint& endpoint, MutableBytes into);
+
+// The smaller of the two sides' max_message_size.
+size_t MaxMessageSize(const Endpoint& endpoint);
+// Whether the endpoint can send from `slice`, or receive into it.
+absl::Status CheckSlice(const Endpoint& endpoint, LocalSlice slice,
+                        bool written);
 
 // What its destructor does, but the endpoint stays.
 void DropEndpoint(Endpoint& endpoint);

@@ -17,10 +17,11 @@ GroupState::GroupState(Worker& worker, int rank,
     : executor(ExecutorOf(worker)),
       rank(rank),
       size(static_cast<int>(endpoints.size())),
-      endpoints(std::move(endpoints)),
-      early(size) {
-  for (size_t i = 0; i < this->endpoints.size(); ++i)
+      endpoints(std::move(endpoints)) {
+  for (Endpoint& endpoint : this->endpoints) {
+    inboxes.emplace_back(endpoint);
     sends.emplace_back(worker);
+  }
 }
 
 void GroupState::Unref() {

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <deque>
-#include <optional>
 #include <type_traits>
 #include <utility>
 #include <vector>
@@ -16,6 +15,7 @@
 #include "weft/transport/internal/async/executor.h"
 #include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/group/group_wire.h"
+#include "weft/transport/internal/group/inbox.h"
 #include "weft/transport/op.h"
 #include "weft/transport/scope.h"
 #include "weft/transport/task.h"
@@ -37,8 +37,7 @@ struct GroupState {
   const int rank;
   const int size;
   std::vector<Endpoint> endpoints;
-  // By rank: a message that was read, and is left for later collectives.
-  std::vector<std::optional<GroupMessage>> early;
+  std::deque<Inbox> inboxes;  // By rank.
   // The collectives' sends. They outlive a timeout, because their readers count
   // on one message for each call.
   std::deque<Scope> sends;  // By rank.

@@ -64,6 +64,8 @@ const char* StepName(GroupStep step) {
       return "ExchangeKeys";
     case GroupStep::kBarrier:
       return "Barrier";
+    case GroupStep::kBroadcast:
+      return "Broadcast";
   }
   return "an unknown collective";
 }
@@ -155,6 +157,24 @@ absl::StatusOr<Loss> DecodeLoss(std::string_view bytes, int size) {
     return Malformed();
   }
   return Loss{static_cast<int>(reporter), static_cast<int>(lost)};
+}
+
+std::string EncodeBroadcastPlan(const BroadcastPlan& plan) {
+  return Encoder()
+      .Add<uint32_t>(plan.root)
+      .Add<uint64_t>(plan.size)
+      .Add<uint64_t>(plan.chunk)
+      .Finish();
+}
+
+absl::StatusOr<BroadcastPlan> DecodeBroadcastPlan(std::string_view bytes) {
+  Decoder decoder(bytes);
+  BroadcastPlan plan;
+  plan.root = static_cast<int>(decoder.Read<uint32_t>());
+  plan.size = decoder.Read<uint64_t>();
+  plan.chunk = decoder.Read<uint64_t>();
+  if (!decoder.ok() || plan.chunk == 0) return Malformed();
+  return plan;
 }
 
 absl::Status CheckSameGroup(const Introduction& self,

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
+#include "weft/transport/message.h"
 
 namespace weft::internal {
 
@@ -23,7 +24,13 @@ enum class GroupStep : uint8_t {
   kKeys = 4,       // A packed key.
   kBarrier = 5,    // Nothing, or a Loss.
   kLeave = 6,      // Nothing. Stops an earlier group from reading the kStart.
+  kBroadcast = 7,  // A BroadcastPlan, and then messages with the tags below.
 };
+
+// A message with no tag is a GroupMessage. These hold a broadcast's next bytes,
+// or are empty and say that no more will come: a GroupMessage then says why.
+inline constexpr Tag kChunkTag{1};
+inline constexpr Tag kBrokenOffTag{2};
 
 // The name of the call that sends it.
 const char* StepName(GroupStep step);
@@ -66,6 +73,16 @@ struct Loss {
 std::string EncodeLoss(const Loss& loss);
 // InvalidArgument unless both are ranks of a group of `size`.
 absl::StatusOr<Loss> DecodeLoss(std::string_view bytes, int size);
+
+// u32, u64, u64.
+struct BroadcastPlan {
+  int root = 0;
+  uint64_t size = 0;
+  uint64_t chunk = 0;  // The size of each message but the last.
+};
+
+std::string EncodeBroadcastPlan(const BroadcastPlan& plan);
+absl::StatusOr<BroadcastPlan> DecodeBroadcastPlan(std::string_view bytes);
 
 // InvalidArgument, naming both, unless they agree on the job and its size.
 absl::Status CheckSameGroup(const Introduction& self,
