@@ -81,8 +81,9 @@ class Cache {
   Cache(Transport& transport, size_t requests, size_t page_size, Access access)
       : page_size_(page_size), free_(requests * kPagesEach) {
     for (size_t i = 0; i < kRegions; ++i) {
-      regions_.push_back(
-          OrExit(transport.Allocate(free_.size() * page_size, access)));
+      std::vector<std::byte>& tensor =
+          tensors_.emplace_back(free_.size() * page_size);
+      regions_.push_back(OrExit(transport.Register(tensor, access)));
       slices_.push_back(regions_.back().slice());
     }
     std::iota(free_.begin(), free_.end(), 0);
@@ -137,6 +138,7 @@ class Cache {
   }
 
   const size_t page_size_;
+  std::vector<std::vector<std::byte>> tensors_;
   std::vector<MemoryHandle> regions_;
   std::vector<LocalSlice> slices_;
   std::vector<uint32_t> free_;

@@ -8,12 +8,12 @@ source ../testing/programs/expect.sh
 if [[ -n ${WEFT_RDMA_ADDRESS:-} ]]; then
   backend=verbs path=native decoders=1 cache=512K size=1100001
 else
-  backend=ucx path=mapped decoders=2 cache=16M size=4000001
+  backend=ucx path=checked decoders=2 cache=16M size=4000001
 fi
 [[ ${WEFT_TEST_SCALE:-} != full ]] || decoders=8
 
 expect "path: $path.*$((2 * decoders)) requests aborted, $decoders pulls cut short.*verified $((3 * decoders)) pushed and $((3 * decoders)) pulled" \
   ./run_pair.sh ./kv_cache "--backend=$backend" "--decoders=$decoders" "--size=$cache"
 
-expect "reconnecting.*wrote $size bytes on $backend.*reconnecting.*path is ${path/mapped/checked}.*verified.*verified" \
+expect "reconnecting.*wrote $size bytes on $backend.*reconnecting.*path is $path.*verified.*verified" \
   ./run_block_store.sh ./block_store "--backend=$backend" "--size=$size"

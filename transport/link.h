@@ -7,7 +7,6 @@
 #ifndef WEFT_TRANSPORT_LINK_H_
 #define WEFT_TRANSPORT_LINK_H_
 
-#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -244,6 +243,9 @@ class Link {
   // `signal` applies to the last of a chain; all but writes are signalled.
   virtual void Write(std::span<const Transfer> /*chain*/, bool /*signal*/) {}
   virtual void Read(std::span<const Transfer> /*chain*/) {}
+  // A link overrides these to spare the commonest writes a loop.
+  virtual void WriteSignalled(const Transfer& one);
+  virtual void WriteUnsignalled(const Transfer& one);
   // Each of these is a signalled Write, or else a Read. A link overrides the
   // first to look up once what the pages have in common.
   virtual void MovePages(const PageChain& pages, bool write);
@@ -278,13 +280,6 @@ class Link {
   uint64_t loans_returned_ = 0;
   uint64_t transfers_done_ = 0;
 };
-
-inline void Link::MovePages(const PageChain& pages, bool write) {
-  std::array<Transfer, kMaxChain> chain;
-  for (size_t i = 0; i < pages.size(); ++i) chain[i] = pages[i];
-  const std::span<const Transfer> filled(chain.data(), pages.size());
-  write ? Write(filled, /*signal=*/true) : Read(filled);
-}
 
 }  // namespace weft::backend
 

@@ -14,6 +14,7 @@
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
 #include "weft/ucx/shims.h"
+#include "weft/transport/internal/host/copy.h"
 
 namespace weft::ucx {
 namespace {
@@ -50,14 +51,9 @@ ucp_datatype_t ObserverDatatype() {
   return datatype;
 }
 
-ucp_request_param_t TransferParameters(Request& request,
-                                       const backend::Region* region) {
-  ucp_request_param_t param = RequestQueue::Parameters(request);
-  if (region != nullptr) {
-    param.memh = static_cast<const Region*>(region)->handle();
-    if (param.memh != nullptr) param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
-  }
-  return param;
+void AddHandle(ucp_request_param_t& param, const backend::Region* region) {
+  param.memh = static_cast<const Region*>(region)->handle();
+  if (param.memh != nullptr) param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
 }
 
 }  // namespace
@@ -224,18 +220,25 @@ bool Connection::Delivered(uint64_t spare, const NativeRegion* beacon) {
 // later flush has ended.
 void Connection::Write(std::span<const backend::Transfer> chain, bool signal) {
   const CallScope scope(poller_.log());
+  ucp_request_param_t param = RequestQueue::Parameters(transfers_.Spare());
+  const uint32_t fields = param.op_attr_mask;
   for (const backend::Transfer& transfer : chain) {
     const auto& remote = *static_cast<const NativeRegion*>(transfer.remote);
-    Request& request = transfers_.Add();
-    const bool copied = transfer.length <= Request::kMaxInline;
-    if (copied) std::memcpy(request.bytes, transfer.local, transfer.length);
-    const ucp_request_param_t param =
-        TransferParameters(request, copied ? nullptr : transfer.region);
-    transfers_.Started(
-        request,
-        lib().ucp_put_nbx(endpoint_, copied ? request.bytes : transfer.local,
-                          transfer.length, remote.address() + transfer.offset,
-                          remote.rkey(), &param));
+    Request& request = transfers_.Spare();
+    param.request = &request;
+    param.op_attr_mask = fields;
+    const std::byte* from = request.bytes;
+    if (transfer.length == sizeof(uint64_t)) {
+      std::memcpy(request.bytes, transfer.local, sizeof(uint64_t));
+    } else if (transfer.length <= Request::kMaxInline) {
+      internal::CopyBytes(request.bytes, transfer.local, transfer.length);
+    } else {
+      from = transfer.local;
+      AddHandle(param, transfer.region);
+    }
+    transfers_.StartedSpare(lib().ucp_put_nbx(
+        endpoint_, from, transfer.length, remote.address() + transfer.offset,
+        remote.rkey(), &param));
   }
   transfers_posted_ += chain.size();
   unflushed_ = true;
@@ -250,8 +253,8 @@ void Connection::Read(std::span<const backend::Transfer> chain) {
     const auto& remote = *static_cast<const NativeRegion*>(transfer.remote);
     Request& request = transfers_.Add();
     request.count = ++transfers_posted_;
-    const ucp_request_param_t param =
-        TransferParameters(request, transfer.region);
+    ucp_request_param_t param = RequestQueue::Parameters(request);
+    AddHandle(param, transfer.region);
     transfers_.Started(
         request, lib().ucp_get_nbx(endpoint_, transfer.local, transfer.length,
                                    remote.address() + transfer.offset,

@@ -67,6 +67,7 @@ void RequestPool::Trim() {
 
 // A request that UCX still holds is never reused, as UCX may yet write to it.
 RequestQueue::~RequestQueue() {
+  if (spare_ != nullptr) pool_.Give(spare_);
   while (!requests_.empty()) {
     Request* const request = requests_.Pop();
     request->queue = nullptr;
@@ -74,22 +75,16 @@ RequestQueue::~RequestQueue() {
   }
 }
 
-Request& RequestQueue::Add() {
+Request& RequestQueue::Take() {
   Request* const request = pool_.Take();
   request->queue = this;
   request->pending = true;
-  requests_.Push(request);
   return *request;
 }
 
-ucp_request_param_t RequestQueue::Parameters(Request& request) {
-  ucp_request_param_t param = {};
-  param.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FIELD_CALLBACK |
-                       UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-  param.request = &request;
-  param.cb.send = &OnEnded;
-  param.memory_type = UCS_MEMORY_TYPE_HOST;
-  return param;
+Request& RequestQueue::Add() {
+  requests_.Push(&Take());
+  return *requests_.back();
 }
 
 void RequestQueue::Started(Request& request, ucs_status_ptr_t result) {

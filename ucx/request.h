@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <memory>
 #include <vector>
+#include <utility>
 
 #include "weft/transport/internal/base/fifo.h"
 #include "weft/ucx/config.h"
@@ -87,8 +88,32 @@ class RequestQueue {
 
   // Each is followed by one call to UCX with its Parameters, and by Started.
   Request& Add();
-  static ucp_request_param_t Parameters(Request& request);
+  static ucp_request_param_t Parameters(Request& request) {
+  ucp_request_param_t param = {};
+  param.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FIELD_CALLBACK |
+                       UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+  param.request = &request;
+  param.cb.send = &OnEnded;
+  param.memory_type = UCS_MEMORY_TYPE_HOST;
+  return param;
+}
   void Started(Request& request, ucs_status_ptr_t result);
+  // The same two for an operation that counts for nothing, and mostly ends in
+  // its call. The request joins the queue only if it does not.
+  Request& Spare() {
+    if (spare_ == nullptr) [[unlikely]] {
+      spare_ = &Take();
+    }
+    return *spare_;
+  }
+  void StartedSpare(ucs_status_ptr_t result) {
+    if (result == nullptr && spare_->pending) [[likely]] {
+      return;
+    }
+    requests_.Push(std::exchange(spare_, nullptr));
+    Request& request = *requests_.back();
+    request.pending ? Started(request, result) : End(request, UCS_OK);
+  }
   // The callback in Parameters, for an operation that needs another signature.
   static void OnEnded(void* request, ucs_status_t status, void* unused);
 
@@ -97,11 +122,13 @@ class RequestQueue {
   uint64_t count() const { return count_; }
 
  private:
+  Request& Take();
   void End(Request& request, ucs_status_t status);
 
   RequestPool& pool_;
   Observer& observer_;
   internal::Fifo<Request*> requests_;
+  Request* spare_ = nullptr;
   uint64_t count_ = 0;
   bool failed_ = false;
 };

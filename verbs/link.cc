@@ -71,7 +71,6 @@ absl::Status Link::CreateQueuePair(const Port& port) {
                                       reactor_.nics().options().rdma, *this);
   if (!queue_pair.ok()) return queue_pair.status();
   queue_pair_ = *std::move(queue_pair);
-  extended_ = queue_pair_->extended();
   nic_ = port.nic->index();
   inline_size_ = queue_pair_->limits().inline_size;
   return absl::OkStatus();
@@ -94,10 +93,13 @@ void Link::Connected() {
   if (!connecting()) return;
   state_ = State::kOpen;
   transfer_id_ = queue_pair_->reservation().Id(Work::kTransfer);
+  direct_ = queue_pair_->extended();
+  if (direct_ != nullptr) direct_->wr_id = transfer_id_;
   events_->OnConnected();
 }
 
 void Link::Break(absl::Status cause) {
+  direct_ = nullptr;
   if (state_ == State::kLeaving) state_ = State::kDead;
   if (!connecting() && !open()) return;
   failure_ = std::move(cause);
@@ -106,6 +108,7 @@ void Link::Break(absl::Status cause) {
 }
 
 void Link::HangUp(bool always) {
+  direct_ = nullptr;
   if (open() && (always || !channel_->all_sent())) {
     state_ = State::kLeaving;
     channel_->SayGoodbye();
@@ -288,51 +291,50 @@ inline uint64_t Link::NextTransferId(size_t count) {
 
 // This is the cost of every put and get.
 template <ibv_wr_opcode kOpcode>
-inline void Link::Build(ibv_qp_ex* qp, const Transfer& transfer,
+[[gnu::always_inline]] inline void Link::Build(ibv_qp_ex* qp, const Transfer& transfer,
                         unsigned flags) const {
-  const bool copied =
-      kOpcode == IBV_WR_RDMA_WRITE && transfer.length <= inline_size_;
-  qp->wr_flags = copied ? flags | IBV_SEND_INLINE : flags;
   const RemoteRegion& remote = RemoteOf(transfer);
+  if (kOpcode == IBV_WR_RDMA_WRITE && transfer.length <= inline_size_)
+      [[likely]] {
+    qp->wr_flags = flags | IBV_SEND_INLINE;
+    ibv_wr_rdma_write(qp, remote.rkey, remote.address + transfer.offset);
+    return ibv_wr_set_inline_data(qp, transfer.local, transfer.length);
+  }
+  qp->wr_flags = flags;
   kOpcode == IBV_WR_RDMA_WRITE
       ? ibv_wr_rdma_write(qp, remote.rkey, remote.address + transfer.offset)
       : ibv_wr_rdma_read(qp, remote.rkey, remote.address + transfer.offset);
-  if (copied) [[likely]]
-    return ibv_wr_set_inline_data(qp, transfer.local, transfer.length);
   const ibv_sge piece =
       LocalOf(transfer).Piece(nic_, transfer.local, transfer.length);
   ibv_wr_set_sge(qp, piece.lkey, piece.addr, piece.length);
 }
 
-template <ibv_wr_opcode kOpcode, size_t kExtent>
-[[gnu::noinline]] void Link::PostDirect(
-    std::span<const Transfer, kExtent> chain, bool signal) {
-  ibv_qp_ex* const qp = extended_;
+template <ibv_wr_opcode kOpcode>
+[[gnu::always_inline]] inline void Link::PostTransfers(
+    std::span<const Transfer> chain, bool signal) {
+  ibv_qp_ex* const qp = direct_;
+  if (qp == nullptr) [[unlikely]] {
+    return PostList<kOpcode>(chain, signal);
+  }
   ibv_wr_start(qp);
-  // One id serves: only the last completes, unless the link fails.
-  qp->wr_id = NextTransferId(chain.size());
-  const Transfer* transfer = chain.data();
-  for (; transfer != &chain.back(); ++transfer)
-    Build<kOpcode>(qp, *transfer, 0);
-  Build<kOpcode>(qp, *transfer, signal ? IBV_SEND_SIGNALED : 0);
+  // One id serves: only the last completes, unless the link fails, and then any
+  // of the link's will do.
+  const uint64_t id = NextTransferId(chain.size());
+  if (signal) qp->wr_id = id;
+  for (const Transfer& transfer : chain.first(chain.size() - 1)) {
+    Build<kOpcode>(qp, transfer, 0);
+  }
+  Build<kOpcode>(qp, chain.back(), signal ? IBV_SEND_SIGNALED : 0);
   if (const int error = ibv_wr_complete(qp)) [[unlikely]] {
     OnPostFailed(error);
   }
 }
 
-template <ibv_wr_opcode kOpcode>
-inline void Link::PostTransfers(std::span<const Transfer> chain, bool signal) {
-  if (!open()) return;
-  if (extended_ == nullptr) return PostList<kOpcode>(chain, signal);
-  // A lone transfer gets code of its own, with no loop.
-  chain.size() == 1 ? PostDirect<kOpcode>(chain.first<1>(), signal)
-                    : PostDirect<kOpcode>(chain, signal);
-}
-
 // With ibv_post_send, which every provider has. On rxe it takes 60 more
 // instructions for a lone transfer, and 30 for each of a chain.
 template <ibv_wr_opcode kOpcode>
-void Link::PostList(std::span<const Transfer> chain, bool signal) {
+[[gnu::noinline]] void Link::PostList(std::span<const Transfer> chain, bool signal) {
+  if (!open()) return;
   const uint64_t id = NextTransferId(chain.size());
   const std::span requests =
       std::span(reactor_.chain().requests).last(chain.size());
@@ -363,6 +365,14 @@ void Link::Write(std::span<const Transfer> chain, bool signal) {
   PostTransfers<IBV_WR_RDMA_WRITE>(chain, signal);
 }
 
+void Link::WriteSignalled(const Transfer& one) {
+  PostTransfers<IBV_WR_RDMA_WRITE>({&one, 1}, /*signal=*/true);
+}
+
+void Link::WriteUnsignalled(const Transfer& one) {
+  PostTransfers<IBV_WR_RDMA_WRITE>({&one, 1}, /*signal=*/false);
+}
+
 void Link::Read(std::span<const Transfer> chain) {
   PostTransfers<IBV_WR_RDMA_READ>(chain, /*signal=*/true);
 }
@@ -375,7 +385,7 @@ inline void Link::PostPages(const backend::PageChain& pages) {
   const ibv_sge local = LocalOf(first).Piece(nic_, first.local, first.length);
   const uint64_t remote = RemoteOf(first).address + first.offset;
   const uint32_t rkey = RemoteOf(first).rkey;
-  ibv_qp_ex* const qp = extended_;
+  ibv_qp_ex* const qp = direct_;
   const auto build = [&](size_t i) {
     const uint64_t there = remote + chain.remote_pages[i] * chain.remote_stride;
     kOpcode == IBV_WR_RDMA_WRITE ? ibv_wr_rdma_write(qp, rkey, there)
@@ -397,8 +407,7 @@ inline void Link::PostPages(const backend::PageChain& pages) {
 }
 
 void Link::MovePages(const backend::PageChain& pages, bool write) {
-  if (!open()) return;
-  if (extended_ == nullptr) return backend::Link::MovePages(pages, write);
+  if (direct_ == nullptr) return backend::Link::MovePages(pages, write);
   write ? PostPages<IBV_WR_RDMA_WRITE>(pages)
         : PostPages<IBV_WR_RDMA_READ>(pages);
 }

@@ -49,6 +49,8 @@ class Link : public backend::Link,
   absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Import(
       std::string_view key, uint64_t skip) final;
   void Write(std::span<const backend::Transfer> chain, bool signal) final;
+  void WriteSignalled(const backend::Transfer& one) final;
+  void WriteUnsignalled(const backend::Transfer& one) final;
   void Read(std::span<const backend::Transfer> chain) final;
   void MovePages(const backend::PageChain& pages, bool write) final;
   void MoveGathered(std::span<const backend::Transfer> pieces,
@@ -113,9 +115,6 @@ class Link : public backend::Link,
              unsigned flags) const;
   template <ibv_wr_opcode kOpcode>
   void PostTransfers(std::span<const backend::Transfer> chain, bool signal);
-  template <ibv_wr_opcode kOpcode, size_t kExtent>
-  void PostDirect(std::span<const backend::Transfer, kExtent> chain,
-                  bool signal);
   template <ibv_wr_opcode kOpcode>
   void PostList(std::span<const backend::Transfer> chain, bool signal);
   template <ibv_wr_opcode kOpcode>
@@ -130,7 +129,7 @@ class Link : public backend::Link,
   std::string peer_name_;
   uint8_t peer_nic_ = 0;
   // Copies of what every transfer needs.
-  ibv_qp_ex* extended_ = nullptr;
+  ibv_qp_ex* direct_ = nullptr;  // While open, if it has the ibv_wr_ calls.
   size_t nic_ = 0;
   size_t inline_size_ = 0;
   uint64_t transfer_id_ = 0;       // Without a sequence number.

@@ -208,7 +208,7 @@ def callgrind(scratch: str) -> Wrapper:
             "--dump-after=WeftBenchRun",
             "--toggle-collect=WeftBenchRun",
             "--toggle-collect=WeftBenchPause",
-            f"--callgrind-out-file={scratch}/{side.program}.callgrind",
+            f"--callgrind-out-file={scratch}/{side.fabric}.{side.program}.callgrind",
         ]
 
     return wrapper
@@ -216,7 +216,7 @@ def callgrind(scratch: str) -> Wrapper:
 
 def _newest_profile(pair: Pair, scratch: str) -> str:
     """Returns the text of callgrind's file for the last sample."""
-    paths = list(Path(scratch).glob(f"{pair.side.program}.callgrind.*"))
+    paths = list(Path(scratch).glob(f"{pair.side.fabric}.{pair.side.program}.callgrind.*"))
     if not paths:
         raise Failure(f"{pair.side.name}: callgrind wrote no profile")
     profile = max(paths, key=lambda path: int(path.suffix[1:])).read_text(encoding="utf-8", errors="replace")

@@ -49,26 +49,41 @@ backend::Transfer ToTransfer(const Run& run, size_t most) {
 }
 
 struct Taken {
-  backend::Transfer* end;
-  size_t bytes;
-  size_t longest;
+  size_t count;
+  uint32_t bytes;
+  uint32_t bound;  // No less than the longest, and under twice that.
 };
 
-// This is the cost of a batch.
-Taken TakeSmall(PieceCursor& cursor, std::span<backend::Transfer> into,
-                size_t longest) {
+// This is the cost of a batch. On its own, the loop fits in the registers.
+[[gnu::noinline]] Taken TakeSmall(PieceCursor& cursor, backend::Transfer* into,
+                                  size_t room, size_t longest) {
   const backend::Region* region = cursor.run.native();
   const backend::RemoteRegion* remote = cursor.run.key->remote;
-  backend::Transfer* end = into.data();
-  size_t bytes = 0;
-  size_t longest_taken = 0;
-  cursor.TakeUpTo(into.size(), longest,
-                  [&](std::byte* local, uint64_t offset, size_t length) {
-                    *end++ = {local, region, remote, offset, length};
-                    bytes += length;
-                    longest_taken = std::max(longest_taken, length);
-                  });
-  return {end, bytes, longest_taken};
+  backend::Transfer* end = into;
+  uint32_t bytes = 0;
+  uint32_t bound = 0;
+  const size_t count = cursor.TakeUpTo(
+      room, longest, [&](std::byte* local, uint64_t offset, size_t length) {
+        *end++ = {local, region, remote, offset, length};
+        bytes += static_cast<uint32_t>(length);
+        bound |= static_cast<uint32_t>(length);
+      });
+  return {count, bytes, bound};
+}
+
+// False if no page of a chain from `first` follows the one before it. The loop
+// has a fixed length, so that it takes vector instructions.
+bool MayHaveNeighbours(const PageRow& row, size_t first) {
+  if (!row.merges()) return false;
+  if (row.indices.size() <= kMaxChain) return true;
+  const uint32_t* const pages =
+      &row.indices[std::min(first, row.indices.size() - kMaxChain - 1)];
+  uint32_t found = 0;
+#pragma GCC unroll 8
+  for (size_t i = 0; i < kMaxChain; ++i) {
+    found |= pages[i + 1] - pages[i] == 1 ? UINT32_MAX : 0;
+  }
+  return found != 0;
 }
 
 }  // namespace
@@ -122,10 +137,10 @@ bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
     const backend::RemoteRegion* remote = cursor.run.key->remote;
     if (region != nullptr && remote != nullptr &&
         cursor.run.length <= max_small) [[likely]] {
-      const Taken taken = TakeSmall(cursor, {transfer, end}, max_small);
-      transfer = taken.end;
+      const Taken taken = TakeSmall(cursor, transfer, end - transfer, max_small);
+      transfer += taken.count;
       bytes += taken.bytes;
-      longest_lent = std::max(longest_lent, taken.longest);
+      longest_lent = std::max<size_t>(longest_lent, taken.bound);
       continue;
     }
     *transfer = ToTransfer(cursor.run, max_transfer);
@@ -168,16 +183,9 @@ inline bool NativePath::IssueScattered(OneSidedOp& op, size_t most) {
       count < std::min(most / 4, pages.pages_left())) {
     return false;
   }
-  const bool gathers = session_.traits().max_pieces > 1;
-  if (remote.merges() && (gathers || local.merges())) {
-    const uint32_t* const there = &remote.indices[first];
-#pragma GCC unroll 8
-    for (size_t i = 1; i < count; ++i) {
-      if (there[i] - there[i - 1] == 1 && (gathers || local.Follows(first + i)))
-          [[unlikely]] {
-        return false;
-      }
-    }
+  if (MayHaveNeighbours(remote, first) &&
+      (session_.traits().max_pieces > 1 || MayHaveNeighbours(local, first))) {
+    return false;
   }
   session_.link().MovePages({{layer.local, layer.native(), layer.key->remote,
                               layer.offset, local.size},

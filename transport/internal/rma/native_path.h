@@ -8,6 +8,7 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <algorithm>
 
 #include "absl/status/status.h"
 #include "weft/transport/internal/base/fifo.h"
@@ -32,7 +33,10 @@ class NativePath {
 
   // Whether `run` can go now, as one transfer, with no bounce.
   bool Fits(const Run& run, bool write) const {
-    return run.key->remote != nullptr && has_room() &&
+    return has_room() && IsOneTransfer(run, write);
+  }
+  bool IsOneTransfer(const Run& run, bool write) const {
+    return run.key->remote != nullptr &&
            (Inline(run, write) ||
             (run.length - 1 < max_untracked_ && run.native() != nullptr));
   }
@@ -42,6 +46,15 @@ class NativePath {
     const bool signal = ++posted_ - signalled_ >= signal_every_;
     if (signal) signalled_ = posted_;
     Transmit(run, /*write=*/true, signal);
+    streak_ends_ = std::min(done_ + depth_, signalled_ + signal_every_ - 1);
+  }
+  // The puts that follow a Post need neither a look at the queue nor a signal,
+  // up to a point. The owner ends such a streak when more has to be checked.
+  bool on_streak() const { return posted_ < streak_ends_; }
+  void EndStreak() { streak_ends_ = 0; }
+  void PostOnStreak(const Run& run) {
+    ++posted_;
+    Transmit(run, /*write=*/true, /*signal=*/false);
   }
   MultipartOp* IssueWhole(const char* name, const Run& run, bool write) {
     const bool lent = !Inline(run, write);
@@ -102,10 +115,12 @@ class NativePath {
   }
   void Transmit(const Run& run, bool write, bool signal) {
     const backend::Transfer transfer = {
-        run.local, run.native(), run.key->remote, run.offset, run.length};
+        run.local, Inline(run, write) ? nullptr : run.native(), run.key->remote,
+        run.offset, run.length};
     Count(1);
-    write ? session_.link().Write({&transfer, 1}, signal)
-          : session_.link().Read({&transfer, 1});
+    backend::Link& link = session_.link();
+    if (!write) return link.Read({&transfer, 1});
+    signal ? link.WriteSignalled(transfer) : link.WriteUnsignalled(transfer);
   }
   // Notes `transfers` more as posted, with the last one signalled.
   void Track(MultipartOp& op, size_t transfers, bool lent = false,
@@ -140,6 +155,7 @@ class NativePath {
   uint64_t posted_ = 0;
   uint64_t signalled_ = 0;
   uint64_t done_ = 0;
+  uint64_t streak_ends_ = 0;
   size_t bytes_in_flight_ = 0;
   Fifo<Record> records_;
   Fifo<Bounced> bounced_;

@@ -157,7 +157,7 @@ void OneSided::Submit(OneSidedOp& op, Paths paths, bool small) {
   if (failed_puts_.any_fenced()) [[unlikely]] {
     op.number = ++calls_;
     op.epoch = epoch_;
-    gathering_ = nullptr;
+    EndPosting();
     FailBehind(op, failed_puts_.refusal_fenced());
     if (session_.failed()) op.FinishWith(session_.failure());
     return op.EndPart();
@@ -179,7 +179,7 @@ void OneSided::Submit(OneSidedOp& op, Paths paths, bool small) {
 }
 
 void OneSided::Enqueue(OneSidedOp& op, bool small) {
-  gathering_ = nullptr;
+  EndPosting();
   op.owner = this;
   op.number = ++calls_;
   op.epoch = epoch_;
@@ -226,7 +226,7 @@ Op<void> OneSided::Writable() {
 }
 
 void OneSided::Fence() {
-  gathering_ = nullptr;  // Or pieces could merge across the fence.
+  EndPosting();
   FullFence();
   if (idle()) busy_ = 0;
   failed_puts_.Fence();
@@ -241,7 +241,7 @@ void OneSided::EnterEpoch(uint64_t epoch) {
 
 // A gate watches only the puts, so a send does not also wait for a long get.
 void OneSided::PlaceGate() {
-  gathering_ = nullptr;
+  EndPosting();
   ungated_ = false;
   sent_behind_ = calls_;
   if (failed_puts_.any_silent()) {
@@ -402,7 +402,7 @@ void OneSided::Trim() {
 }
 
 void OneSided::End(const absl::Status& error) {
-  gathering_ = nullptr;
+  EndPosting();
   // First, because failing a part takes its operation off the queue.
   while (OneSidedOp* op = queue_.any()) {
     queue_.Remove(*op);

@@ -57,6 +57,11 @@ class OneSided final : private OneSidedOp::Owner {
                                                    : Op<void>();
   }
   bool TryPostDirect(const Run& run) {
+    if (run.key->path == Path::kNative && native_.on_streak() &&
+        native_.IsOneTransfer(run, /*write=*/true)) [[likely]] {
+      native_.PostOnStreak(run);
+      return true;
+    }
     if (!Admits(native_, Path::kNative, run, /*write=*/true))
       return TryMapped(run, /*write=*/true, /*awaited=*/false);
     native_.Post(run);
@@ -167,6 +172,13 @@ class OneSided final : private OneSidedOp::Owner {
     }
     ++session_.counters().transfers;
     return true;
+  }
+
+  // The next posted put must not join those before it: something has come
+  // between them.
+  void EndPosting() {
+    gathering_ = nullptr;
+    native_.EndStreak();
   }
 
   void Submit(OneSidedOp& op, Paths paths, bool small);

@@ -81,6 +81,7 @@ void OneSided::NoteUnseen(OneSidedOp& put) {
   }
   if (failed_puts_.any_fenced()) fenced_ |= kFailure;
   ungated_ = true;
+  native_.EndStreak();
 }
 
 void OneSided::OnSeen(OneSidedOp& op) {

@@ -79,14 +79,16 @@ class PieceCursor {
 
   // The same for a path that knows beforehand what it will take: the present
   // run, and then whole ones of up to `longest` bytes, up to `count` in all.
+  // Returns how many.
   template <class Take>
-  void TakeUpTo(size_t count, size_t longest, Take take) {
+  size_t TakeUpTo(size_t count, size_t longest, Take take) {
     const PieceCursor at = *this;
     take(at.run.local, at.run.offset, at.run.length);
     const Piece* piece = at.next_;
     // Load sees to the last piece, and to one that the next may continue.
     const Piece* stop =
         piece + (std::min(count, std::max<size_t>(at.end_ - piece, 1)) - 1);
+#pragma GCC unroll 2
     for (; piece != stop; ++piece) {
       const size_t length = piece->local.size();
       std::byte* const local = SliceAccess::data(piece->local);
@@ -101,6 +103,7 @@ class PieceCursor {
     next_ = piece;
     run.length = 0;
     Load();
+    return 1 + (piece - at.next_);
   }
 
   // The pieces after the run, and a way to put a copy in their place.
