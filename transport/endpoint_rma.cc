@@ -162,7 +162,8 @@ Op<void> Batch(Connection* connection, const char* name,
   if (auto op = RuledOut(connection, name, notice)) return *std::move(op);
   size_t bytes = 0;
   OneSided::Paths paths = 0;
-  for (const Piece* piece = pieces.begin(); piece != pieces.end();) {
+  const Piece* const end = pieces.end();
+  for (const Piece* piece = pieces.begin(); piece != end;) {
     if (!IsValid(connection->session(), piece->local, piece->remote,
                  Need(kKind))) {
       return connection->session().Refused<void>(
@@ -171,10 +172,12 @@ Op<void> Batch(Connection* connection, const char* name,
     }
     paths |= PathOf(*piece);
     const Run first(*piece);
-    do {
+    bytes += first.length;
+#pragma GCC unroll 4
+    for (++piece; piece != end; ++piece) {
+      if (!IsValidLike(*piece, first.key, first.region)) break;
       bytes += piece->local.size();
-    } while (++piece != pieces.end() &&
-             IsValidLike(*piece, first.key, first.region));
+    }
   }
   Count(*connection, kKind, bytes);
   OneSidedOp& op = NewTransfer(*connection, name, kKind, notice);
@@ -183,12 +186,16 @@ Op<void> Batch(Connection* connection, const char* name,
   return Conclude(*connection, op, notice);
 }
 
-[[gnu::noinline]] absl::Status FrameOrQueuePosted(Connection& connection,
+[[gnu::noinline]] absl::Status PostInFull(Connection& connection,
                                                   const LocalSlice& local,
                                                   const RemoteSlice& remote,
                                                   bool copied) {
   Session& session = connection.session();
   OneSided& one_sided = connection.one_sided();
+  if (one_sided.TryPostNative(Run(local, remote))) {
+    Count(connection, Kind::kPut, local.size());
+    return absl::OkStatus();
+  }
   if (!one_sided.can_post()) [[unlikely]] {
     return session.Refusal(
         "PostPut", absl::ResourceExhaustedError(absl::StrFormat(
@@ -211,7 +218,7 @@ absl::Status PostPut(Connection* connection, const LocalSlice& local,
     return Refusal(connection, "PostPut", local, remote, Kind::kPut);
   }
   if (!connection->one_sided().TryPostDirect(Run(local, remote))) {
-    return FrameOrQueuePosted(*connection, local, remote, copied);
+    return PostInFull(*connection, local, remote, copied);
   }
   Count(*connection, Kind::kPut, local.size());
   return absl::OkStatus();

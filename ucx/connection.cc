@@ -218,11 +218,13 @@ bool Connection::Delivered(uint64_t spare, const NativeRegion* beacon) {
 
 // The end of a put frees only its source. It has landed, and is counted, once a
 // later flush has ended.
-void Connection::Write(std::span<const backend::Transfer> chain, bool signal) {
+template <class Chain>
+[[gnu::always_inline]] inline void Connection::PutAll(const Chain& chain, bool signal) {
   const CallScope scope(poller_.log());
   ucp_request_param_t param = RequestQueue::Parameters(transfers_.Spare());
   const uint32_t fields = param.op_attr_mask;
-  for (const backend::Transfer& transfer : chain) {
+  for (size_t i = 0; i < chain.size(); ++i) {
+    const backend::Transfer& transfer = chain[i];
     const auto& remote = *static_cast<const NativeRegion*>(transfer.remote);
     Request& request = transfers_.Spare();
     param.request = &request;
@@ -243,6 +245,18 @@ void Connection::Write(std::span<const backend::Transfer> chain, bool signal) {
   transfers_posted_ += chain.size();
   unflushed_ = true;
   if (signal) Flush();
+}
+
+void Connection::Write(std::span<const backend::Transfer> chain, bool signal) {
+  PutAll(chain, signal);
+}
+
+void Connection::WriteUnsignalled(const backend::Transfer& one) {
+  PutAll(std::span<const backend::Transfer, 1>(&one, 1), /*signal=*/false);
+}
+
+void Connection::WritePages(const backend::PageChain& pages) {
+  PutAll(pages, /*signal=*/true);
 }
 
 void Connection::Read(std::span<const backend::Transfer> chain) {

@@ -54,6 +54,8 @@ class Connection {
   bool Delivered(uint64_t spare, const NativeRegion* beacon);
   uint64_t loans_returned() const { return sends_.count(); }
   void Write(std::span<const backend::Transfer> chain, bool signal);
+  void WriteUnsignalled(const backend::Transfer& one);
+  void WritePages(const backend::PageChain& pages);
   void Read(std::span<const backend::Transfer> chain);
   void Signal();
   uint64_t transfers_done() const { return transfers_.count(); }
@@ -68,6 +70,8 @@ class Connection {
 
  private:
   void StartReceiving();
+  template <class Chain>
+  void PutAll(const Chain& chain, bool signal);
   void Flush();
   uint64_t confirmed() const { return confirmations_.count(); }
 

@@ -291,6 +291,15 @@ void Link::Write(std::span<const backend::Transfer> chain, bool signal) {
   if (usable()) connection_.Write(chain, signal);
 }
 
+void Link::WriteUnsignalled(const backend::Transfer& one) {
+  if (usable()) connection_.WriteUnsignalled(one);
+}
+
+void Link::MovePages(const backend::PageChain& pages, bool write) {
+  if (!write) return backend::Link::MovePages(pages, write);
+  if (usable()) connection_.WritePages(pages);
+}
+
 void Link::Read(std::span<const backend::Transfer> chain) {
   if (usable()) connection_.Read(chain);
 }

@@ -321,6 +321,7 @@ template <ibv_wr_opcode kOpcode>
   // of the link's will do.
   const uint64_t id = NextTransferId(chain.size());
   if (signal) qp->wr_id = id;
+#pragma GCC unroll 4
   for (const Transfer& transfer : chain.first(chain.size() - 1)) {
     Build<kOpcode>(qp, transfer, 0);
   }
@@ -398,6 +399,7 @@ inline void Link::PostPages(const backend::PageChain& pages) {
   qp->wr_id = NextTransferId(chain.size());
   qp->wr_flags = 0;
   const size_t last = chain.size() - 1;
+#pragma GCC unroll 2
   for (size_t i = 0; i < last; ++i) build(i);
   qp->wr_flags = IBV_SEND_SIGNALED;
   build(last);

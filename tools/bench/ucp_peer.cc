@@ -128,9 +128,19 @@ class UcpDriver final : public Driver {
   // A put's own completion only frees its source. The flush is what says that
   // the bytes have arrived.
   void PutAll(const Work& work) {
-    for (const Place place : work.places()) {
+    // Past a NIC's queue, UCX takes more work for each than a flush does.
+    const size_t most = setup_.fabric == Fabric::kUcxRdma ? 256 : SIZE_MAX;
+    for (std::span<const Place> rest = work.places(); !rest.empty();) {
+      const size_t count = std::min(rest.size(), most);
+      PutAndFlush(rest.first(count), work.size());
+      rest = rest.subspan(count);
+    }
+  }
+
+  void PutAndFlush(std::span<const Place> places, size_t size) {
+    for (const Place place : places) {
       void* request =
-          ucp_put_nbx(endpoint_, base_ + place.local, work.size(),
+          ucp_put_nbx(endpoint_, base_ + place.local, size,
                       remote_ + place.remote, key_.get(), &transfer_);
       if (Pending(request)) ucp_request_free(request);
     }

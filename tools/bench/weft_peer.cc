@@ -119,6 +119,9 @@ class alignas(128) Lane {
     const Piece& large = pieces_[0];
     switch (work.kind()) {
       case Kind::kPut:
+        if (pieces_.size() == 1) {
+          return repeat([&] { Await(endpoint_.Put(large.local, large.remote)); });
+        }
         return repeat([&] {
           for (const Piece& p : pieces_) Keep(endpoint_.Put(p.local, p.remote));
           AwaitKept();

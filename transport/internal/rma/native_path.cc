@@ -48,27 +48,15 @@ backend::Transfer ToTransfer(const Run& run, size_t most) {
   return transfer;
 }
 
-struct Taken {
-  size_t count;
-  uint32_t bytes;
-  uint32_t bound;  // No less than the longest, and under twice that.
-};
-
 // This is the cost of a batch. On its own, the loop fits in the registers.
-[[gnu::noinline]] Taken TakeSmall(PieceCursor& cursor, backend::Transfer* into,
-                                  size_t room, size_t longest) {
+[[gnu::noinline]] size_t TakeEqual(PieceCursor& cursor, backend::Transfer* into,
+                                   size_t room) {
   const backend::Region* region = cursor.run.native();
   const backend::RemoteRegion* remote = cursor.run.key->remote;
-  backend::Transfer* end = into;
-  uint32_t bytes = 0;
-  uint32_t bound = 0;
-  const size_t count = cursor.TakeUpTo(
-      room, longest, [&](std::byte* local, uint64_t offset, size_t length) {
-        *end++ = {local, region, remote, offset, length};
-        bytes += static_cast<uint32_t>(length);
-        bound |= static_cast<uint32_t>(length);
-      });
-  return {count, bytes, bound};
+  const size_t length = cursor.run.length;
+  return cursor.TakeEqual(room, [&](std::byte* local, uint64_t offset) {
+    *into++ = {local, region, remote, offset, length};
+  });
 }
 
 // False if no page of a chain from `first` follows the one before it. The loop
@@ -124,7 +112,6 @@ bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
   const size_t max_transfer = session_.traits().max_transfer;
   const bool write = op.kind == OneSidedOp::Kind::kPut;
   const size_t max_inline = write ? max_inline_ : 0;
-  const size_t max_small = max_small_;
   std::array<backend::Transfer, kMaxChain> chain;
   backend::Transfer* transfer = chain.data();
   backend::Transfer* end = transfer + most;
@@ -135,12 +122,13 @@ bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
   do {
     const backend::Region* region = cursor.run.native();
     const backend::RemoteRegion* remote = cursor.run.key->remote;
-    if (region != nullptr && remote != nullptr &&
-        cursor.run.length <= max_small) [[likely]] {
-      const Taken taken = TakeSmall(cursor, transfer, end - transfer, max_small);
-      transfer += taken.count;
-      bytes += taken.bytes;
-      longest_lent = std::max<size_t>(longest_lent, taken.bound);
+    if (const size_t length = cursor.run.length;
+        region != nullptr && remote != nullptr && length <= max_small_ &&
+        cursor.repeats()) [[likely]] {
+      const size_t count = TakeEqual(cursor, transfer, end - transfer);
+      transfer += count;
+      bytes += count * length;
+      longest_lent = std::max(longest_lent, length);
       continue;
     }
     *transfer = ToTransfer(cursor.run, max_transfer);
@@ -313,17 +301,19 @@ void NativePath::Signal() {
   signalled_ = ++posted_;
 }
 
+[[gnu::noinline]] void NativePath::Unbounce(const MultipartOp& op) {
+  const Bounced bounced = bounced_.Pop();
+  // An operation that is already done was cancelled: its buffer is gone.
+  if (!op.done()) CopyBytes(bounced.to, bounced.from, bounced.size);
+  bounce_.Release(bounced.mark);
+}
+
 void NativePath::CollectDone() {
   done_ = session_.link().transfers_done();
   while (!records_.empty() && records_.front().number <= done_) {
     const Record record = records_.Pop();
     if (record.bounced) [[unlikely]] {
-      const Bounced bounced = bounced_.Pop();
-      // An operation that is already done was cancelled: its buffer is gone.
-      if (bounced.size != 0 && !record.op->done()) {
-        CopyBytes(bounced.to, bounced.from, bounced.size);
-      }
-      bounce_.Release(bounced.mark);
+      Unbounce(*record.op);
     }
     bytes_in_flight_ -= record.bytes;
     record.op->EndPart(record.lent);

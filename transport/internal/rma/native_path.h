@@ -141,6 +141,7 @@ class NativePath {
   void TrackChain(OneSidedOp& op, size_t transfers, size_t bytes, bool lent,
                   const Bounced& bounced);
   bool Bounce(backend::Transfer& transfer, bool write, Bounced& bounced);
+  void Unbounce(const MultipartOp& op);
   void CollectDone();
 
   Session& session_;

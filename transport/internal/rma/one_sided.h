@@ -62,8 +62,10 @@ class OneSided final : private OneSidedOp::Owner {
       native_.PostOnStreak(run);
       return true;
     }
-    if (!Admits(native_, Path::kNative, run, /*write=*/true))
-      return TryMapped(run, /*write=*/true, /*awaited=*/false);
+    return TryMapped(run, /*write=*/true, /*awaited=*/false);
+  }
+  bool TryPostNative(const Run& run) {
+    if (!Admits(native_, Path::kNative, run, /*write=*/true)) return false;
     native_.Post(run);
     return true;
   }

@@ -77,28 +77,32 @@ class PieceCursor {
     *this = at;
   }
 
-  // The same for a path that knows beforehand what it will take: the present
-  // run, and then whole ones of up to `longest` bytes, up to `count` in all.
-  // Returns how many.
+  // Whether the next piece is as long as the present run.
+  bool repeats() const {
+    return next_ != end_ && next_->local.size() == run.length;
+  }
+  // If so, gives `take` that run and then others like it, of the same length,
+  // up to `count` in all. Returns how many.
   template <class Take>
-  size_t TakeUpTo(size_t count, size_t longest, Take take) {
+  size_t TakeEqual(size_t count, Take take) {
     const PieceCursor at = *this;
-    take(at.run.local, at.run.offset, at.run.length);
+    const size_t length = at.run.length;
+    take(at.run.local, at.run.offset);
     const Piece* piece = at.next_;
     // Load sees to the last piece, and to one that the next may continue.
-    const Piece* stop =
-        piece + (std::min(count, std::max<size_t>(at.end_ - piece, 1)) - 1);
-#pragma GCC unroll 2
+    const Piece* stop = piece + (std::min<size_t>(count, at.end_ - piece) - 1);
+#pragma GCC unroll 4
     for (; piece != stop; ++piece) {
-      const size_t length = piece->local.size();
-      std::byte* const local = SliceAccess::data(piece->local);
-      const uint64_t offset = SliceAccess::offset(piece->remote);
-      if (!at.Alike(*piece) || length - 1 >= longest ||
-          (SliceAccess::offset(piece[1].remote) == offset + length &&
-           SliceAccess::data(piece[1].local) == local + length)) [[unlikely]] {
+      if (!at.Alike(*piece) || piece->local.size() != length) [[unlikely]] {
         break;
       }
-      take(local, offset, length);
+      const uint64_t offset = SliceAccess::offset(piece->remote);
+      if (SliceAccess::offset(piece[1].remote) == offset + length &&
+          SliceAccess::data(piece[1].local) ==
+              SliceAccess::data(piece->local) + length) [[unlikely]] {
+        break;
+      }
+      take(SliceAccess::data(piece->local), offset);
     }
     next_ = piece;
     run.length = 0;

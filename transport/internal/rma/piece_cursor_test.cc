@@ -123,12 +123,13 @@ TEST_F(PieceCursorTest, TheBulkLoopsTakeTheRunsThatAdvanceGives) {
           EXPECT_EQ(SliceAccess::region(piece.local), first.region);
         }
       };
-      if (round % 2 == 0) {
-        cursor.TakeUpTo(most - runs.size(), 20,
-                        [&](std::byte* local, uint64_t offset, size_t length) {
-                          EXPECT_TRUE(local == first.local || length <= 20);
-                          take(local, offset, length);
-                        });
+      if (round % 2 == 0 && cursor.repeats()) {
+        const size_t before = runs.size();
+        const size_t count =
+            cursor.TakeEqual(most - before, [&](std::byte* local, uint64_t offset) {
+              take(local, offset, first.length);
+            });
+        EXPECT_EQ(count, runs.size() - before);
       } else {
         cursor.TakeAlike([&](std::byte* local, uint64_t offset, size_t length) {
           if (runs.size() == most) return false;
