@@ -24,6 +24,7 @@
 #include "weft/transport/internal/rma/one_sided_op.h"
 #include "weft/transport/internal/rma/validation.h"
 #include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/rma/native_path.h"
 
 namespace weft {
 namespace internal {
@@ -162,6 +163,7 @@ Op<void> Batch(Connection* connection, const char* name,
   if (auto op = RuledOut(connection, name, notice)) return *std::move(op);
   size_t bytes = 0;
   OneSided::Paths paths = 0;
+  bool uniform = false;
   const Piece* const end = pieces.end();
   for (const Piece* piece = pieces.begin(); piece != end;) {
     if (!IsValid(connection->session(), piece->local, piece->remote,
@@ -172,15 +174,19 @@ Op<void> Batch(Connection* connection, const char* name,
     }
     paths |= PathOf(*piece);
     const Run first(*piece);
-    bytes += first.length;
-#pragma GCC unroll 4
-    for (++piece; piece != end; ++piece) {
-      if (!IsValidLike(*piece, first.key, first.region)) break;
-      bytes += piece->local.size();
+    if (piece == pieces.begin()) {
+      const size_t count = CountUniform({piece, end});
+      uniform = count == pieces.size();
+      piece += count - 1;
+      bytes += (count - 1) * first.length;
     }
+    do {
+      bytes += piece->local.size();
+    } while (++piece != end && IsValidLike(*piece, first.key, first.region));
   }
   Count(*connection, kKind, bytes);
   OneSidedOp& op = NewTransfer(*connection, name, kKind, notice);
+  op.uniform = uniform;
   connection->one_sided().Start(op, {pieces.data(), pieces.size()}, paths,
                                 bytes);
   return Conclude(*connection, op, notice);
@@ -217,7 +223,14 @@ absl::Status PostPut(Connection* connection, const LocalSlice& local,
   if (!Accepts(connection, local, remote, Kind::kPut)) [[unlikely]] {
     return Refusal(connection, "PostPut", local, remote, Kind::kPut);
   }
-  if (!connection->one_sided().TryPostDirect(Run(local, remote))) {
+  const Run run(local, remote);
+  if (NativePath& native = connection->one_sided().native();
+      native.OnStreak(run)) {
+    Count(*connection, Kind::kPut, run.length);
+    native.PostOnStreak(run);
+    return absl::OkStatus();
+  }
+  if (!connection->one_sided().TryPostMapped(run)) {
     return PostInFull(*connection, local, remote, copied);
   }
   Count(*connection, Kind::kPut, local.size());

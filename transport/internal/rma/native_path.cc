@@ -49,12 +49,13 @@ backend::Transfer ToTransfer(const Run& run, size_t most) {
 }
 
 // This is the cost of a batch. On its own, the loop fits in the registers.
+template <bool kUniform>
 [[gnu::noinline]] size_t TakeEqual(PieceCursor& cursor, backend::Transfer* into,
                                    size_t room) {
   const backend::Region* region = cursor.run.native();
   const backend::RemoteRegion* remote = cursor.run.key->remote;
   const size_t length = cursor.run.length;
-  return cursor.TakeEqual(room, [&](std::byte* local, uint64_t offset) {
+  return cursor.TakeEqual<kUniform>(room, [&](std::byte* local, uint64_t offset) {
     *into++ = {local, region, remote, offset, length};
   });
 }
@@ -125,7 +126,7 @@ bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
     if (const size_t length = cursor.run.length;
         region != nullptr && remote != nullptr && length <= max_small_ &&
         cursor.repeats()) [[likely]] {
-      const size_t count = TakeEqual(cursor, transfer, end - transfer);
+      const size_t count = op.uniform ? TakeEqual<true>(cursor, transfer, end - transfer) : TakeEqual<false>(cursor, transfer, end - transfer);
       transfer += count;
       bytes += count * length;
       longest_lent = std::max(longest_lent, length);

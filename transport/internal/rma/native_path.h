@@ -50,7 +50,10 @@ class NativePath {
   }
   // The puts that follow a Post need neither a look at the queue nor a signal,
   // up to a point. The owner ends such a streak when more has to be checked.
-  bool on_streak() const { return posted_ < streak_ends_; }
+  bool OnStreak(const Run& run) const {
+    return run.key->path == Path::kNative && posted_ < streak_ends_ &&
+           IsOneTransfer(run, /*write=*/true);
+  }
   void EndStreak() { streak_ends_ = 0; }
   void PostOnStreak(const Run& run) {
     ++posted_;

@@ -56,12 +56,7 @@ class OneSided final : private OneSidedOp::Owner {
     return TryMapped(run, write, /*awaited=*/true) ? session_.loop().OkOp()
                                                    : Op<void>();
   }
-  bool TryPostDirect(const Run& run) {
-    if (run.key->path == Path::kNative && native_.on_streak() &&
-        native_.IsOneTransfer(run, /*write=*/true)) [[likely]] {
-      native_.PostOnStreak(run);
-      return true;
-    }
+  bool TryPostMapped(const Run& run) {
     return TryMapped(run, /*write=*/true, /*awaited=*/false);
   }
   bool TryPostNative(const Run& run) {

@@ -82,8 +82,9 @@ class PieceCursor {
     return next_ != end_ && next_->local.size() == run.length;
   }
   // If so, gives `take` that run and then others like it, of the same length,
-  // up to `count` in all. Returns how many.
-  template <class Take>
+  // up to `count` in all. Returns how many. `kUniform` says that all the
+  // pieces are like that, and that none merge.
+  template <bool kUniform, class Take>
   size_t TakeEqual(size_t count, Take take) {
     const PieceCursor at = *this;
     const size_t length = at.run.length;
@@ -93,16 +94,15 @@ class PieceCursor {
     const Piece* stop = piece + (std::min<size_t>(count, at.end_ - piece) - 1);
 #pragma GCC unroll 4
     for (; piece != stop; ++piece) {
-      if (!at.Alike(*piece) || piece->local.size() != length) [[unlikely]] {
-        break;
-      }
+      std::byte* const local = SliceAccess::data(piece->local);
       const uint64_t offset = SliceAccess::offset(piece->remote);
-      if (SliceAccess::offset(piece[1].remote) == offset + length &&
-          SliceAccess::data(piece[1].local) ==
-              SliceAccess::data(piece->local) + length) [[unlikely]] {
+      if (!kUniform &&
+          (!at.Alike(*piece) || piece->local.size() != length ||
+           (SliceAccess::offset(piece[1].remote) == offset + length &&
+            SliceAccess::data(piece[1].local) == local + length))) [[unlikely]] {
         break;
       }
-      take(SliceAccess::data(piece->local), offset);
+      take(local, offset);
     }
     next_ = piece;
     run.length = 0;

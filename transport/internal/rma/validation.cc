@@ -4,6 +4,7 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
@@ -127,6 +128,23 @@ absl::Status Explain(const Session& session, const Piece& piece, Access need) {
         piece.local.size(), piece.remote.size()));
   }
   return status;
+}
+
+size_t CountUniform(std::span<const Piece> pieces) {
+  const KeyState* const key = SliceAccess::key(pieces[0].remote);
+  const RegionState* const region = SliceAccess::region(pieces[0].local);
+  const size_t size = pieces[0].local.size();
+  uint64_t end = SliceAccess::offset(pieces[0].remote) + size;
+#pragma GCC unroll 4
+  for (const Piece& piece : pieces.subspan(1)) {
+    const uint64_t offset = SliceAccess::offset(piece.remote);
+    if (piece.local.size() != size || !IsValidLike(piece, key, region) ||
+        offset == end) {
+      return &piece - pieces.data();
+    }
+    end = offset + size;
+  }
+  return pieces.size();
 }
 
 absl::Status CheckPages(const Session& session, const Pages<LocalSlice>& local,

@@ -4,6 +4,9 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_RMA_VALIDATION_H_
 #define WEFT_TRANSPORT_INTERNAL_RMA_VALIDATION_H_
 
+#include <cstddef>
+#include <span>
+
 #include "absl/status/status.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/session/session.h"
@@ -38,6 +41,11 @@ inline bool IsValidLike(const Piece& piece, const KeyState* key,
          SliceAccess::inside(piece.remote) &&
          piece.local.size() == piece.remote.size();
 }
+
+// The first piece is valid. Counts it, and those after it that are valid like
+// it, as long as it, and do not continue the one before. Nothing about those
+// need be looked at again.
+size_t CountUniform(std::span<const Piece> pieces);
 
 // Each is OK exactly where IsValid is true.
 absl::Status Explain(const Session& session, const LocalSlice& slice,
