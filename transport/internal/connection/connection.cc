@@ -86,9 +86,6 @@ size_t Connection::Places(std::span<std::span<std::byte>> places) {
   }
   const Frame& frame = parser_.current();
   if (frame.type == FrameType::kFill) return responder_.Places(size, places);
-  if (frame.type == FrameType::kPutPages) {
-    return responder_.PagePlaces(frame.value, size, places);
-  }
   if (frame.type == FrameType::kReply) {
     return one_sided_.checked().Places(size, places);
   }
@@ -102,8 +99,6 @@ void Connection::OnPlaced(size_t size) {
   const Frame& frame = parser_.current();
   if (frame.type == FrameType::kFill) {
     responder_.OnPlaced(size);
-    responder_.Unpin();
-  } else if (frame.type == FrameType::kPutPages) {
     responder_.Unpin();
   } else if (frame.type == FrameType::kReply) {
     one_sided_.checked().OnPlaced(size);

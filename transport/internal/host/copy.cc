@@ -20,7 +20,9 @@ namespace {
 constexpr size_t kLine = 64;
 // A line that a move shares with other bytes cannot be streamed. Below this
 // size, two such lines cost more than streaming saves.
-constexpr size_t kMinRaggedStream = 1024;
+constexpr size_t kMinRaggedStream = 256;
+// From this size on, the processor fetches ahead well enough by itself.
+constexpr size_t kMinUnaided = size_t{64} << 10;
 
 // A set of instructions moves one line: by Copy to anywhere, and by Stream to
 // the start of a line, past the caches. Drain orders what was streamed.
@@ -182,6 +184,8 @@ void CopyAll(std::span<const Move> moves, size_t count, bool streaming) {
     } else if (streaming && (move.size >= kMinRaggedStream ||
                              (Address(move.to) | move.size) % kLine == 0)) {
       CopyFetching<Set, true>(move, next);
+    } else if (move.size >= kMinUnaided) {
+      CopyLarge(move.to, move.from, move.size);
     } else {
       CopyFetching<Set, false>(move, next);
     }
@@ -248,8 +252,14 @@ std::vector<Copier> Copiers() {
   return all;
 }
 
-void CopyLarge(std::byte* to, const std::byte* from, size_t size) {
-  Best().copy(to, from, size);
+[[gnu::noinline]] void CopyLarge(std::byte* to, const std::byte* from, size_t size) {
+  // Elsewhere `rep movsb` is the fastest, as it reads no line that it fills.
+  const size_t distance = (Address(to) - Address(from)) % 4096;
+  if (distance == 0 || distance >= 4 * kLine) {
+    std::memcpy(to, from, size);
+  } else {
+    Best().copy(to, from, size);
+  }
 }
 
 void CopyList(std::span<const Move> moves, size_t count, bool streaming) {

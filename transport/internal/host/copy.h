@@ -1,8 +1,8 @@
 // The one routine by which the CPU moves the user's bytes.
 //
-// memcpy will not do. From 2 KiB on it is `rep movsb`, which some AMD
-// processors run nine times slower where the two sides are unequally aligned,
-// as memory from malloc is. Nor can it know that a small page is part of a
+// memcpy alone will not do. From 2 KiB on it is `rep movsb`, which some AMD
+// processors run nine times slower where the destination lies a little further
+// into its page than the source, as memory from malloc does. Nor can it know that a small page is part of a
 // large transfer, or where the next one lies.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_HOST_COPY_H_
@@ -44,7 +44,7 @@ void CopyLarge(std::byte* to, const std::byte* from, size_t size);
 inline void CopyBytes(std::byte* to, const std::byte* from, size_t size) {
   // For 16 to 64 bytes, a call would be half of the cost.
   if (size - 16 > 48) {
-    if (size >= 512) return CopyLarge(to, from, size);
+    if (size >= 1024) return CopyLarge(to, from, size);
     if (size > 0) std::memcpy(to, from, size);
     return;
   }

@@ -42,7 +42,7 @@ class CopyTest : public testing::TestWithParam<Copier> {
 
   // Compares the bytes around the move too.
   void Check(size_t size, size_t to, size_t from) {
-    const size_t span = size + 192;
+    const size_t span = size + to + 128;
     std::memcpy(expected_.data(), background_.data(), span);
     std::memcpy(&expected_[64 + to], &source_[from], size);
     for (int way = kAlone; way < kWays; ++way) {
@@ -55,8 +55,8 @@ class CopyTest : public testing::TestWithParam<Copier> {
     }
   }
 
-  const std::vector<std::byte> source_ = Noise(20'000, 1);
-  const std::vector<std::byte> background_ = Noise(20'000, 2);
+  const std::vector<std::byte> source_ = Noise(72'000, 1);
+  const std::vector<std::byte> background_ = Noise(72'000, 2);
   std::vector<std::byte> expected_ = background_;
   std::vector<std::byte> actual_ = background_;
 };
@@ -74,6 +74,12 @@ TEST_P(CopyTest, MatchesMemcpyAtEverySizeNearAThreshold) {
     for (size_t size = first; size < first + 200 && !HasFailure(); ++size) {
       for (size_t to = 0; to < 64; ++to) Check(size, to, size % 64);
     }
+  }
+}
+
+TEST_P(CopyTest, MatchesMemcpyAtEveryDistanceWithinAPage) {
+  for (size_t to = 0; to < 4096 && !HasFailure(); to += 16) {
+    Check(66'000, to, 0);
   }
 }
 

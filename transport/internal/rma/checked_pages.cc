@@ -1,10 +1,13 @@
 // Pages on the checked path. The peer is sent a block of indices, and then only
 // each layer's offset and bytes.
+//
+// Both sides pack pages of any size. The kernel could find them where they lie,
+// but it waits for each one's memory, and that takes longer than a copy which
+// fetches ahead.
 
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <span>
 #include <string_view>
 #include <utility>
@@ -18,9 +21,6 @@
 
 namespace weft::internal {
 namespace {
-
-// A kSelect, a kLayer, a frame of pages with a word in it, and a kSync.
-constexpr size_t kLeastRoom = 5 * Frame::kSize;
 
 template <class T>
 std::string_view AsText(std::span<const T> items) {
@@ -42,36 +42,10 @@ bool CheckedPath::SelectPages(const OneSidedOp& op) {
                          indices.substr(at, Frame::kMaxWhole));
     }
   }
-  if (writer_.room() < kLeastRoom) writer_.Flush();
   if (!writer_.Ready()) return false;
   const Run& layer = op.pages->layer();
   Select(*layer.key);
   writer_.Add({FrameType::kLayer, op.streaming, 0, layer.offset});
-  return true;
-}
-
-// Sends the pages from where they are. False if they are too few or too small.
-bool CheckedPath::GatherPutPages(OneSidedOp& op, size_t& budget) {
-  using Gathering = FrameWriter::Gathering;
-  const PageCursor& pages = *op.pages;
-  if (!pages.local().in_place() || pages.left_in_row() < Gathering::kMinSize) {
-    return false;
-  }
-  const size_t position = pages.position();
-  const Gathering gathering = pages.local().Gather(
-      pages.layer().local, position,
-      std::min({pages.left_in_row(), budget, session_.link().Gatherable()}));
-  if (gathering.size() < Gathering::kMinSize) return false;
-
-  op.AdvancePages(gathering.size());
-  BeginPut(op);
-  writer_.Gather(
-      {FrameType::kPutPages, kAwaited, 0, position}, gathering,
-      op.cursor.on(Path::kChecked) ? std::nullopt : std::optional(SyncFor(op)));
-  op.moved += gathering.size();
-  budget = FrameWriter::Enough(gathering.size(), budget)
-               ? 0
-               : budget - gathering.size();
   return true;
 }
 
@@ -80,7 +54,6 @@ bool CheckedPath::IssuePutPages(OneSidedOp& op, size_t& budget) {
   if (open_put_ != nullptr && open_put_ != &op) Sync(*open_put_);
   if (!SelectPages(op)) return false;
   ++session_.counters().transfers;
-  if (session_.traits().gathers && GatherPutPages(op, budget)) return true;
 
   const PageCursor& pages = *op.pages;
   const PageRow& row = pages.local();

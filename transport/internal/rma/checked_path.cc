@@ -271,22 +271,16 @@ void CheckedPath::OnReply(std::span<const std::byte> bytes) {
 size_t CheckedPath::Places(size_t size,
                            std::span<std::span<std::byte>> places) {
   size_t count = 0;
-  for (size_t i = 0, paged = 0;
-       size > 0 && count < places.size() && i < requests_.size(); ++i) {
-    const Request& request = requests_[i];
-    const size_t length = std::min<size_t>(request.length, size);
-    if (request.op->done()) break;
-    if (request.paged) {
-      const Row& row = rows_[paged++];
-      if (!row.pages.in_place()) break;
-      count += row.pages.Locate(request.into, row.position, length,
-                                places.subspan(count));
-    } else {
-      // The first may be what is left of a large one.
-      if (request.length < (count == 0 ? kWordSize + 1 : kMinPlace)) break;
-      places[count++] = {request.into, length};
+  for (; size > 0 && count < std::min(places.size(), requests_.size());
+       ++count) {
+    const Request& request = requests_[count];
+    // The first may be what is left of a large one.
+    if (request.length < (count == 0 ? kWordSize + 1 : kMinPlace) ||
+        request.paged || request.op->done()) {
+      break;
     }
-    size -= length;
+    places[count] = {request.into, std::min<size_t>(request.length, size)};
+    size -= places[count].size();
   }
   return count == 1 && places[0].size() < kMinPlace ? 0 : count;
 }

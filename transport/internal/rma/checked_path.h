@@ -147,7 +147,6 @@ class CheckedPath {
   // Tells the peer which pages of which layer `op` is at. False if the link
   // then has no room for a frame.
   bool SelectPages(const OneSidedOp& op);
-  bool GatherPutPages(OneSidedOp& op, size_t& budget);
   void Answered(size_t size);
 
   Session& session_;

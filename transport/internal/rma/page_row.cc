@@ -42,28 +42,6 @@ void CopyRow(const PageRow& row, size_t position, size_t length, bool streaming,
 
 }  // namespace
 
-size_t PageRow::Locate(std::byte* layer, size_t position, size_t length,
-                       std::span<std::span<std::byte>> places) const {
-  size_t count = 0;
-  for (size_t done = 0; done < length && count < places.size();) {
-    const Extent extent = At(position + done, length - done);
-    places[count++] = {layer + extent.offset, extent.length};
-    done += extent.length;
-  }
-  return count;
-}
-
-FrameWriter::Gathering PageRow::Gather(const std::byte* layer, size_t position,
-                                       size_t length) const {
-  FrameWriter::Gathering gathering;
-  while (gathering.size() < length && !gathering.full()) {
-    const Extent extent =
-        At(position + gathering.size(), length - gathering.size());
-    gathering.Add({layer + extent.offset, extent.length});
-  }
-  return gathering;
-}
-
 void PageRow::Pack(const std::byte* layer, size_t position,
                    std::span<std::byte> packed) const {
   CopyRow(*this, position, packed.size(), /*streaming=*/false,

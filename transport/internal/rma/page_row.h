@@ -9,7 +9,6 @@
 #include <span>
 
 #include "weft/transport/internal/host/shared_copy.h"
-#include "weft/transport/internal/wire/frame_writer.h"
 
 namespace weft::internal {
 
@@ -27,8 +26,6 @@ struct PageRow {
   bool Follows(size_t page) const {
     return indices[page] == uint64_t{indices[page - 1]} + 1;
   }
-  // Whether the kernel finds such a page sooner than it is copied.
-  bool in_place() const { return size >= FrameWriter::Gathering::kMinPiece; }
   // How much of `room` to fill, without splitting a word.
   size_t Fitting(size_t room) const {
     return size == kWordSize ? room / size * size : room;
@@ -46,13 +43,6 @@ struct PageRow {
     extent.length = std::min(extent.length, most);
     return extent;
   }
-
-  // Each finds `length` bytes from `position` on in `layer`, or as many as it
-  // has room for. Locate returns how many of `places` it has filled.
-  size_t Locate(std::byte* layer, size_t position, size_t length,
-                std::span<std::span<std::byte>> places) const;
-  FrameWriter::Gathering Gather(const std::byte* layer, size_t position,
-                                size_t length) const;
 
   // Each copies between `packed` and the bytes from `position` on.
   void Pack(const std::byte* layer, size_t position,

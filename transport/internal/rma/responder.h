@@ -73,7 +73,7 @@ class Responder {
     if (length == 0) return session_.Violation("an empty get");
     Owe({selected_, offset, length, Answer::kBytes});
   }
-  // These are in responder_pages.cc. The last is Places for a kPutPages.
+  // These are in responder_pages.cc.
   void OnPages(std::span<const std::byte> payload);
   void OnIndices(std::span<const std::byte> payload);
   void OnLayer(uint64_t offset, bool streaming) {
@@ -83,8 +83,6 @@ class Responder {
   void OnPutPages(uint64_t position, std::span<const std::byte> bytes,
                   uint8_t kind);
   void OnGetPages(uint64_t position, uint32_t length);
-  size_t PagePlaces(uint64_t position, size_t size,
-                    std::span<std::span<std::byte>> places);
   void OnAtomic(const Frame& frame, std::span<const std::byte> payload);
   void OnSync(uint64_t put, uint8_t end);
   void OnResume(uint64_t count);

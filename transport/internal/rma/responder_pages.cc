@@ -53,19 +53,6 @@ void Responder::OnPutPages(uint64_t position, std::span<const std::byte> bytes,
   }
 }
 
-size_t Responder::PagePlaces(uint64_t position, size_t size,
-                             std::span<std::span<std::byte>> places) {
-  if (!list_ || !list_->Holds(position, size) || !list_->row().in_place()) {
-    return 0;
-  }
-  if (std::byte* layer =
-          ReachLayer(selected_, layer_, *list_, Access::kWrite)) {
-    return list_->row().Locate(layer, position, size, places);
-  }
-  Unpin();
-  return 0;
-}
-
 void Responder::OnGetPages(uint64_t position, uint32_t length) {
   if (length == 0 || !list_ || !list_->Holds(position, length)) {
     return session_.Violation("a get outside its pages");
@@ -80,7 +67,6 @@ void Responder::OnGetPages(uint64_t position, uint32_t length) {
 }
 
 size_t Responder::ServePages() {
-  using Gathering = FrameWriter::Gathering;
   Answer& answer = answers_.front();
   const auto [list, offset] = page_answers_.front();
   const PageRow& row = list->row();
@@ -89,20 +75,9 @@ size_t Responder::ServePages() {
   size_t size = 0;
   if (std::byte* layer =
           ReachLayer(answer.secret, offset, *list, Access::kRead)) {
-    const size_t most =
-        session_.traits().gathers && row.in_place() &&
-                answer.length >= Gathering::kMinSize
-            ? std::min<size_t>(answer.length, session_.link().Gatherable())
-            : 0;
-    if (most >= Gathering::kMinSize) {
-      const Gathering gathering = row.Gather(layer, answer.value, most);
-      writer_.Gather({FrameType::kReply}, gathering);
-      size = gathering.size();
-    } else {
-      size = packed;
-      row.Pack(layer, answer.value,
-               {writer_.Extend(FrameType::kReply, 0, size), size});
-    }
+    size = packed;
+    row.Pack(layer, answer.value,
+             {writer_.Extend(FrameType::kReply, 0, size), size});
   } else if (!session_.failed()) {
     const PageRow::Extent extent = row.At(answer.value, packed);
     const std::span<std::byte> memory = Reach(
