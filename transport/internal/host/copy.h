@@ -12,6 +12,7 @@
 #include <cstring>
 #include <span>
 #include <vector>
+#include <array>
 
 namespace weft::internal {
 
@@ -59,6 +60,26 @@ inline void CopyBytes(std::byte* to, const std::byte* from, size_t size) {
 // aligned word moves whole. Streaming or not, the bytes are ordered before this
 // thread's later stores, as any others would be.
 void CopyList(std::span<const Move> moves, size_t count, bool streaming);
+
+// Collects moves for CopyList. They are all done once Finish returns.
+class MoveBatch {
+ public:
+  explicit MoveBatch(bool streaming) : streaming_(streaming) {}
+
+  void Add(const Move& move) {
+    moves_[count_++] = move;
+    if (count_ == moves_.size()) Finish();
+  }
+  void Finish() {
+    if (count_ > 0) CopyList({moves_.data(), count_}, count_, streaming_);
+    count_ = 0;
+  }
+
+ private:
+  const bool streaming_;
+  size_t count_ = 0;
+  std::array<Move, 256> moves_;
+};
 
 }  // namespace weft::internal
 

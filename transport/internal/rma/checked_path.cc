@@ -16,7 +16,7 @@
 namespace weft::internal {
 namespace {
 
-constexpr size_t kMinPlace = FrameWriter::Gathering::kMinPiece;
+constexpr size_t kMinPlace = FrameWriter::Gathering::kMinReply;
 
 PutKind KindOf(const OneSidedOp& op) {
   return op.posted == 0 ? kAwaited : kPosted;
@@ -247,8 +247,34 @@ inline void CheckedPath::Answered(size_t size) {
   if (request.length == 0) PopRequest().op->EndPart();
 }
 
+// The loop of a batch: those of one get that `bytes` answers, but for its last.
+size_t CheckedPath::TakeWholeReplies(std::span<const std::byte> bytes) {
+  OneSidedOp& op = *requests_.front().op;
+  if (op.done()) return 0;
+  MoveBatch moves(op.streaming);
+  size_t size = 0;
+  while (requests_.size() > 1 && requests_[1].op == &op) {
+    const Request request = requests_.front();
+    if (request.paged || request.length == 0 ||
+        request.length > bytes.size() - size) {
+      break;
+    }
+    moves.Add({request.into, &bytes[size], request.length});
+    size += request.length;
+    requests_.Drop(1);
+    op.EndPart();
+  }
+  moves.Finish();
+  bytes_owed_ -= size;
+  return size;
+}
+
 void CheckedPath::OnReply(std::span<const std::byte> bytes) {
   while (!bytes.empty()) {
+    if (requests_.size() > 1 && bytes.size() > Frame::kMaxWhole) {
+      bytes = bytes.subspan(TakeWholeReplies(bytes));
+      if (bytes.empty()) return;
+    }
     if (requests_.empty() || requests_.front().length == 0) {
       return session_.Violation("a reply that nothing asked for");
     }

@@ -147,6 +147,7 @@ class CheckedPath {
   // Tells the peer which pages of which layer `op` is at. False if the link
   // then has no room for a frame.
   bool SelectPages(const OneSidedOp& op);
+  size_t TakeWholeReplies(std::span<const std::byte> bytes);
   void Answered(size_t size);
 
   Session& session_;

@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/base/codec.h"
+#include "weft/transport/internal/host/copy.h"
 
 namespace weft::internal {
 
@@ -263,8 +264,7 @@ void Responder::Serve() {
 size_t Responder::ServeGathered() {
   using Gathering = FrameWriter::Gathering;
   const size_t first = answers_.front().length;
-  if (first < Gathering::kMinPiece ||
-      first * answers_.size() < Gathering::kMinSize) {
+  if (first < Gathering::kMinReply) {
     return 0;
   }
   const size_t most = std::min(kGatheredChunk, session_.link().Gatherable());
@@ -294,11 +294,12 @@ size_t Responder::ServeGathered() {
   return gathering.size();
 }
 
-// The loop of a batch. It is short, so the CPU overlaps its cache misses.
+// The loop of a batch.
 size_t Responder::ServeFromView(size_t budget) {
   const View view = view_;
   std::byte* const start = writer_.cursor();
   const size_t most = std::min(budget, writer_.room());
+  MoveBatch moves(/*streaming=*/false);
   size_t size = 0;
   size_t count = 0;
   for (const size_t owed = answers_.size(); count < owed; ++count) {
@@ -310,9 +311,10 @@ size_t Responder::ServeFromView(size_t budget) {
         answer.length > most - size) {
       break;
     }
-    CopyFromShared(start + size, &view.memory[offset], answer.length);
+    moves.Add({start + size, &view.memory[offset], answer.length});
     size += answer.length;
   }
+  moves.Finish();
   answers_.Drop(count);
   writer_.Extend(FrameType::kReply, 0, size);
   return size;

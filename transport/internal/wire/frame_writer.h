@@ -47,6 +47,9 @@ class FrameWriter {
     // all is better packed with what follows.
     static constexpr size_t kMinPiece = size_t{1} << 10;
     static constexpr size_t kMinSize = size_t{32} << 10;
+    // Both sides know a run of replies beforehand, so a copy can fetch ahead,
+    // which the kernel does not.
+    static constexpr size_t kMinReply = size_t{64} << 10;
 
     bool full() const { return count_ == pieces_.size(); }
     size_t size() const { return size_; }
