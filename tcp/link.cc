@@ -31,6 +31,10 @@ namespace {
 // A loan ends its send. Below this size, a copy that lets more bytes share the
 // system call is cheaper.
 constexpr size_t kMinLoan = size_t{32} << 10;
+// Four of the kernel's largest packets, on Ethernet or loopback. A short fifth
+// would cost it as much as a full one.
+constexpr size_t kMaxStaged = size_t{4} * 65'160;
+static_assert(kMaxStaged <= Buffers::kPacked);
 // What the kernel charges a socket for a send, beyond its bytes.
 constexpr size_t kSendOverhead = size_t{2} << 10;
 
@@ -255,7 +259,7 @@ std::span<std::byte> Link::Reserve() {
   }
   reserved_lately_ = true;
   if (buffer_ == nullptr) buffer_ = buffers_.Take();
-  return buffer_->bytes().first(std::min(Buffers::kPacked, room_));
+  return buffer_->bytes().first(std::min(kMaxStaged, room_));
 }
 
 size_t Link::Borrowable(size_t staged, const backend::Loan& loan) {

@@ -20,11 +20,11 @@
 #include "weft/transport/internal/connection/connection.h"
 #include "weft/transport/internal/connection/notices.h"
 #include "weft/transport/internal/rma/key_state.h"
+#include "weft/transport/internal/rma/native_path.h"
 #include "weft/transport/internal/rma/one_sided.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
 #include "weft/transport/internal/rma/validation.h"
 #include "weft/transport/internal/session/session.h"
-#include "weft/transport/internal/rma/native_path.h"
 
 namespace weft {
 namespace internal {
@@ -193,9 +193,9 @@ Op<void> Batch(Connection* connection, const char* name,
 }
 
 [[gnu::noinline]] absl::Status PostInFull(Connection& connection,
-                                                  const LocalSlice& local,
-                                                  const RemoteSlice& remote,
-                                                  bool copied) {
+                                          const LocalSlice& local,
+                                          const RemoteSlice& remote,
+                                          bool copied) {
   Session& session = connection.session();
   OneSided& one_sided = connection.one_sided();
   if (one_sided.TryPostNative(Run(local, remote))) {

@@ -11,10 +11,10 @@
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
+#include "weft/transport/internal/host/copy.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
 #include "weft/ucx/shims.h"
-#include "weft/transport/internal/host/copy.h"
 
 namespace weft::ucx {
 namespace {
@@ -219,7 +219,8 @@ bool Connection::Delivered(uint64_t spare, const NativeRegion* beacon) {
 // The end of a put frees only its source. It has landed, and is counted, once a
 // later flush has ended.
 template <class Chain>
-[[gnu::always_inline]] inline void Connection::PutAll(const Chain& chain, bool signal) {
+[[gnu::always_inline]] inline void Connection::PutAll(const Chain& chain,
+                                                      bool signal) {
   const CallScope scope(poller_.log());
   ucp_request_param_t param = RequestQueue::Parameters(transfers_.Spare());
   const uint32_t fields = param.op_attr_mask;

@@ -8,8 +8,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <vector>
 #include <utility>
+#include <vector>
 
 #include "weft/transport/internal/base/fifo.h"
 #include "weft/ucx/config.h"
@@ -89,14 +89,15 @@ class RequestQueue {
   // Each is followed by one call to UCX with its Parameters, and by Started.
   Request& Add();
   static ucp_request_param_t Parameters(Request& request) {
-  ucp_request_param_t param = {};
-  param.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST | UCP_OP_ATTR_FIELD_CALLBACK |
-                       UCP_OP_ATTR_FIELD_MEMORY_TYPE;
-  param.request = &request;
-  param.cb.send = &OnEnded;
-  param.memory_type = UCS_MEMORY_TYPE_HOST;
-  return param;
-}
+    ucp_request_param_t param = {};
+    param.op_attr_mask = UCP_OP_ATTR_FIELD_REQUEST |
+                         UCP_OP_ATTR_FIELD_CALLBACK |
+                         UCP_OP_ATTR_FIELD_MEMORY_TYPE;
+    param.request = &request;
+    param.cb.send = &OnEnded;
+    param.memory_type = UCS_MEMORY_TYPE_HOST;
+    return param;
+  }
   void Started(Request& request, ucs_status_ptr_t result);
   // The same two for an operation that counts for nothing, and mostly ends in
   // its call. The request joins the queue only if it does not.

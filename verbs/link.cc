@@ -291,8 +291,9 @@ inline uint64_t Link::NextTransferId(size_t count) {
 
 // This is the cost of every put and get.
 template <ibv_wr_opcode kOpcode>
-[[gnu::always_inline]] inline void Link::Build(ibv_qp_ex* qp, const Transfer& transfer,
-                        unsigned flags) const {
+[[gnu::always_inline]] inline void Link::Build(ibv_qp_ex* qp,
+                                               const Transfer& transfer,
+                                               unsigned flags) const {
   const RemoteRegion& remote = RemoteOf(transfer);
   if (kOpcode == IBV_WR_RDMA_WRITE && transfer.length <= inline_size_)
       [[likely]] {
@@ -334,7 +335,8 @@ template <ibv_wr_opcode kOpcode>
 // With ibv_post_send, which every provider has. On rxe it takes 60 more
 // instructions for a lone transfer, and 30 for each of a chain.
 template <ibv_wr_opcode kOpcode>
-[[gnu::noinline]] void Link::PostList(std::span<const Transfer> chain, bool signal) {
+[[gnu::noinline]] void Link::PostList(std::span<const Transfer> chain,
+                                      bool signal) {
   if (!open()) return;
   const uint64_t id = NextTransferId(chain.size());
   const std::span requests =

@@ -120,7 +120,8 @@ class alignas(128) Lane {
     switch (work.kind()) {
       case Kind::kPut:
         if (pieces_.size() == 1) {
-          return repeat([&] { Await(endpoint_.Put(large.local, large.remote)); });
+          return repeat(
+              [&] { Await(endpoint_.Put(large.local, large.remote)); });
         }
         return repeat([&] {
           for (const Piece& p : pieces_) Keep(endpoint_.Put(p.local, p.remote));

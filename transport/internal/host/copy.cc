@@ -252,7 +252,8 @@ std::vector<Copier> Copiers() {
   return all;
 }
 
-[[gnu::noinline]] void CopyLarge(std::byte* to, const std::byte* from, size_t size) {
+[[gnu::noinline]] void CopyLarge(std::byte* to, const std::byte* from,
+                                 size_t size) {
   // Elsewhere `rep movsb` is the fastest, as it reads no line that it fills.
   const size_t distance = (Address(to) - Address(from)) % 4096;
   if (distance == 0 || distance >= 4 * kLine) {

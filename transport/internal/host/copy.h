@@ -2,17 +2,17 @@
 //
 // memcpy alone will not do. From 2 KiB on it is `rep movsb`, which some AMD
 // processors run nine times slower where the destination lies a little further
-// into its page than the source, as memory from malloc does. Nor can it know that a small page is part of a
-// large transfer, or where the next one lies.
+// into its page than the source, as memory from malloc does. Nor can it know
+// that a small page is part of a large transfer, or where the next one lies.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_HOST_COPY_H_
 #define WEFT_TRANSPORT_INTERNAL_HOST_COPY_H_
 
+#include <array>
 #include <cstddef>
 #include <cstring>
 #include <span>
 #include <vector>
-#include <array>
 
 namespace weft::internal {
 

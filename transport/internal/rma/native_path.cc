@@ -55,9 +55,10 @@ template <bool kUniform>
   const backend::Region* region = cursor.run.native();
   const backend::RemoteRegion* remote = cursor.run.key->remote;
   const size_t length = cursor.run.length;
-  return cursor.TakeEqual<kUniform>(room, [&](std::byte* local, uint64_t offset) {
-    *into++ = {local, region, remote, offset, length};
-  });
+  return cursor.TakeEqual<kUniform>(
+      room, [&](std::byte* local, uint64_t offset) {
+        *into++ = {local, region, remote, offset, length};
+      });
 }
 
 // False if no page of a chain from `first` follows the one before it. The loop
@@ -126,7 +127,9 @@ bool NativePath::Issue(OneSidedOp& op, size_t& budget) {
     if (const size_t length = cursor.run.length;
         region != nullptr && remote != nullptr && length <= max_small_ &&
         cursor.repeats()) [[likely]] {
-      const size_t count = op.uniform ? TakeEqual<true>(cursor, transfer, end - transfer) : TakeEqual<false>(cursor, transfer, end - transfer);
+      const size_t count =
+          op.uniform ? TakeEqual<true>(cursor, transfer, end - transfer)
+                     : TakeEqual<false>(cursor, transfer, end - transfer);
       transfer += count;
       bytes += count * length;
       longest_lent = std::max(longest_lent, length);

@@ -4,11 +4,11 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_RMA_NATIVE_PATH_H_
 #define WEFT_TRANSPORT_INTERNAL_RMA_NATIVE_PATH_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <span>
-#include <algorithm>
 
 #include "absl/status/status.h"
 #include "weft/transport/internal/base/fifo.h"

@@ -84,7 +84,7 @@ class OneSidedOp : public MultipartOp, public ListNode<Turn> {
   bool express = false;    // A small one that has gone ahead of a large one.
   bool issued = false;     // A barrier that is waiting.
   bool reports = false;    // A flush of the user's.
-  bool uniform = false;  // A batch, all of which CountUniform counts.
+  bool uniform = false;    // A batch, all of which CountUniform counts.
   bool streaming = false;  // See WorthStreaming.
   bool failed = false;
   bool refused =

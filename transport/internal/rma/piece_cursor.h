@@ -99,7 +99,8 @@ class PieceCursor {
       if (!kUniform &&
           (!at.Alike(*piece) || piece->local.size() != length ||
            (SliceAccess::offset(piece[1].remote) == offset + length &&
-            SliceAccess::data(piece[1].local) == local + length))) [[unlikely]] {
+            SliceAccess::data(piece[1].local) == local + length)))
+          [[unlikely]] {
         break;
       }
       take(local, offset);

@@ -125,8 +125,8 @@ TEST_F(PieceCursorTest, TheBulkLoopsTakeTheRunsThatAdvanceGives) {
       };
       if (round % 2 == 0 && cursor.repeats()) {
         const size_t before = runs.size();
-        const size_t count =
-            cursor.TakeEqual<false>(most - before, [&](std::byte* local, uint64_t offset) {
+        const size_t count = cursor.TakeEqual<false>(
+            most - before, [&](std::byte* local, uint64_t offset) {
               take(local, offset, first.length);
             });
         EXPECT_EQ(count, runs.size() - before);
