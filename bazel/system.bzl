@@ -2,11 +2,12 @@
 
 load("@bazel_tools//tools/build_defs/repo:utils.bzl", "maybe")
 load("//testing/guest:image.bzl", "guest_image_repository")
+load(":cuda_header.bzl", "cuda_header_repository")
 load(":pkg_config.bzl", "pkg_config_repository")
 
 # buildifier: disable=unnamed-macro
 def system_repositories():
-    """Defines UCX, rdma-core and the guest's image. Each is fetched only if used."""
+    """Defines UCX, rdma-core, CUDA's header and the guest's image. Each is fetched only if used."""
     maybe(
         pkg_config_repository,
         name = "weft_ucx",
@@ -29,4 +30,5 @@ def system_repositories():
         header_dirs = ["infiniband", "rdma"],
         targets = {"//:rdmacm": "librdmacm"},
     )
+    maybe(cuda_header_repository, name = "weft_cuda")
     maybe(guest_image_repository, name = "weft_guest_image")

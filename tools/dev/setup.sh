@@ -75,6 +75,21 @@ need_conda_package() {
 # and the date that conda-forge gives them expires.
 postdate_bazel() { find "$1/share/bazel/install" -type f -exec touch -d '+10 years' {} +; }
 
+# Sets `cuda_include` to the directory of cuda.h, or to nothing if Bazel is to look
+# for a toolkit. The package holds only headers, and is 400 kB without its needs.
+need_cuda_header() {
+  local name=cuda-cudart-dev_linux-64 version=12.9.79
+  cuda_include=${WEFT_CUDA_INCLUDE:-}
+  if [[ $cuda_include ]]; then
+    return
+  elif [[ -e $cache/$name-$version/.complete ]] || conda_client >/dev/null; then
+    need_conda_package "$name" "$version" true --no-deps
+    cuda_include=$cache/$name-$version/targets/x86_64-linux/include
+  elif [[ ! -e /usr/local/cuda/include/cuda.h && ! -e /usr/include/cuda.h ]]; then
+    say "leaving out //cuda: install micromamba, or name the directory of cuda.h in WEFT_CUDA_INCLUDE"
+  fi
+}
+
 # Sets the array `bazel` to a command that runs Bazel offline.
 need_bazel() {
   local version rc
@@ -82,6 +97,7 @@ need_bazel() {
   local prefix=$cache/bazel-$version
 
   need_build_packages
+  need_cuda_header
   if [[ $(cd "$root" && bazel --version 2>/dev/null) == "bazel ${version%%.*}."* ]]; then
     bazel=(bazel)
   elif [[ -e $prefix/.complete ]] || conda_client >/dev/null; then
@@ -152,6 +168,7 @@ offline_flags() {
   for name in rules_cc rules_java_builtin; do
     echo "common '--override_repository=$name=$root/bazel/offline/$name'"
   done
+  [[ -z $cuda_include ]] || echo "common '--repo_env=WEFT_CUDA_INCLUDE=$cuda_include'"
   if [[ -n ${WEFT_DISK_CACHE:-} ]]; then
     echo "common '--disk_cache=$(realpath -m "$WEFT_DISK_CACHE")'"
   fi
