@@ -17,6 +17,7 @@ _LAYERS = [
 _FOR_BACKENDS = ["base", "host"]
 
 _BACKENDS = [
+    "//cuda:__pkg__",
     "//testing/memory:__pkg__",
     "//tcp:__pkg__",
     "//ucx:__pkg__",
