@@ -1,0 +1,181 @@
+#include "weft/cuda/gather_table.h"
+
+#include <cuda.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <iterator>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_format.h"
+#include "absl/types/span.h"
+#include "weft/cuda/driver.h"
+#include "weft/cuda/gather_ptx.h"
+
+namespace weft::cuda {
+namespace {
+
+// What a warp copies.
+constexpr size_t kRunSize = 4096;
+// Cutting pieces into runs adds at most this many entries; runs grow instead.
+constexpr size_t kMaxCuts = 4096;
+
+static_assert((kMaxPieces + kMaxCuts) * sizeof(RunEntry) <= kMaxTableSize);
+static_assert(kMaxLayers * sizeof(LayerEntry) +
+                  kMaxIndices * sizeof(IndexEntry) <=
+              kMaxTableSize);
+
+// Finds the address at which kernels see a range. It remembers the last
+// allocation, where the next range usually lies too.
+class AddressFinder {
+ public:
+  absl::StatusOr<uint64_t> Find(const void* data, size_t size) {
+    const CUdeviceptr address = ToAddress(data);
+    if (address - base_ >= size_) WEFT_CUDA_TRY(LookUp(address));
+    if (size > size_ - (address - base_)) {
+      return absl::OutOfRangeError(absl::StrFormat(
+          "the %d bytes at %p run past their CUDA allocation", size, data));
+    }
+    return address + shift_;
+  }
+
+ private:
+  absl::Status LookUp(CUdeviceptr address) {
+    CUdeviceptr seen = 0;
+    unsigned mapped = 0;
+    unsigned managed = 0;
+    base_ = size_ = 0;
+    CUpointer_attribute names[] = {
+        CU_POINTER_ATTRIBUTE_DEVICE_POINTER,
+        CU_POINTER_ATTRIBUTE_RANGE_START_ADDR, CU_POINTER_ATTRIBUTE_RANGE_SIZE,
+        CU_POINTER_ATTRIBUTE_MAPPED, CU_POINTER_ATTRIBUTE_IS_MANAGED};
+    void* values[] = {&seen, &base_, &size_, &mapped, &managed};
+    WEFT_CUDA_TRY(WEFT_CUDA_CALL(cuPointerGetAttributes, std::size(names),
+                                 names, values, address));
+    if (seen == 0 || (mapped == 0 && managed == 0) ||
+        address - base_ >= size_) {
+      return absl::FailedPreconditionError(absl::StrFormat(
+          "this GPU cannot reach the memory at %#x; stage it in pinned memory",
+          address));
+    }
+    shift_ = seen - address;
+    return absl::OkStatus();
+  }
+
+  CUdeviceptr base_ = 0;
+  size_t size_ = 0;
+  uint64_t shift_ = 0;  // Registered host memory may have another address.
+};
+
+// Fills `side` of each layer's entry.
+absl::Status WriteLayers(const PageList& pages, uint32_t highest, size_t stride,
+                         size_t page_size, uint64_t LayerEntry::* side,
+                         LayerEntry* entries) {
+  size_t extent;
+  const bool overflows = __builtin_mul_overflow(highest, stride, &extent) ||
+                         __builtin_add_overflow(extent, page_size, &extent);
+  AddressFinder finder;
+  for (const Layer& layer : pages.layers) {
+    if (overflows || extent > layer.size) {
+      return absl::OutOfRangeError(absl::StrFormat(
+          "page %d, of %d bytes at a stride of %d, is outside a layer of %d",
+          highest, page_size, stride, layer.size));
+    }
+    const absl::StatusOr<uint64_t> address = finder.Find(layer.data, extent);
+    WEFT_CUDA_TRY(address.status());
+    entries++->*side = *address;
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::StatusOr<Table<RunsArguments>> WritePieces(absl::Span<const Piece> pieces,
+                                                 std::byte* table) {
+  if (pieces.size() > kMaxPieces) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "one copy takes at most %d pieces, not %d", kMaxPieces, pieces.size()));
+  }
+  size_t total = 0;
+  for (const Piece& piece : pieces) {
+    if (__builtin_add_overflow(total, piece.size, &total)) {
+      return absl::OutOfRangeError("the pieces' sizes overflow");
+    }
+  }
+  const size_t run_size = (total / kMaxCuts / kRunSize + 1) * kRunSize;
+
+  auto* const entries = reinterpret_cast<RunEntry*>(table);
+  size_t runs = 0;
+  AddressFinder targets, sources;
+  for (const Piece& piece : pieces) {
+    if (piece.size == 0) continue;
+    const absl::StatusOr<uint64_t> to = targets.Find(piece.to, piece.size);
+    WEFT_CUDA_TRY(to.status());
+    const absl::StatusOr<uint64_t> from = sources.Find(piece.from, piece.size);
+    WEFT_CUDA_TRY(from.status());
+    for (size_t at = 0; at < piece.size; at += run_size) {
+      entries[runs++] = {*to + at, *from + at,
+                         std::min(run_size, piece.size - at)};
+    }
+  }
+  return Table<RunsArguments>{{.table = 0, .runs = runs},
+                              runs * sizeof(RunEntry)};
+}
+
+absl::StatusOr<Table<PagesArguments>> WritePages(const PageList& to,
+                                                 const PageList& from,
+                                                 size_t page_size,
+                                                 std::byte* table) {
+  const size_t layers = to.layers.size();
+  const size_t count = to.indices.size();
+  if (from.layers.size() != layers || from.indices.size() != count) {
+    return absl::InvalidArgumentError(
+        "the two sides must have as many layers, and as many indices");
+  }
+  if (layers > kMaxLayers || count > kMaxIndices) {
+    return absl::InvalidArgumentError(absl::StrFormat(
+        "one copy takes at most %d layers and %d indices, not %d and %d",
+        kMaxLayers, kMaxIndices, layers, count));
+  }
+  if (layers == 0 || count == 0 || page_size == 0) {
+    return Table<PagesArguments>{};
+  }
+  const size_t to_stride = to.stride == 0 ? page_size : to.stride;
+  const size_t from_stride = from.stride == 0 ? page_size : from.stride;
+  if (std::min(to_stride, from_stride) < page_size) {
+    return absl::InvalidArgumentError("a stride is less than the page size");
+  }
+
+  const size_t layers_size = layers * sizeof(LayerEntry);
+  auto* const indices = reinterpret_cast<IndexEntry*>(table + layers_size);
+  IndexEntry highest = {0, 0};
+  for (size_t i = 0; i < count; ++i) {
+    const IndexEntry entry = indices[i] = {to.indices[i], from.indices[i]};
+    highest = {std::max(highest.to, entry.to),
+               std::max(highest.from, entry.from)};
+  }
+  auto* const entries = reinterpret_cast<LayerEntry*>(table);
+  WEFT_CUDA_TRY(WriteLayers(to, highest.to, to_stride, page_size,
+                            &LayerEntry::to, entries));
+  WEFT_CUDA_TRY(WriteLayers(from, highest.from, from_stride, page_size,
+                            &LayerEntry::from, entries));
+
+  const size_t runs_per_page = (page_size - 1) / kRunSize + 1;
+  if (runs_per_page > INT32_MAX / (layers * count)) {
+    return absl::InvalidArgumentError("the pages are too large for one copy");
+  }
+  return Table<PagesArguments>{{.layers = 0,
+                                .runs = layers * count * runs_per_page,
+                                .indices = layers_size,
+                                .count = count,
+                                .page_size = page_size,
+                                .run_size = kRunSize,
+                                .runs_per_page = runs_per_page,
+                                .to_stride = to_stride,
+                                .from_stride = from_stride},
+                               layers_size + count * sizeof(IndexEntry)};
+}
+
+}  // namespace weft::cuda

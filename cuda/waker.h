@@ -1,0 +1,43 @@
+// A descriptor that a CUDA stream makes readable, for a worker that sleeps.
+
+#ifndef WEFT_CUDA_WAKER_H_
+#define WEFT_CUDA_WAKER_H_
+
+#include <cuda.h>
+
+#include <memory>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+
+namespace weft::cuda {
+
+// One serves any number of copiers and marks. Thread-safe. It may be destroyed
+// while wakes are pending, and does not wait for them.
+class Waker {
+ public:
+  static absl::StatusOr<Waker> Create();
+
+  // For poll or epoll. It stays readable until Clear.
+  int descriptor() const;
+  // Call it before polling for what has finished, or a wake may be lost.
+  void Clear() const;
+
+  // Wakes once the work now on `stream` has ended or failed. Later work on that
+  // stream waits for the wake. The stream's context must be current.
+  absl::Status WakeAfter(CUstream stream) const;
+
+ private:
+  struct Shared;
+  struct Release {
+    void operator()(Shared* shared) const;
+  };
+
+  explicit Waker(Shared* shared) : shared_(shared) {}
+
+  std::unique_ptr<Shared, Release> shared_;
+};
+
+}  // namespace weft::cuda
+
+#endif  // WEFT_CUDA_WAKER_H_
