@@ -116,10 +116,11 @@ class Group {
   // they come, and each sends about one copy, whatever the group's size.
   //
   // OK once this member has all the bytes, and has sent its share. A member
-  // that is lost, late or gives up fails it for those that it was to feed, and
-  // for its own feeders if they have more to send. The error starts with its
-  // rank, and the slice may then be filled in part. InvalidArgument if members
-  // disagree on the size or the root; the latter can also show as a timeout.
+  // that is lost, late or gives up fails it for those that it was to feed; one
+  // that is lost or stops reading, for its own feeders too. The error starts
+  // with that rank, and the slice then holds nothing of use. InvalidArgument if
+  // members disagree on the size or the root, though the latter can also show
+  // as a timeout.
   Op<void> Broadcast(int root, LocalSlice slice, absl::Duration timeout);
 
  private:

@@ -38,7 +38,7 @@ struct Request {
 };
 
 // One engine's spare requests and staging buffers, so that steady traffic
-// allocates nothing and an idle link holds nothing.
+// allocates nothing and an idle link holds no buffer.
 class RequestPool {
  public:
   // One segment, less room for UCX's headers.

@@ -3,6 +3,7 @@
 #include <infiniband/verbs.h>
 
 #include <cstdint>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -55,6 +56,16 @@ TEST_F(DeviceLimitsTest, DefaultsShrinkToASmallDevice) {
   device_.max_qp_init_rd_atom = 4;
   EXPECT_EQ(Make().send_queue(), 64);
   EXPECT_EQ(Make().read_depth, 4);
+}
+
+TEST_F(DeviceLimitsTest, GathersNoMorePiecesThanAReadTakes) {
+  for (const auto& [for_reads, pieces] : {std::pair(30, 8), {3, 3}, {0, 1}}) {
+    device_.max_sge_rd = for_reads;
+    EXPECT_EQ(Make().pieces, pieces);
+  }
+  device_.max_sge_rd = 30;
+  iwarp_ = true;
+  EXPECT_EQ(Make().pieces, 1);
 }
 
 TEST_F(DeviceLimitsTest, RefusesByNameWhatTheDeviceCannotDo) {

@@ -34,7 +34,7 @@ std::vector<Piece> Backwards(LocalSlice local, RemoteSlice remote,
 
 WEFT_PATH_TEST(Batch, ScatteredPagesArriveIntact) {
   constexpr size_t kPage = 16 * kKiB;
-  const size_t count = Scaled(32'768, 32'768);
+  const size_t count = Scaled(4096, 32'768);
   Peer peer([count](Party& test) {
     Memory target(count * kPage);
     test.Share(target);

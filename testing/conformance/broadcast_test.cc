@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <utility>
+#include <vector>
 
 #include "weft/testing/harness.h"
 #include "weft/testing/members.h"
@@ -114,6 +115,54 @@ WEFT_TEST(Broadcast, ALateRootTimesTheOthersOutAndNotTheNextCall) {
     }
     ExpectBroadcast(group, 0, size, 2);
     EXPECT_EQ(!!IsZero(memory.bytes()), group.rank() != 0);
+  });
+}
+
+// Rank 1 has read ahead to the second call's start when it refuses that call.
+WEFT_TEST(Broadcast, TwoFailuresInARowLeaveTheRootNothingToWaitFor) {
+  const size_t size = Plenty();
+  RunGroup(2, [size](Group& group) {
+    const Memory memory(size);
+    if (group.rank() == 0) {
+      ASSERT_OK(group.Broadcast(0, memory.slice(), Patience()));
+      Op<void> second = group.Broadcast(0, memory.slice(), Patience());
+      worker().Progress();
+      worker().Progress();
+      ASSERT_OK(group[1].Send(Bytes()));
+      ASSERT_OK(std::move(second));
+      ASSERT_OK(group[1].Send(Bytes()));
+      return;
+    }
+    EXPECT_CODE(group.Broadcast(0, memory.slice(1, size), Patience()),
+                kOutOfRange);
+    ASSERT_OK(group[0].Recv());
+    Settle();
+    EXPECT_CODE(group.Broadcast(0, memory.slice(1, size), Patience()),
+                kOutOfRange);
+    ASSERT_OK(group[0].Recv());
+  });
+}
+
+// The root times out in mid-stream, and what would say so goes with its group.
+WEFT_TEST(Broadcast, ALateMemberLearnsThatTheRootHasRegrouped) {
+  const size_t size = Plenty();
+  RunGroup(2, [size](Group& group) {
+    const Memory memory(size);
+    const int rank = group.rank();
+    if (rank == 0) {
+      EXPECT_ERROR(group.Broadcast(0, memory.slice(), absl::Milliseconds(100)),
+                   kDeadlineExceeded, "rank 1");
+    } else {
+      ASSERT_OK(group[0].Recv());
+      EXPECT_FALSE(Await(group.Broadcast(0, memory.slice(), Patience())).ok());
+    }
+    std::vector<Endpoint> endpoints(2);
+    endpoints[1 - rank] = std::move(group[1 - rank]);
+    group = Group();
+    if (rank == 0) endpoints[1].Send(Bytes()).Detach();
+    group = Must(
+        Group::FromEndpoints(worker(), rank, std::move(endpoints), Patience()));
+    ExpectBroadcast(group, 0, size, 1);
   });
 }
 

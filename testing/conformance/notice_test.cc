@@ -130,20 +130,37 @@ WEFT_PATH_TEST(Notice, Rule10_OfAGetHoldsNoMessageUpButCloseWaitsForIt) {
   ASSERT_OK(peer->Close());
 }
 
-WEFT_PATH_TEST(Notice, Rule5_GoesWithATransferThatIsCancelled) {
+// No path moves so much in one call. A last cancel comes from a callback, when
+// the notice has just left.
+WEFT_PATH_TEST(Notice, Rule5_GoesWithATransferThatIsCancelledAndOnlyThen) {
   Peer peer([](Party& test) {
     Memory target(400 * kKiB);
     test.Share(target);
+    ExpectNotice(test, 0, 13);
     ExpectUsable(test.endpoint());
   });
   const RemoteKey key = peer.TakeKey();
   const Memory local(key.size());
-  for (int call = 0; call < kCalls; ++call) {
-    EXPECT_CODE(Move(peer.endpoint(), /*put=*/false, call, local.slice(),
-                     key.slice(), 12)
-                    .Take(),
-                kCancelled);
+  // A link can hold a put's bytes, or a NIC take them all at once.
+  const bool puts = key.path() != Path::kNative && !LinkCanStall();
+  for (int call = 0; call < (puts ? 2 : 1) * kCalls; ++call) {
+    for (const size_t size : {12, 300}) {
+      EXPECT_CODE(Move(peer.endpoint(), call >= kCalls, call % kCalls,
+                       local.slice(), key.slice(), size)
+                      .Take(),
+                  kCancelled);
+    }
   }
+
+  Op<void> get =
+      Move(peer.endpoint(), /*put=*/false, 0, local.slice(), key.slice(), 13);
+  // The progress that ends the get queues its notice, and the next sends it.
+  // What is posted runs in that one, before the operation has heard.
+  Op<void> flush = peer->Flush();
+  ProgressUntil([&] { return flush.done(); });
+  worker().Post([&] { get.Cancel(); });
+  worker().Progress();
+  ASSERT_OK(std::move(get));
   ExpectUsable(peer.endpoint());
 }
 

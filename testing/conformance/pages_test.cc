@@ -176,7 +176,9 @@ WEFT_PATH_TEST(Pages, ARequestOfAnEngineGoesThereAndBack) {
   ASSERT_EQ(std::memcmp(local.bytes().data(), expected.data(), key.size()), 0);
 
   ASSERT_OK(
-      Move(peer.endpoint(), true, local.slice(), there, key.slice(), there));
+      Move(peer.endpoint(), true, local.slice(), there, key.slice(), here));
+  const std::string mine = expected;
+  Imitate(expected, here, mine, there);
   FillPattern(local.bytes(), 9);
   ASSERT_OK(peer->Get(local.slice(), key.slice()));
   ASSERT_EQ(std::memcmp(local.bytes().data(), expected.data(), key.size()), 0);
@@ -298,9 +300,15 @@ WEFT_TEST(Pages, NoneSucceedAndStillNotify) {
 }
 
 // Ten million pages, which as pieces would take 480 MB.
-WEFT_PATH_TEST(Pages, Rule5_AHugeRequestCostsItsListsAndIsCancelledAlone) {
+WEFT_PATH_TEST(Pages,
+               Rule10_AHugeRequestCostsItsListsTakesTurnsAndIsCancelled) {
   constexpr size_t kCount = 10'000;
-  Peer peer(Target(8 * kKiB));
+  Peer peer([](Party& test) {
+    Memory target(8 * kKiB);
+    FillPattern(target.bytes(), kTargetSeed);
+    test.Share(target);
+    ExpectUsable(test.endpoint());  // No notice comes first.
+  });
   const RemoteKey key = peer.TakeKey();
   const Memory local(key.size());
   const std::vector<LocalSlice> here(1000, local.slice(0, 4 * kKiB));
@@ -317,12 +325,12 @@ WEFT_PATH_TEST(Pages, Rule5_AHugeRequestCostsItsListsAndIsCancelledAlone) {
     FillPattern(local.bytes(other.start, 4 * kKiB), 9);
     Op<void> small =
         Move(peer.endpoint(), false, local.slice(), other, key.slice(), other);
-    EXPECT_CODE(std::move(huge).Take(), kCancelled);
     ASSERT_OK(std::move(small));
+    EXPECT_CODE(std::move(huge).Take(), kCancelled);
     EXPECT_TRUE(HasPattern(local.bytes(other.start, 4 * kKiB), kTargetSeed,
                            other.start));
   }
-  peer.Sync();
+  ExpectUsable(peer.endpoint());
 }
 
 WEFT_TEST(Pages, KeysTravelAsOneList) {

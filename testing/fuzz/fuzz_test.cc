@@ -69,6 +69,30 @@ TEST(RoguePeer, AFloodOfRequestsLosesTheEndpoint) {
   ExpectLost(victim, "too many requests");
 }
 
+TEST(RoguePeer, TooManyListsOfPagesLoseTheEndpoint) {
+  using internal::kMaxListed;
+  Victim victim;
+  victim.Greet();
+  victim.StopReading();
+  for (int i = 0; i < 64; ++i) victim.Feed(Encode({FrameType::kSync}));
+  std::string get =
+      Encode({FrameType::kPages, 0, 24}, internal::Encoder()
+                                             .Add<uint64_t>(1)
+                                             .Add<uint64_t>(1)
+                                             .Add<uint64_t>(kMaxListed)
+                                             .Finish());
+  for (size_t i = 0; i < kMaxListed; i += 32) {
+    get += Encode({FrameType::kIndices, 0, 128}, std::string(128, '\0'));
+  }
+  get += Encode({FrameType::kGetPages, 0, 1});
+  for (size_t i = 0; i < internal::kMaxListedForGets; i += kMaxListed) {
+    victim.Feed(get);
+  }
+  EXPECT_TRUE(victim.endpoint().status().ok());
+  victim.Feed(get);
+  ExpectLost(victim, "too many lists");
+}
+
 std::string MessageOfSize(uint64_t size) {
   return Encode(
       {FrameType::kData, internal::kMessageLane, 17},
@@ -95,7 +119,8 @@ TEST(RoguePeer, AMessageOverTheMaximumLosesTheEndpoint) {
 
 TEST(RoguePeer, NoFramesClaimedLengthAllocates) {
   for (const bool greeted : {false, true}) {
-    for (int type = 0; type <= static_cast<int>(FrameType::kAck) + 1; ++type) {
+    for (int type = 0; type <= static_cast<int>(FrameType::kGetPages) + 1;
+         ++type) {
       Victim victim;
       if (greeted) victim.Greet();
       const int64_t heap = LiveHeapBytes();

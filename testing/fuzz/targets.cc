@@ -119,9 +119,30 @@ void Frames(std::string_view input) {
   }
 }
 
+// Two pages, into a handle and into a grant whose slices they straddle.
+std::string SamplePages() {
+  using internal::Encoder;
+  std::string frames =
+      Encode({FrameType::kPages, 0, 24}, Encoder()
+                                             .Add<uint64_t>(30)
+                                             .Add<uint64_t>(40)
+                                             .Add<uint64_t>(2)
+                                             .Finish()) +
+      Encode({FrameType::kIndices, 0, 8},
+             Encoder().Add<uint32_t>(2).Add<uint32_t>(1).Finish());
+  for (const uint64_t key : {0, 3}) {
+    frames += Encode({FrameType::kSelect, 0, 0, key}) +
+              Encode({FrameType::kLayer, 0, 0, 4}) +
+              Encode({FrameType::kPutPages, 1, 50, 5}, std::string(50, 'p')) +
+              Encode({FrameType::kGetPages, 0, 60});
+  }
+  return frames;
+}
+
 std::string SampleFrames() {
   const std::string word(8, '\1');
-  return Encode({FrameType::kSelect}) + Encode({FrameType::kPut, 0, 8}, word) +
+  return SamplePages() + Encode({FrameType::kSelect}) +
+         Encode({FrameType::kPut, 0, 8}, word) +
          Encode({FrameType::kGet, 0, 100, 900}) +
          Encode({FrameType::kPlace, 0, 1000, 3000}) +
          Encode({FrameType::kPlace, 0, 1200, 8}) +
@@ -211,6 +232,9 @@ void Parts(std::string_view input) {
   RoundTrip(input, internal::Hello::Decode, &internal::Hello::Encode);
   RoundTrip(input, internal::FabricTicket::Decode,
             &internal::FabricTicket::Encode);
+  RoundTrip(input, internal::DecodeBroadcastPlan,
+            internal::EncodeBroadcastPlan);
+  RoundTrip(Seal(input), internal::KeyList::Decode, &internal::KeyList::Encode);
   RoundTrip(input, ucx::Key::Decode, &ucx::Key::Encode);
   RoundTrip(input, verbs::DecodeTerms, verbs::EncodeTerms);
   RoundTrip(input, verbs::DecodeTicket, verbs::EncodeTicket);

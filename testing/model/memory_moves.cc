@@ -75,6 +75,37 @@ std::vector<Piece> PiecesOf(const Side& side, const Effect& effect) {
   return pieces;
 }
 
+// A transfer as pages: a layer for each piece, with its pages in reverse.
+class Paging {
+ public:
+  // Sometimes cuts the pieces of `plan` to one length, to suit.
+  Paging(Side& side, Effect& plan) {
+    if (!side.dice.Chance(0.25)) return;
+    size_t length = SIZE_MAX;
+    for (const Touch& touch : plan.touches) {
+      length = std::min(length, touch.local.size());
+    }
+    if (length == 0) return;
+    size_ = side.dice.Between(length / 50 + 1, length);
+    for (size_t page = length / size_; page > 0;) indices_.push_back(--page);
+    for (Touch& touch : plan.touches) {
+      touch.local = touch.local.first(indices_.size() * size_);
+      local_.push_back(side.SliceOf(touch.local));
+      remote_.push_back(RemoteOf(touch));
+    }
+  }
+
+  bool chosen() const { return size_ != 0; }
+  Pages<LocalSlice> local() const { return {local_, indices_, size_}; }
+  Pages<RemoteSlice> remote() const { return {remote_, indices_, size_}; }
+
+ private:
+  size_t size_ = 0;
+  std::vector<uint32_t> indices_;
+  std::vector<LocalSlice> local_;
+  std::vector<RemoteSlice> remote_;
+};
+
 size_t PieceCount(Side& side) {
   return side.dice.Chance(0.7) ? 1 : side.dice.Between(2, 40);
 }
@@ -231,11 +262,19 @@ void Put(Side& side, size_t size) {
   if (!object && side.dice.Chance(0.3)) notify = Tag{side.dice.Next()};
 
   plan.announced = notify.has_value();
+  std::string text;
   Op<void> op;
   if (object) {
     Object value;
     std::memcpy(&value, first.local.data(), sizeof(value));
     op = endpoint.PutObject(value, RemoteOf(first));
+  } else if (const Paging pages(side, plan); pages.chosen()) {
+    std::optional<Notice> notice;
+    if (notify) {
+      text = Pattern(side.dice.Between(0, 400), side.dice.Next());
+      notice.emplace(*notify, text);
+    }
+    op = endpoint.PutPages(pages.local(), pages.remote(), notice);
   } else if (plan.touches.size() > 1) {
     op = endpoint.PutBatch(PiecesOf(side, plan), notify);
   } else if (side.dice.Chance(0.5)) {
@@ -246,7 +285,7 @@ void Put(Side& side, size_t size) {
   const Effect* effect =
       Follow(side, "Put", object ? Pending::Kind::kHarmless : Borrowing(),
              usable, std::move(plan), std::move(op));
-  if (effect != nullptr && notify) side.messages.Send(*notify, "", effect);
+  if (effect != nullptr && notify) side.messages.Send(*notify, text, effect);
 }
 
 void Get(Side& side, size_t size) {
@@ -266,10 +305,12 @@ void Get(Side& side, size_t size) {
   const bool native = std::any_of(
       plan.touches.begin(), plan.touches.end(),
       [](const Touch& t) { return t.target->key.path() == Path::kNative; });
+  const Paging pages(side, plan);
   Op<void> op =
-      plan.touches.size() > 1 ? endpoint.GetBatch(PiecesOf(side, plan))
-      : side.dice.Chance(0.5) ? endpoint.Get(local, remote)
-                              : endpoint.Get(side.SliceOf(local), remote);
+      pages.chosen() ? endpoint.GetPages(pages.local(), pages.remote())
+      : plan.touches.size() > 1 ? endpoint.GetBatch(PiecesOf(side, plan))
+      : side.dice.Chance(0.5)   ? endpoint.Get(local, remote)
+                                : endpoint.Get(side.SliceOf(local), remote);
   Follow(side, "Get", native ? Borrowing() : Pending::Kind::kHarmless, usable,
          std::move(plan), std::move(op));
 }

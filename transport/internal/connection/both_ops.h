@@ -41,6 +41,22 @@ class BothOps final : public SessionOp, private Waiter {
     session_.NoteTimeout(error);
   }
 
+  // It is too late to stop a notice that has left. One that is still held will
+  // leave, so the caller must not think that the peer knows nothing.
+  void Hurry() override {
+    const OpState& first = *OpAccess::State(first_);
+    const OpState& second = *OpAccess::State(second_);
+    if (!first.done() || !first.status().ok() || second.linked() ||
+        !second.status().ok()) {
+      return;
+    }
+    OpAccess::State(first_)->Forget(this);
+    OpAccess::State(second_)->Forget(this);
+    Waiter::Unlink();
+    std::move(second_).Detach();
+    Finish();
+  }
+
   // The second goes first, or a notice could follow a put that was cut short.
   void Withdraw() override {
     second_ = {};

@@ -29,9 +29,6 @@ namespace {
 constexpr size_t kChunksWanted = 64;
 constexpr size_t kLeastChunk = size_t{64} << 10;
 constexpr size_t kMostChunk = size_t{512} << 10;
-// Receives that wait at once, so that bytes land in place. A parent that breaks
-// off sends as many empty messages, or one of them could take a later call's.
-constexpr size_t kReceivesAhead = 8;
 constexpr size_t kRootSendsAhead = 8;
 
 // A member's part in one tree. If it is destroyed unfinished, it has given up.
@@ -199,10 +196,7 @@ void Relay::BreakOff(Child& child, const absl::Status& why) {
   if (std::exchange(child.served, true)) return;
   // The newest first, so that what does arrive has no gap.
   while (!child.sends.empty()) child.sends.pop_back();
-  for (size_t i = 0; i < kReceivesAhead; ++i) {
-    call_.group().sends[child.rank].Add(
-        SendOnGroupLane(endpoint(child.rank), std::string(), kBrokenOffTag));
-  }
+  call_.BreakOffChunks(child.rank);
   call_.SendFailure(child.rank, why);
 }
 

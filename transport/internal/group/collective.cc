@@ -1,5 +1,6 @@
 #include "weft/transport/internal/group/collective.h"
 
+#include <cstddef>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -41,6 +42,7 @@ void Collective::Send(std::string_view body) {
   Scope& sends = group_->sends[recipients_[sent_]];
   Endpoint& peer = group_->endpoints[recipients_[sent_++]];
   if (step_ == GroupStep::kStart) {
+    BreakOffChunks(recipients_[sent_ - 1]);
     sends.Add(SendOnGroupLane(
         peer, EncodeGroupMessage(GroupStep::kLeave, 0, {}), {}));
   }
@@ -62,6 +64,13 @@ void Collective::SendFailure(int rank, const absl::Status& failure) {
   group_->sends[rank].Add(
       SendOnGroupLane(group_->endpoints[rank],
                       EncodeGroupFailure(step_, sequence_, failure), {}));
+}
+
+void Collective::BreakOffChunks(int rank) {
+  for (size_t i = 0; i < kReceivesAhead; ++i) {
+    group_->sends[rank].Add(
+        SendOnGroupLane(group_->endpoints[rank], std::string(), kBrokenOffTag));
+  }
 }
 
 absl::Status Collective::GaveUp() const {

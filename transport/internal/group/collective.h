@@ -51,6 +51,8 @@ class Collective {
   void SendFailure(const absl::Status& failure);
   // To one that has had its message.
   void SendFailure(int rank, const absl::Status& failure);
+  // Ends the receives with which that member may be waiting for chunks.
+  void BreakOffChunks(int rank);
 
   // That member's message for this call, which may report a failure. Waits
   // until the deadline. The Collective must not move meanwhile.

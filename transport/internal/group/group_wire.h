@@ -3,6 +3,7 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_GROUP_GROUP_WIRE_H_
 #define WEFT_TRANSPORT_INTERNAL_GROUP_GROUP_WIRE_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
 #include <string_view>
@@ -31,6 +32,10 @@ enum class GroupStep : uint8_t {
 // or are empty and say that no more will come: a GroupMessage then says why.
 inline constexpr Tag kChunkTag{1};
 inline constexpr Tag kBrokenOffTag{2};
+// Receives that wait for chunks at once, so that bytes land in place. A member
+// that breaks off, or moves to another group, sends as many of the empty ones.
+// Or such a receive could take what comes next.
+inline constexpr size_t kReceivesAhead = 8;
 
 // The name of the call that sends it.
 const char* StepName(GroupStep step);

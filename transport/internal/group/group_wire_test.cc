@@ -37,6 +37,9 @@ TEST(GroupWire, MessagesArePinned) {
   EXPECT_EQ(static_cast<int>(GroupStep::kStart), 2);
   EXPECT_EQ(static_cast<int>(GroupStep::kKeys), 4);
   EXPECT_EQ(static_cast<int>(GroupStep::kLeave), 6);
+  EXPECT_EQ(static_cast<int>(GroupStep::kBroadcast), 7);
+  EXPECT_EQ(Hex(EncodeBroadcastPlan({.root = 1, .size = 2, .chunk = 3})),
+            "0100000002000000000000000300000000000000");
 }
 
 TEST(GroupWire, IntroductionIsPinned) {

@@ -17,6 +17,7 @@ Op<Message> Inbox::Receive() {
 
 void Inbox::Sweep(uint64_t sequence) {
   swept_ = sequence;
+  if (kept_ && IsSwept(*kept_)) kept_.reset();
   if (kept_ || sweeping_) return;
   sweeping_ = RecvOnGroupLane(endpoint_);
   if (sweeping_) OpAccess::State(sweeping_)->Notify(this);
@@ -29,9 +30,7 @@ void Inbox::Run() {
     absl::StatusOr<GroupMessage> decoded =
         DecodeGroupMessage(std::move(message->bytes));
     if (!decoded.ok()) return;
-    if (decoded->step == GroupStep::kLeave || decoded->sequence > swept_) {
-      return Keep(*std::move(decoded));
-    }
+    if (!IsSwept(*decoded)) return Keep(*std::move(decoded));
   }
   Sweep(swept_);
 }

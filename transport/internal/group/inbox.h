@@ -31,6 +31,9 @@ class Inbox final : private Waiter {
 
  private:
   void Run() override;
+  bool IsSwept(const GroupMessage& message) const {
+    return message.step != GroupStep::kLeave && message.sequence <= swept_;
+  }
 
   Endpoint& endpoint_;
   std::optional<GroupMessage> kept_;

@@ -14,7 +14,6 @@
 #include <vector>
 
 #include "gtest/gtest.h"
-#include "weft/transport/internal/host/shared_copy.h"
 
 namespace weft::internal {
 namespace {
@@ -119,36 +118,27 @@ TEST_P(CopyTest, DoesOnlyTheCountedMovesOfAList) {
   }
 }
 
+// The reader races a writer that never waits, for a bounded number of rounds.
 TEST_P(CopyTest, Rule4_StreamedBytesAreVisibleBeforeALaterStore) {
-  constexpr uint64_t kRounds = 20'000;
+  constexpr uint64_t kRounds = 200'000;
   struct alignas(64) Line {
     uint64_t words[8];
-  } shared = {};
-  alignas(64) std::atomic<uint64_t> written = 0;
-  alignas(64) std::atomic<uint64_t> read = 0;
-  const auto await = [](const std::atomic<uint64_t>& count, uint64_t value) {
-    for (int spins = 0; count.load(std::memory_order_acquire) != value;) {
-      if (++spins > 1000) count.wait(value - 1, std::memory_order_acquire);
-    }
   };
+  std::vector<Line> lines(kRounds);
+  alignas(64) std::atomic<uint64_t> written = 0;
   uint64_t stale = 0;
   std::thread reader([&] {
-    for (uint64_t round = 1; round <= kRounds; ++round) {
-      await(written, round);
-      stale += shared.words[7] == round ? 0 : 1;
-      read.store(round);
-      read.notify_one();
+    for (uint64_t count = 0; count < kRounds;) {
+      count = written.load(std::memory_order_acquire);
+      if (count > 0 && lines[count - 1].words[7] != count) ++stale;
     }
   });
-  for (uint64_t round = 1; round <= kRounds; ++round) {
+  for (uint64_t count = 1; count <= kRounds; ++count) {
     Line line = {};
-    line.words[7] = round;
-    Copy(kStreamed, {reinterpret_cast<std::byte*>(&shared),
+    line.words[7] = count;
+    Copy(kStreamed, {reinterpret_cast<std::byte*>(&lines[count - 1]),
                      reinterpret_cast<const std::byte*>(&line), sizeof(line)});
-    written.store(round, std::memory_order_release);
-    FullFence();
-    written.notify_one();
-    await(read, round);
+    written.store(count, std::memory_order_release);
   }
   reader.join();
   EXPECT_EQ(stale, 0u);

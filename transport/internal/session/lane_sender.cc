@@ -249,7 +249,8 @@ void LaneSender::PumpQueue(size_t chunk) {
 size_t LaneSender::FrameSome(SendOp& op, size_t most) {
   const auto bytes = op.current.first(std::min(op.current.size(), most));
   // Getting a loan back from a link that has stalled would take an abort.
-  if (!op.owns_bytes() || !session_.link().may_hold()) {
+  const bool spared = op.owns_bytes() || lane_ == kGroupLane;
+  if (!spared || !session_.link().may_hold()) {
     const size_t lent =
         loans_.Lend({FrameType::kData, lane_}, {bytes, op.region}, op);
     if (lent > 0) return lent;

@@ -123,6 +123,20 @@ TEST(PackedKey, Version2IsPinned) {
   EXPECT_EQ(key->Encode(), FromHex(kKeyV2));
 }
 
+TEST(KeyList, Version1IsPinned) {
+  constexpr char kListV1[] =
+      "5746544c0100000000"  // "WFTL", version, no backend
+      "02000000"
+      "020000006162"
+      "00000000"  // the count, and two strings
+      "e1dcb64a";
+  const KeyList sample = {{"ab", ""}};
+  EXPECT_EQ(absl::BytesToHexString(sample.Encode()), kListV1);
+  const auto list = KeyList::Decode(FromHex(kListV1));
+  ASSERT_TRUE(list.ok()) << list.status();
+  EXPECT_EQ(list->keys, sample.keys);
+}
+
 void ExpectPinned(const Ticket& sample, const char* hex) {
   EXPECT_EQ(absl::BytesToHexString(sample.Encode()), hex);
   const auto ticket = Ticket::Decode(FromHex(hex));
