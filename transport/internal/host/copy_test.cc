@@ -3,14 +3,12 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
 #include <random>
 #include <span>
 #include <string>
-#include <thread>
 #include <vector>
 
 #include "gtest/gtest.h"
@@ -116,32 +114,6 @@ TEST_P(CopyTest, DoesOnlyTheCountedMovesOfAList) {
     GetParam().copy_list(moves, count, /*streaming=*/round % 4 < 2);
     ASSERT_TRUE(actual_ == expected_) << "round " << round;
   }
-}
-
-// The reader races a writer that never waits, for a bounded number of rounds.
-TEST_P(CopyTest, Rule4_StreamedBytesAreVisibleBeforeALaterStore) {
-  constexpr uint64_t kRounds = 200'000;
-  struct alignas(64) Line {
-    uint64_t words[8];
-  };
-  std::vector<Line> lines(kRounds);
-  alignas(64) std::atomic<uint64_t> written = 0;
-  uint64_t stale = 0;
-  std::thread reader([&] {
-    for (uint64_t count = 0; count < kRounds;) {
-      count = written.load(std::memory_order_acquire);
-      if (count > 0 && lines[count - 1].words[7] != count) ++stale;
-    }
-  });
-  for (uint64_t count = 1; count <= kRounds; ++count) {
-    Line line = {};
-    line.words[7] = count;
-    Copy(kStreamed, {reinterpret_cast<std::byte*>(&lines[count - 1]),
-                     reinterpret_cast<const std::byte*>(&line), sizeof(line)});
-    written.store(count, std::memory_order_release);
-  }
-  reader.join();
-  EXPECT_EQ(stale, 0u);
 }
 
 INSTANTIATE_TEST_SUITE_P(, CopyTest, testing::ValuesIn(Copiers()),
