@@ -31,8 +31,8 @@ namespace {
 absl::StatusOr<RemoteKey> Unpack(internal::Connection& connection,
                                  std::string_view packed) {
   auto key = std::make_unique<internal::HeldKey>();
-  const absl::Status status = internal::UnpackKey(packed, connection.session(),
-                                                  connection.handshake(), *key);
+  absl::Status status = internal::UnpackKey(packed, connection.session(),
+                                            connection.handshake(), *key);
   if (!status.ok()) return status;
   key->connection = internal::Ref(&connection);
   connection.revocations().Add(*key);

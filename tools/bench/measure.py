@@ -122,7 +122,8 @@ def contended(row: Row, pairs: list[Pair], plan: Plan) -> Json:
             stack.callback(spinner.wait)
             stack.callback(spinner.kill)
             os.sched_setaffinity(spinner.pid, {cpu})
-        return speed(row, pairs, plan)
+        result = speed(row, pairs, plan)
+    return result
 
 
 def alignment(row: Row, pairs: list[Pair], plan: Plan) -> Json:

@@ -178,9 +178,12 @@ Task<void> Relay::AwaitSends(Child& child, size_t left) {
     Op<void>& send = child.sends.front();
     const absl::StatusOr<size_t> ended =
         co_await WhenAny(send).WithTimeout(call_.time_left());
-    NoteSend(child, ended.ok() ? std::move(send).Take()
-                               : absl::DeadlineExceededError(
-                                     "it did not read before the timeout"));
+    if (ended.ok()) {
+      NoteSend(child, std::move(send).Take());
+    } else {
+      NoteSend(child, absl::DeadlineExceededError(
+                          "it did not read before the timeout"));
+    }
   }
 }
 
