@@ -3,8 +3,8 @@
 load("@rules_cc//cc:defs.bzl", "cc_binary", "cc_library", "cc_test")
 
 # For the code that posts transfers, where GCC's packing of pairs of words into
-# vector registers adds instructions.
-SCALAR_COPTS = ["-fno-tree-slp-vectorize"]
+# vector registers adds instructions, as does giving up a register.
+SCALAR_COPTS = ["-fno-tree-slp-vectorize", "-fomit-frame-pointer"]
 
 # For test code, which takes far longer to optimise than to run. Upstream glibc
 # warns of fortification without optimisation.
