@@ -16,7 +16,7 @@
 namespace weft::internal {
 namespace {
 
-constexpr size_t kMinPlace = FrameWriter::Gathering::kMinReply;
+constexpr size_t kMinPlace = FrameWriter::Gathering::kMinPiece;
 
 PutKind KindOf(const OneSidedOp& op) {
   return op.posted == 0 ? kAwaited : kPosted;
@@ -300,11 +300,7 @@ size_t CheckedPath::Places(size_t size,
   for (; size > 0 && count < std::min(places.size(), requests_.size());
        ++count) {
     const Request& request = requests_[count];
-    // The first may be what is left of a large one.
-    if (request.length < (count == 0 ? kWordSize + 1 : kMinPlace) ||
-        request.paged || request.op->done()) {
-      break;
-    }
+    if (!request.large || request.op->done()) break;
     places[count] = {request.into, std::min<size_t>(request.length, size)};
     size -= places[count].size();
   }

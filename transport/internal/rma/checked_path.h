@@ -103,6 +103,7 @@ class CheckedPath {
     std::byte* into;
     uint32_t length;
     bool paged;  // If so, `into` is a layer, and it has a Row too.
+    bool large;  // Whether it is worth reading in place.
   };
   struct Row {
     PageRow pages;
@@ -122,7 +123,8 @@ class CheckedPath {
   void Expect(OneSidedOp& op, std::byte* into, size_t length,
               bool paged = false) {
     op.AddPart();
-    requests_.Push({&op, into, static_cast<uint32_t>(length), paged});
+    requests_.Push({&op, into, static_cast<uint32_t>(length), paged,
+                    !paged && length >= FrameWriter::Gathering::kMinReply});
     bytes_owed_ += length;
   }
   Request PopRequest() {
