@@ -189,7 +189,8 @@ void OneSided::Enqueue(OneSidedOp& op, bool small) {
     if (op.queued()) session_.Activate();
     return;
   }
-  size_t budget = kChunk;
+  // Pages that cannot end in their call anyway only make a start there.
+  size_t budget = op.pages != nullptr && op.streaming ? kChunk / 4 : kChunk;
   if (!session_.failed()) TakeTurn(op, budget);
 }
 
