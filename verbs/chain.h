@@ -7,6 +7,8 @@
 
 #include <array>
 
+#include "weft/transport/link.h"
+
 namespace weft::verbs {
 
 struct Request {
@@ -30,7 +32,7 @@ struct Chain {
   Chain& operator=(const Chain&) = delete;
 
   // A shorter chain is the end of this one.
-  std::array<Request, 32> requests;
+  std::array<Request, backend::Link::kMaxChain> requests;
 };
 
 }  // namespace weft::verbs

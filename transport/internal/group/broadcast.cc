@@ -44,7 +44,7 @@ class Relay {
     if (!finished_) Fail(call_.GaveUp());
   }
 
-  // Only the root's `plan` has a chunk size.
+  // Only the root's chunk size counts.
   Task<absl::Status> Run(BroadcastPlan plan);
   void Fail(const absl::Status& why);
 

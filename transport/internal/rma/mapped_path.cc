@@ -1,9 +1,7 @@
 #include "weft/transport/internal/rma/mapped_path.h"
 
 #include <algorithm>
-#include <array>
 #include <cstddef>
-#include <span>
 
 #include "weft/transport/internal/host/copy.h"
 #include "weft/transport/internal/rma/page_cursor.h"
@@ -15,7 +13,7 @@ Copied CopyMappedPieces(OneSidedOp& op, size_t budget) {
   const bool write = op.kind == OneSidedOp::Kind::kPut;
   PieceCursor cursor = op.cursor;
   const KeyState* const key = cursor.run.key;
-  std::array<Move, 256> moves;
+  MoveBatch moves(op.streaming);
   Copied copied;
   size_t spent = 0;
   do {
@@ -23,15 +21,15 @@ Copied CopyMappedPieces(OneSidedOp& op, size_t budget) {
     const size_t size =
         std::min(run.length, std::max(budget - spent, kWordSize));
     std::byte* const remote = key->mapped + run.offset;
-    moves[copied.pieces++] =
-        write ? Move{remote, run.local, size} : Move{run.local, remote, size};
+    moves.Add(write ? Move{remote, run.local, size}
+                    : Move{run.local, remote, size});
+    ++copied.pieces;
     copied.bytes += size;
     spent += size + OneSidedOp::kPieceCost;
     cursor.Advance(size);
-  } while (spent < budget && copied.pieces < moves.size() && !cursor.done() &&
-           cursor.run.key == key);
+  } while (spent < budget && !cursor.done() && cursor.run.key == key);
   op.cursor = cursor;
-  CopyList(std::span(moves).first(copied.pieces), copied.pieces, op.streaming);
+  moves.Finish();
   return copied;
 }
 

@@ -22,12 +22,12 @@ inline bool MappingIsLive(const KeyState& key) {
          key.secret;
 }
 
-// Moves the first `size` bytes of `run`. False if its key is stale.
-inline bool MappedCopy(const Run& run, size_t size, bool write) {
+// False if the key is stale.
+inline bool MappedCopy(const Run& run, bool write) {
   if (!MappingIsLive(*run.key)) return false;
   std::byte* remote = run.key->mapped + run.offset;
-  write ? CopyToShared(remote, run.local, size)
-        : CopyFromShared(run.local, remote, size);
+  write ? CopyToShared(remote, run.local, run.length)
+        : CopyFromShared(run.local, remote, run.length);
   return true;
 }
 

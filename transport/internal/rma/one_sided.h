@@ -164,7 +164,7 @@ class OneSided final : private OneSidedOp::Owner {
   bool TryMapped(const Run& run, bool write, bool awaited) {
     if (run.key->path != Path::kMapped || !queue_.empty() || fenced_ != 0 ||
         run.length > kChunk || (awaited && !session_.PeerMayLive()) ||
-        !MappedCopy(run, run.length, write)) {
+        !MappedCopy(run, write)) {
       return false;
     }
     ++session_.counters().transfers;

@@ -55,8 +55,8 @@ Run PageCursor::NextRun(size_t most) const {
   size_t page = position_ / size;
   const size_t skip = position_ % size;
   Run run = layer();
-  run.local += local_.indices[page] * local_.stride + skip;
-  run.offset += remote_.indices[page] * remote_.stride + skip;
+  run.local += local_.offset(page) + skip;
+  run.offset += remote_.offset(page) + skip;
   run.length = size - skip;
   while (local_.merges() && remote_.merges() && run.length < most &&
          ++page < local_.indices.size() && local_.Follows(page) &&

@@ -27,8 +27,6 @@ class PageCursor {
                             const Pages<LocalSlice>& local,
                             const Pages<RemoteSlice>& remote);
 
-  bool done() const { return local_.indices.empty(); }
-
   // The start of the present layer on both sides, its pages on each, and how
   // many of their bytes are behind and ahead.
   const Run& layer() const { return layers_[layer_]; }

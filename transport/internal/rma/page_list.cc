@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <cstring>
 #include <new>
+#include <optional>
 #include <span>
 
 #include "weft/transport/internal/wire/frame.h"
@@ -36,13 +37,10 @@ bool PageList::Append(std::span<const std::byte> payload) {
     return false;
   }
   std::memcpy(&space_[had], payload.data(), payload.size());
-  size_t end = 0;
-  if (__builtin_mul_overflow(std::ranges::max(space_.subspan(had, count)),
-                             row_.stride, &end) ||
-      __builtin_add_overflow(end, row_.size, &end)) {
-    return false;
-  }
-  reach_ = std::max(reach_, end);
+  const std::optional<size_t> end = PageEnd(
+      std::ranges::max(space_.subspan(had, count)), row_.size, row_.stride);
+  if (!end) return false;
+  reach_ = std::max(reach_, *end);
   row_.indices = space_.first(had + count);
   return true;
 }

@@ -46,8 +46,7 @@ void PageRow::Pack(const std::byte* layer, size_t position,
                    std::span<std::byte> packed) const {
   CopyRow(*this, position, packed.size(), /*streaming=*/false,
           [&, row = *this](size_t page, size_t skip, size_t done) {
-            return Move{&packed[done],
-                        layer + row.indices[page] * row.stride + skip, 0};
+            return Move{&packed[done], layer + row.offset(page) + skip, 0};
           });
 }
 
@@ -55,8 +54,7 @@ void PageRow::Unpack(std::byte* layer, size_t position,
                      std::span<const std::byte> packed, bool streaming) const {
   CopyRow(*this, position, packed.size(), streaming,
           [&, row = *this](size_t page, size_t skip, size_t done) {
-            return Move{layer + row.indices[page] * row.stride + skip,
-                        &packed[done], 0};
+            return Move{layer + row.offset(page) + skip, &packed[done], 0};
           });
 }
 
@@ -65,9 +63,8 @@ void CopyPages(std::byte* to_layer, const PageRow& to,
                size_t position, size_t length, bool streaming) {
   CopyRow(to, position, length, streaming,
           [=](size_t page, size_t skip, size_t /*done*/) {
-            return Move{to_layer + to.indices[page] * to.stride + skip,
-                        from_layer + from.indices[page] * from.stride + skip,
-                        0};
+            return Move{to_layer + to.offset(page) + skip,
+                        from_layer + from.offset(page) + skip, 0};
           });
 }
 

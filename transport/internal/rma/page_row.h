@@ -6,11 +6,23 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "weft/transport/internal/host/shared_copy.h"
 
 namespace weft::internal {
+
+// Where page `index` ends in its layer. None if that overflows.
+inline std::optional<size_t> PageEnd(uint32_t index, size_t size,
+                                     size_t stride) {
+  size_t end = 0;
+  if (__builtin_mul_overflow(index, stride, &end) ||
+      __builtin_add_overflow(end, size, &end)) {
+    return std::nullopt;
+  }
+  return end;
+}
 
 struct PageRow {
   // Bytes that are contiguous in the layer.
@@ -20,6 +32,7 @@ struct PageRow {
   };
 
   size_t bytes() const { return indices.size() * size; }
+  size_t offset(size_t page) const { return indices[page] * stride; }
   // Whether pages with consecutive indices are one extent. Words stay apart, so
   // that they do not tear.
   bool merges() const { return stride == size && size != kWordSize; }
@@ -35,7 +48,7 @@ struct PageRow {
   Extent At(size_t position, size_t most) const {
     size_t page = position / size;
     const size_t skip = position % size;
-    Extent extent = {indices[page] * stride + skip, size - skip};
+    Extent extent = {offset(page) + skip, size - skip};
     while (merges() && extent.length < most && ++page < indices.size() &&
            Follows(page)) {
       extent.length += size;

@@ -263,10 +263,7 @@ void Responder::Serve() {
 
 size_t Responder::ServeGathered() {
   using Gathering = FrameWriter::Gathering;
-  const size_t first = answers_.front().length;
-  if (first < Gathering::kMinReply) {
-    return 0;
-  }
+  if (answers_.front().length < Gathering::kMinReply) return 0;
   const size_t most = std::min(kGatheredChunk, session_.link().Gatherable());
   Gathering gathering;
   size_t whole = 0;

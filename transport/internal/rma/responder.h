@@ -175,8 +175,7 @@ class Responder {
   // Adds whole answers to the reply that has just been framed, for as long as
   // they lie in its view. Returns their size.
   size_t ServeFromView(size_t budget);
-  // Sends large answers from where they are, if there are enough. Returns their
-  // size.
+  // Sends large answers from where they are. Returns their size.
   size_t ServeGathered();
   // Frames some of the first answer, which is of kPages. Returns how much.
   size_t ServePages();

@@ -4,12 +4,14 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/host/shared_copy.h"
+#include "weft/transport/internal/rma/page_row.h"
 
 namespace weft::internal {
 namespace {
@@ -83,11 +85,9 @@ absl::Status CheckReach(const char* side, const Pages<Slice>& pages) {
   uint32_t highest = 0;
   for (const uint32_t index : pages.indices) highest = std::max(highest, index);
   const size_t stride = std::max(pages.stride, pages.size);
-  size_t end = 0;
-  const bool overflows = __builtin_mul_overflow(highest, stride, &end) ||
-                         __builtin_add_overflow(end, pages.size, &end);
+  const std::optional<size_t> end = PageEnd(highest, pages.size, stride);
   for (const Slice& layer : pages.layers) {
-    if (!overflows && end <= layer.size()) continue;
+    if (end && *end <= layer.size()) continue;
     return absl::OutOfRangeError(absl::StrFormat(
         "layer %d: %s page %d, of %d bytes at a stride of %d, lies outside a "
         "slice of %d",
