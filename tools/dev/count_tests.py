@@ -16,6 +16,9 @@ from xml.etree import ElementTree
 # GoogleTest puts the source location on a line before the message.
 DECLARED_SKIP = re.compile(r"(.*:\d+\n|unknown file\n)?capability:")
 
+# How much of what a failed case said is repeated under its name.
+MESSAGE_LINES = 12
+
 # A build event, or a part of one.
 Json = dict[str, Any]
 
@@ -48,9 +51,11 @@ def count_run(label: str, result: Json, tally: Tally) -> None:
     for case in cases:
         name = ".".join(filter(None, [case.get("classname"), case.get("name")]))
         skip = case.find("skipped")
-        if case.find("failure") is not None or case.find("error") is not None:
+        faults = [*case.iter("failure"), *case.iter("error")]
+        if faults:
             any_failed = True
-            tally.failures.append(f"{label} {name}")
+            lines = [line for fault in faults for line in fault.get("message", "").splitlines()]
+            tally.failures.append("\n    ".join([f"{label} {name}", *lines[:MESSAGE_LINES]]))
         elif skip is not None and DECLARED_SKIP.match(skip.get("message", "")):
             tally.declared_skips += 1
         elif skip is not None or case.get("result") == "skipped" or case.get("status") == "notrun":
