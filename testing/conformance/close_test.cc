@@ -207,6 +207,22 @@ WEFT_TEST(Abort, Rule8_CancelsHereAndIsAnErrorThere) {
   EXPECT_CODE(peer->Send("x"s), kFailedPrecondition);
 }
 
+// A quick peer answers an Abort with a hang-up before the call has returned.
+// This one is there already.
+WEFT_TEST(Abort, Rule8_CancelsThoughItMeetsAHangUp) {
+  Peer peer([](Party& test) {
+    test.SyncIdle();
+    test->Abort();
+    test.SyncIdle();
+  });
+  Op<Message> receive = peer->Recv();
+  peer.SyncIdle();
+  peer.SyncIdle();
+  peer->Abort();
+  EXPECT_CODE(std::move(receive), kCancelled);
+  EXPECT_CODE(peer->status(), kFailedPrecondition);
+}
+
 WEFT_TEST(Abort, Rule8_DestructorIsNeverACleanEnd) {
   Peer peer([](Party& test) { ExpectBrokenEnd(test.endpoint()); });
   peer.endpoint() = Endpoint();

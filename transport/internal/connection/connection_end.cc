@@ -182,7 +182,11 @@ bool Connection::AwaitFabricFor(absl::Duration patience,
 }
 
 void Connection::Expel() {
-  if (SayFarewell(kAborting)) DeliverBriefly();
+  if (SayFarewell(kAborting)) {
+    DeliverBriefly();
+    // The peer may have answered already, by hanging up. The abort came first.
+    session_.ForgetFailure();
+  }
   Abort("Abort was called");
 }
 

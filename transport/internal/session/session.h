@@ -84,6 +84,8 @@ class Session final : private FrameWriter::Events {
   void Fail(const absl::Status& cause);
   void Reject(const absl::Status& cause);
   void Violation(std::string_view what);
+  // Only for an owner that ends the connection next, for a cause of its own.
+  void ForgetFailure() { failure_ = absl::OkStatus(); }
 
   // "peer 10.0.0.2:4711"
   std::string Name() const;
