@@ -134,6 +134,7 @@ absl::StatusOr<DeviceLimits> ChooseLimits(const ibv_device_attr& device,
       .wr_calls = !iwarp && (device.vendor_id == kMellanox ||
                              device.vendor_id == kSoftRoce),
       .honours_iova = device.vendor_id != kSoftIwarp,
+      .windows_drain = device.vendor_id != kSoftRoce,
   };
 }
 

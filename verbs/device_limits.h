@@ -44,6 +44,9 @@ struct DeviceLimits {
   bool iwarp = false;
   bool wr_calls = false;  // Whether to post with the ibv_wr_ calls: a wish too.
   bool honours_iova = true;  // Whether a region can have a DisguisedAddress.
+  // Whether freeing a window waits for the accesses that have begun. Soft-RoCE
+  // (Linux 6.12) holds only the region while it copies a packet.
+  bool windows_drain = true;
 };
 
 // InvalidArgument, naming the option, if the device cannot honour one.

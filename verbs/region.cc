@@ -58,9 +58,9 @@ struct WindowList {
   internal::List<Window> windows ABSL_GUARDED_BY(mutex);
 };
 
-Window::Window(MwHandle window, Key key, std::shared_ptr<WindowList> list,
+Window::Window(WindowHandles handles, Key key, std::shared_ptr<WindowList> list,
                size_t& live)
-    : window_(std::move(window)),
+    : handles_(std::move(handles)),
       key_(std::move(key)),
       list_(std::move(list)),
       live_(live) {
@@ -74,7 +74,7 @@ Window::~Window() {
   --live_;
   const internal::MutexLock lock(list_->mutex);
   Unlink();
-  window_.reset();
+  handles_.reset();
 }
 
 absl::StatusOr<std::unique_ptr<backend::Region>> Region::Register(
@@ -106,7 +106,8 @@ Region::Region(std::span<std::byte> memory, bool disguised, bool writable,
 // A device refuses to deregister memory that still has a window.
 Region::~Region() {
   const internal::MutexLock lock(windows_->mutex);
-  while (Window* window = windows_->windows.PopFront()) window->window_.reset();
+  while (Window* window = windows_->windows.PopFront())
+    window->handles_.reset();
 }
 
 std::string Region::PackKey() const {
@@ -166,13 +167,24 @@ std::unique_ptr<Window> Region::CreateWindow(const Nic& nic,
   }
   const uint32_t rkey = *key;
   const uint64_t address = Address(memory.data());
+  ibv_mr* mr = mrs_[nic.index()].get();
+  MrHandle own;
+  if (!nic.limits().windows_drain) {
+    // Deregistering does wait. The window alone gives peers access.
+    own.reset(ibv_reg_mr_iova2(
+        nic.pd(), memory.data(), memory.size(), address,
+        RegionFlags(nic.limits(), writable_, Access::kLocal, false)));
+    if (own == nullptr) return nullptr;
+    mr = own.get();
+  }
   request.opcode = IBV_WR_BIND_MW;
   request.bind_mw.mw = window.get();
   request.bind_mw.rkey = rkey;
-  request.bind_mw.bind_info = {mrs_[nic.index()].get(), address, memory.size(),
+  request.bind_mw.bind_info = {mr, address, memory.size(),
                                RemoteFlags(access, nic_atomics())};
   return std::make_unique<Window>(
-      std::move(window), Key{address, {{nic.index(), rkey}}}, windows_, live);
+      WindowHandles{std::move(own), std::move(window)},
+      Key{address, {{nic.index(), rkey}}}, windows_, live);
 }
 
 }  // namespace weft::verbs

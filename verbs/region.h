@@ -27,10 +27,16 @@ namespace weft::verbs {
 // A region and its windows die on different threads, in either order.
 struct WindowList;
 
+// A window, and what must go after it.
+struct WindowHandles {
+  MrHandle own_region;  // Only without DeviceLimits::windows_drain.
+  MwHandle window;
+};
+
 class Window final : public backend::Window, public internal::ListNode<> {
  public:
   // Counts itself in `live`, which belongs to the window's link.
-  Window(MwHandle window, Key key, std::shared_ptr<WindowList> list,
+  Window(WindowHandles handles, Key key, std::shared_ptr<WindowList> list,
          size_t& live);
   ~Window() override;
 
@@ -42,7 +48,7 @@ class Window final : public backend::Window, public internal::ListNode<> {
  private:
   friend class Region;
 
-  MwHandle window_;  // Guarded by the list's mutex.
+  std::optional<WindowHandles> handles_;  // Guarded by the list's mutex.
   const Key key_;
   const std::shared_ptr<WindowList> list_;
   size_t& live_;

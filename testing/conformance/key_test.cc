@@ -1,5 +1,6 @@
 // Packed keys, grants, and the end of both: contract rules 6 and 7.
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -235,6 +236,34 @@ WEFT_PATH_TEST(Grant, Rule7_StoppedPeerCannotWriteAfterTheRevoke) {
   StopInMidPut(peer, memory);
   ASSERT_OK(grant.Revoke());
   ExpectNoLateWrite(peer, memory);
+}
+
+// The page is written without pause, and needed again at once.
+WEFT_TEST(Grant, Rule7_APutThatIsLandingEndsBeforeTheRevoke) {
+  constexpr size_t kPage = 4 * kKiB;
+  const size_t rounds = std::max<size_t>(Scaled(8, 3000), 8);
+  Peer peer(kUnconnected, [rounds](Party& test) {
+    const Memory source(kPage);
+    FillPattern(source.bytes(), 1);
+    for (size_t round = 0; round < rounds; ++round) {
+      test.Connect();
+      const RemoteKey key = test.TakeKey();
+      const std::vector<Piece> pieces(200, {source.slice(), key.slice()});
+      const Op<void> puts = test->PutBatch(pieces);
+      test.Sync();
+    }
+  });
+  const Memory memory(kPage, Access::kLocal);
+  for (size_t round = 0; round < rounds; ++round) {
+    peer.Connect();
+    Grant grant = Must(peer->GrantAccess(memory.slice(), Access::kWrite));
+    peer.Share(grant);
+    ProgressUntil([&] { return !IsZero(memory.bytes(0, 8)); });
+    ASSERT_OK(grant.Revoke());
+    std::memset(memory.bytes().data(), 0, kPage);
+    peer.Sync();
+    ASSERT_TRUE(IsZero(memory.bytes())) << "round " << round;
+  }
 }
 
 WEFT_PATH_TEST(Grant, Rule7_StoppedPeerCannotReadAfterTheRevoke) {

@@ -69,8 +69,8 @@ bool BindOp::Bind(NativePath& path) {
     }
     if (window == nullptr) {
       FallBack(absl::ResourceExhaustedError(
-          "the device has no window for a slice, as for one that is read-only "
-          "or over 2 GiB"));
+          "the device has no window for a slice, as for one that is read-only, "
+          "over 2 GiB, or past the locked-memory limit on Soft-RoCE"));
       return true;
     }
     if (const auto key = window->hardware_key()) {
