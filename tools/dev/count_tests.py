@@ -16,7 +16,8 @@ from xml.etree import ElementTree
 # GoogleTest puts the source location on a line before the message.
 DECLARED_SKIP = re.compile(r"(.*:\d+\n|unknown file\n)?capability:")
 
-# How much of what a failed case said is repeated under its name.
+# The first few failed cases have what they said repeated under their names.
+EXPLAINED_CASES = 5
 MESSAGE_LINES = 12
 
 # A build event, or a part of one.
@@ -55,7 +56,8 @@ def count_run(label: str, result: Json, tally: Tally) -> None:
         if faults:
             any_failed = True
             lines = [line for fault in faults for line in fault.get("message", "").splitlines()]
-            tally.failures.append("\n    ".join([f"{label} {name}", *lines[:MESSAGE_LINES]]))
+            shown = MESSAGE_LINES if len(tally.failures) < EXPLAINED_CASES else 0
+            tally.failures.append("\n    ".join([f"{label} {name}", *lines[:shown]]))
         elif skip is not None and DECLARED_SKIP.match(skip.get("message", "")):
             tally.declared_skips += 1
         elif skip is not None or case.get("result") == "skipped" or case.get("status") == "notrun":
