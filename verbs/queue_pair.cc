@@ -156,7 +156,7 @@ absl::Status CompletionError(ibv_wc_status status) {
     case IBV_WC_REM_ACCESS_ERR:
       return absl::PermissionDeniedError(
           "the peer's device refused a remote access: the key is revoked or "
-          "stale");
+          "stale, or the peer has died");
     case IBV_WC_RETRY_EXC_ERR:
       return absl::UnavailableError(
           "the peer's device stopped answering: the peer is gone, or the link "

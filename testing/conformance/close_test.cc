@@ -340,18 +340,28 @@ WEFT_PATH_TEST(Failure, Rule9_KillEndsAllThatIsPendingOnceAndSticks) {
   ProgressUntil([&] { return gets.size() >= 4 && others.size() >= 3; });
   Settle();
   EXPECT_EQ(gets.size() + others.size(), 7u);
-  for (const absl::Status& status : others) EXPECT_CODE(status, kUnavailable);
-  for (const absl::Status& status : gets) {
-    // Only the checked path is sure to have needed the peer.
-    if (status.ok() && key.path() != Path::kChecked) continue;
-    EXPECT_CODE(status, kUnavailable);
-  }
 
   const absl::Status first = peer->status();
-  EXPECT_ERROR(first, kUnavailable, configuration().host);
-  EXPECT_CODE(peer->Send("x"s).Take(), kUnavailable);
-  EXPECT_CODE(peer->Get(into.slice(), key.slice()).Take(), kUnavailable);
-  EXPECT_CODE(peer->PostPut(into.slice(), key.slice()), kUnavailable);
+  // The kernel frees a dead process's newer regions before its queue pairs, and
+  // a NIC refuses a get that comes in between.
+  const bool refused = key.path() == Path::kNative &&
+                       absl::IsPermissionDenied(first) &&
+                       !std::ranges::all_of(gets, &absl::Status::ok);
+  const absl::StatusCode code =
+      refused ? configuration().native_denial : absl::StatusCode::kUnavailable;
+  ExpectStatus(first, code, configuration().host, "status()");
+  if (refused) EXPECT_ERROR(first, kPermissionDenied, "has died");
+
+  for (const absl::Status& status : gets) {
+    // Only the checked path is sure to have needed the peer.
+    if (!status.ok() || key.path() == Path::kChecked) others.push_back(status);
+  }
+  others.push_back(peer->Send("x"s).Take());
+  others.push_back(peer->Get(into.slice(), key.slice()).Take());
+  others.push_back(peer->PostPut(into.slice(), key.slice()));
+  for (const absl::Status& status : others) {
+    EXPECT_EQ(status.code(), code) << status;
+  }
   EXPECT_EQ(peer->status(), first);
 }
 
