@@ -249,7 +249,7 @@ WEFT_TEST(Grant, Rule7_APutThatIsLandingEndsBeforeTheRevoke) {
       test.Connect();
       const RemoteKey key = test.TakeKey();
       const std::vector<Piece> pieces(200, {source.slice(), key.slice()});
-      const Op<void> puts = test->PutBatch(pieces);
+      StatusOf(test->PutBatch(pieces)).IgnoreError();  // Some may be in time.
       test.Sync();
     }
   });

@@ -419,6 +419,34 @@ WEFT_TEST(LockedMemory, UcxLinkThatNoLongerFitsNamesTheLimit) {
                "RLIMIT_MEMLOCK");
 }
 
+// Soft-RoCE locks a grant's pages again. Elsewhere the last slice, which is
+// read-only, is the first without a window.
+WEFT_TEST(LockedMemory, AGrantThatFallsBackHalfWayKeepsNoWindow) {
+  BecomeAnOrdinaryUser();
+  constexpr size_t kCount = 100;
+  options().verbs.max_windows = kCount + 1;
+  const std::string constant(4 * kKiB, '\0');
+  Peer peer([](Party& test) {
+    const RemoteKey key = test.TakeKey();
+    EXPECT_EQ(Must(test->GetObject<uint64_t>(key.slice(0, 8))), 0u);
+    test.Sync();
+  });
+  const Memory memory(kCount * 48 * kKiB, Access::kLocal);
+  const MemoryHandle read_only =
+      Must(transport().RegisterReadOnly(constant, Access::kLocal));
+  std::vector<LocalSlice> slices;
+  for (size_t i = 0; i < kCount; ++i) {
+    slices.push_back(memory.slice(i * 48 * kKiB, 44 * kKiB));
+  }
+  slices.push_back(read_only.slice());
+  const Grant all = Must(peer->GrantAccess(slices, Access::kRead));
+  peer.Share(all.PackKey(), Path::kChecked);
+
+  slices.resize(kCount / 4);
+  ASSERT_OK(peer->GrantAccess(slices, Access::kRead, {.require_native = true}));
+  peer.Sync();
+}
+
 WEFT_TEST(LockedMemory, ErrorNamesTheLimitOnVerbs) {
   ExpectErrorNamesTheLimitItsValueAndTheSize("verbs");
 }

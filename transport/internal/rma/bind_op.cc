@@ -56,7 +56,15 @@ void BindOp::FallBack(const absl::Status& cause) {
                       session_.counters().grant_fallbacks));
 }
 
+// A window may go only once its bind is done, or that would fail the link.
+bool BindOp::FreeWindows() {
+  if (!only_queued()) return false;
+  grant_.windows.clear();
+  return true;
+}
+
 bool BindOp::Bind(NativePath& path) {
+  if (given_up_) return FreeWindows();
   while (grant_.windows.size() < grant_.segments.size()) {
     if (!path.has_room()) return false;
     const GrantState::Segment& segment = grant_.segments[grant_.windows.size()];
@@ -71,7 +79,8 @@ bool BindOp::Bind(NativePath& path) {
       FallBack(absl::ResourceExhaustedError(
           "the device has no window for a slice, as for one that is read-only, "
           "over 2 GiB, or past the locked-memory limit on Soft-RoCE"));
-      return true;
+      given_up_ = true;
+      return FreeWindows();
     }
     if (const auto key = window->hardware_key()) {
       revocations_.OnBound(grant_, *key);

@@ -32,10 +32,13 @@ class BindOp : public OneSidedOp {
   absl::Status CheckWindows() const;
   // Leaves the grant on the checked path, or fails if that will not do.
   void FallBack(const absl::Status& cause);
+  // False if it must wait.
+  bool FreeWindows();
 
   GrantState& grant_;
   Revocations& revocations_;
   const bool require_native_;
+  bool given_up_ = false;
 };
 
 }  // namespace weft::internal
