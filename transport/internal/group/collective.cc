@@ -39,10 +39,11 @@ Collective::~Collective() {
 }
 
 void Collective::Send(std::string_view body) {
-  Scope& sends = group_->sends[recipients_[sent_]];
-  Endpoint& peer = group_->endpoints[recipients_[sent_++]];
+  const int rank = recipients_[sent_++];
+  Scope& sends = group_->sends[rank];
+  Endpoint& peer = group_->endpoints[rank];
   if (step_ == GroupStep::kStart) {
-    BreakOffChunks(recipients_[sent_ - 1]);
+    BreakOffChunks(rank);
     sends.Add(SendOnGroupLane(
         peer, EncodeGroupMessage(GroupStep::kLeave, 0, {}), {}));
   }
