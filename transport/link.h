@@ -117,6 +117,9 @@ struct LinkTraits {
   // How many local pieces one transfer may have, up to Link::kMaxPieces. If
   // more than one, the link has MoveGathered.
   size_t max_pieces = 1;
+  // How many bytes one grant's windows may cover, where binding them takes
+  // longer with their size.
+  size_t max_granted = SIZE_MAX;
 };
 
 // The two ends of a link that has addresses.

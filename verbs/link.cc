@@ -248,7 +248,8 @@ backend::LinkTraits Link::traits() const {
               std::min<size_t>(wish, queue_pair_->port_attributes().max_msg_sz),
           .max_inline = limits.inline_size,
           .ordered = true,
-          .max_pieces = limits.pieces};
+          .max_pieces = limits.pieces,
+          .max_granted = limits.windows_drain ? SIZE_MAX : kMaxPinnedForGrant};
 }
 
 Description Link::Describe() const {

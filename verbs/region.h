@@ -33,6 +33,10 @@ struct WindowHandles {
   MwHandle window;
 };
 
+// Such regions are pinned and freed on the worker, so a grant gets only this
+// much of them.
+inline constexpr size_t kMaxPinnedForGrant = size_t{32} << 20;
+
 class Window final : public backend::Window, public internal::ListNode<> {
  public:
   // Counts itself in `live`, which belongs to the window's link.

@@ -447,6 +447,18 @@ WEFT_TEST(LockedMemory, AGrantThatFallsBackHalfWayKeepsNoWindow) {
   peer.Sync();
 }
 
+WEFT_TEST(LockedMemory, OnlySoftRoceLimitsWhatAGrantPins) {
+  Peer peer([](Party& test) { ExpectUsable(test.endpoint()); });
+  const Memory memory(32 * kMiB + 1, Access::kLocal);
+  const auto path = [&](size_t size) {
+    return Must(peer->GrantAccess(memory.slice(0, size), Access::kRead)).path();
+  };
+  EXPECT_EQ(path(32 * kMiB), Path::kNative);
+  const bool soft = peer->description().device.starts_with("rxe");
+  EXPECT_EQ(path(memory.size()), soft ? Path::kChecked : Path::kNative);
+  ExpectUsable(peer.endpoint());
+}
+
 WEFT_TEST(LockedMemory, ErrorNamesTheLimitOnVerbs) {
   ExpectErrorNamesTheLimitItsValueAndTheSize("verbs");
 }

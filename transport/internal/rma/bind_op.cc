@@ -34,6 +34,11 @@ absl::Status BindOp::CheckWindows() const {
         "to verbs.max_windows",
         grant_.segments.size(), free));
   }
+  if (grant_.key.length > session_.traits().max_granted) {
+    return absl::ResourceExhaustedError(absl::StrFormat(
+        "it has %d bytes, and this device's windows serve a grant of up to %d",
+        grant_.key.length, session_.traits().max_granted));
+  }
   for (const GrantState::Segment& segment : grant_.segments) {
     if (segment.region->native == nullptr) {
       return absl::FailedPreconditionError("the fabric lacks that memory");
