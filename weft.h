@@ -19,6 +19,7 @@
 #include "weft/transport/promise.h"
 #include "weft/transport/scope.h"
 #include "weft/transport/slice.h"
+#include "weft/transport/stats.h"
 #include "weft/transport/task.h"
 #include "weft/transport/transport.h"
 #include "weft/transport/when_any.h"

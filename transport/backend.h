@@ -10,13 +10,18 @@
 // A backend either listens and dials at the user's addresses, or stands behind
 // Weft's socket. The core then brings each link up from what the two sides say
 // on that socket: by Invite, or else by Listen and Connect at a Site.
+//
+// A fabric that lists ports gets rails: the core brings up further links in the
+// same way, stripes transfers over them, and goes on when one fails.
 
 #ifndef WEFT_TRANSPORT_BACKEND_H_
 #define WEFT_TRANSPORT_BACKEND_H_
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -65,11 +70,32 @@ class Invitation {
                                                      LinkEvents& events) = 0;
 };
 
+// Where a link can start. Peers tell each other theirs.
+struct Port {
+  static constexpr size_t kMax = 32;  // The core uses no more of a fabric's.
+
+  std::string name;    // "mlx5_0:1"
+  uint8_t device = 0;  // Below 64. Ports of one device share registrations.
+  // Ports of different kinds never reach each other.
+  enum class Kind : uint8_t { kInfiniBand, kIpv4, kIpv6, kRoceV1 };
+  Kind kind = Kind::kIpv4;
+  // As a GID, and how many of its bits name the subnet.
+  std::array<uint8_t, 16> address = {};
+  uint8_t prefix = 0;
+  uint8_t paths = 1;  // How many links it takes to fill it: a bond's members.
+  // The rest stays on this host.
+  int numa_node = -1;
+  std::vector<std::string> interfaces = {};
+};
+
 // What the socket has shown of one peer.
 struct Meeting {
   SocketAddress local;   // This end of the socket.
   bool rdma = false;     // Whether both sides have RDMA.
   bool relayed = false;  // Whether a relay or NAT stands between them.
+  // The one of Fabric::ports that the link is to use. The core's choice, where
+  // both sides list some.
+  std::optional<size_t> port = std::nullopt;
 };
 
 // Where a backend behind the socket meets that peer.
@@ -120,6 +146,27 @@ class Engine {
     site.address.set_port(0);
     return site;
   }
+  // As Connect, from what ChooseSite gave.
+  virtual absl::StatusOr<std::unique_ptr<Link>> ConnectFrom(
+      const Site& /*own*/, const SocketAddress& address, LinkEvents& events) {
+    return Connect(address, events);
+  }
+
+  // The rest is for a fabric with ports, and `port` is a place among them.
+  //
+  // As Invite, for a link on that port.
+  virtual absl::StatusOr<std::unique_ptr<Invitation>> InviteOn(
+      size_t /*port*/) {
+    return nullptr;
+  }
+  // Whether it is active, on a device that works. It may make system calls.
+  virtual bool IsUp(size_t /*port*/) { return true; }
+  // From now on `on_change` is called, under the rules of LinkEvents::OnBytes,
+  // within a few milliseconds of whatever may have changed an answer of IsUp.
+  // That also ends a sleep. The engine itself fails no link for a port that is
+  // down, as it may soon be back. Called at most once.
+  // NOLINTNEXTLINE(performance-unnecessary-value-param): overriders keep it.
+  virtual void WatchPorts(absl::AnyInvocable<void()> /*on_change*/) {}
 };
 
 // A region that owns zeroed, page-aligned memory which peers can map.
@@ -145,6 +192,21 @@ class Fabric {
   // checked path only.
   virtual absl::StatusOr<std::unique_ptr<Region>> Register(
       std::span<std::byte> memory, bool writable, Access access) = 0;
+
+  // The ports that were usable at the start, the fastest first. Constant.
+  virtual std::span<const Port> ports() const { return {}; }
+  // As Register, which is this for all devices. Both leave out a device that
+  // has failed, and give an error if that leaves none.
+  virtual absl::StatusOr<std::unique_ptr<Region>> RegisterOn(
+      Devices /*devices*/, std::span<std::byte> memory, bool writable,
+      Access access) {
+    return Register(memory, writable, access);
+  }
+  // The peer's devices that serve a checksummed key from its PackKey.
+  // Link::Import gives null on a link that ends at another.
+  virtual Devices DevicesOf(std::string_view /*key*/) const {
+    return kAllDevices;
+  }
 
   // With a null region, the core maps private memory and registers that.
   virtual SharedMemory AllocateShared(size_t /*size*/, Access /*access*/) {

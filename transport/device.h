@@ -37,6 +37,9 @@ struct Device {
   int numa_node = -1;  // -1 if unknown.
   std::vector<Gid> gids;
   std::vector<std::string> interfaces;  // The network interfaces on this port.
+  // From the root complex down: "pci0000:00/0000:00:01.0/0000:01:00.0". Empty
+  // for a device that is made in software.
+  std::string pci_path = {};
 };
 
 // A port matches if it is active and meets every condition that is set.

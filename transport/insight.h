@@ -5,8 +5,19 @@
 
 #include <cstdint>
 #include <string>
+#include <vector>
 
 namespace weft {
+
+// A pair of RDMA ports that an endpoint uses, or has used.
+struct Rail {
+  enum class State { kConnecting, kUp, kDown };
+
+  std::string local;   // "mlx5_0:1"
+  std::string remote;  // The peer's name for its port.
+  State state = State::kUp;
+  uint64_t bytes = 0;  // That this side has sent, put or got on it.
+};
 
 // For people and logs. The wording of `device` and `lanes` may change.
 struct Description {
@@ -17,6 +28,8 @@ struct Description {
   bool rdma = false;    // Whether the connection runs on an RDMA device.
   // Why it does not run on the transport's own backend. Empty if it does.
   std::string fallback = {};
+  // As they are now. Empty for a connection that runs on no RDMA port.
+  std::vector<Rail> rails = {};
 
   // All of it on one line.
   std::string ToString() const;
@@ -53,6 +66,8 @@ struct Counters {
   uint64_t timeouts = 0;
   // Grants that took the checked path, though the link has a native one.
   uint64_t grant_fallbacks = 0;
+  // Rails that failed while the endpoint went on.
+  uint64_t failovers = 0;
 };
 
 }  // namespace weft

@@ -25,6 +25,10 @@
 
 namespace weft::backend {
 
+// A set of one fabric's devices: bit i stands for Port::device i.
+using Devices = uint64_t;
+inline constexpr Devices kAllDevices = ~Devices{0};
+
 // Local memory that the fabric knows. Thread-safe, and destroyed on any thread,
 // before its Fabric. Once the destructor returns, the fabric no longer touches
 // the memory, through the region's windows either.
@@ -40,14 +44,21 @@ class Region {
 
   // Whether the NIC serves atomics on this memory. If not, a CPU does.
   virtual bool nic_atomics() const { return false; }
-  // Behind the socket, has that NIC do one on `word` for a peer that is served
-  // on the socket: adds `operand`, or swaps it in for `expected`. Returns the
-  // word's earlier value.
+  // Has that NIC do one on `word` for a peer whose link does not reach it: adds
+  // `operand`, or swaps it in for `expected`. Returns the word's earlier value.
   virtual absl::StatusOr<uint64_t> ApplyAtomic(
       std::byte* /*word*/, uint64_t /*operand*/,
       std::optional<uint64_t> /*expected*/) const {
     return absl::UnavailableError("this backend cannot ask its own NIC");
   }
+
+  // Those that know it. No link on another is given it in a transfer or a Bind.
+  Devices devices() const { return devices_; }
+  // Those on its NUMA node. The core sets this before it shares the region.
+  Devices nearest = kAllDevices;
+
+ protected:
+  Devices devices_ = kAllDevices;
 };
 
 // A peer's region or window. Destroyed when no transfer uses it, which can be
@@ -57,6 +68,8 @@ class RemoteRegion {
   virtual ~RemoteRegion() = default;
   // The memory, for the mapped path. Null for the native path.
   virtual std::byte* mapped() const { return nullptr; }
+  // This side's devices that lead to it. The default is those of its link.
+  virtual Devices through() const { return kAllDevices; }
 };
 
 // One link's access to part of a region. The destructor revokes it without the
@@ -120,6 +133,8 @@ struct LinkTraits {
   // How many bytes one grant's windows may cover, where binding them takes
   // longer with their size.
   size_t max_granted = SIZE_MAX;
+  // The place of its port among Fabric::ports, if it is on one.
+  std::optional<size_t> port = std::nullopt;
 };
 
 // The two ends of a link that has addresses.
@@ -179,9 +194,19 @@ class Link {
   // the fabric holds no buffer, and the peer has no native access.
   virtual ~Link() = default;
 
-  // For a backend behind the socket, which has shown that the peer is gone.
-  // The link delivers the bytes that have arrived, and fails with `cause`.
+  // For a backend behind the socket or with ports: the peer is gone, or the
+  // rail is given up. In the next progress, the link delivers the bytes that
+  // have arrived, and fails with `cause`. Its destructor then waits for no
+  // peer.
   virtual void Sever(const absl::Status& /*cause*/) {}
+
+  // After OnFailure: what the link knows of the cause, beyond the code.
+  enum class Ending : uint8_t {
+    kLost,    // The way to the peer has failed. Another may work.
+    kHungUp,  // The peer has destroyed its end, without severing it first.
+    kReset,   // The peer's side has hung up, or else has refused an access.
+  };
+  virtual Ending ending() const { return Ending::kLost; }
 
   // For a worker that has not progressed for long: looks, without driving the
   // engine, whether the peer has gone. If so, the next progress must fail the
@@ -194,6 +219,10 @@ class Link {
   // All but `backend`, which the core knows.
   virtual Description Describe() const = 0;
   virtual LinkEnds ends() const { return {}; }
+  // Comes before any transfer, and may change the traits. What follows a write
+  // may now take another NIC. So a write is done only when it is in the peer's
+  // memory, and not as soon as the peer's NIC has it.
+  virtual void BecomeRail() {}
 
   // A buffer of at least kMinReserve bytes for the next Send, or an empty one
   // when the link is full. The core may hold it until its next progress.
@@ -257,6 +286,12 @@ class Link {
   virtual void MoveGathered(std::span<const Transfer> /*pieces*/,
                             std::span<const uint8_t> /*counts*/,
                             bool /*write*/) {}
+  // The user has put a fence here. A link whose writes can pass each other on
+  // the peer's bus keeps later ones behind the earlier, done or not.
+  virtual void Fence() {}
+  // Whether it ends at the NIC that serves the peer's atomics. If not, the core
+  // has the peer pass them on to that one.
+  virtual bool reaches_atomics() const { return true; }
   // Each leaves the word's earlier value in the 8 bytes at `local`.
   virtual void FetchAdd(const Transfer& /*word*/, uint64_t /*addend*/) {}
   virtual void CompareSwap(const Transfer& /*word*/, uint64_t /*expected*/,

@@ -16,6 +16,7 @@
 #include "absl/base/log_severity.h"
 #include "absl/time/time.h"
 #include "weft/transport/device.h"
+#include "weft/transport/stats.h"
 
 namespace weft {
 
@@ -32,6 +33,17 @@ struct RdmaOptions {
   std::optional<int> traffic_class = {};  // 0 to 255; DSCP times four.
   // Longer transfers are split: 4 KiB to 1 MiB.
   std::optional<size_t> max_transfer_size = {};
+
+  // How many pairs of ports an endpoint may use at once: 1 to 8, which is the
+  // default. The smaller of the two sides' holds. 1 turns striping and
+  // fail-over off.
+  std::optional<int> max_rails = {};
+  // The entry of each port's GID table to use: 0 to 255. Unset: the best.
+  std::optional<int> gid_index = {};
+  // The InfiniBand partition, as its key: 1 to 0xffff. Unset: the port's first.
+  std::optional<int> partition_key = {};
+  // Whether bulk data may use PCI relaxed ordering. Unset: where it is safe.
+  std::optional<bool> relaxed_ordering = {};
 };
 
 // But for the first, these are used when the backend is UCX. Setting one of
@@ -96,6 +108,10 @@ struct TransportOptions {
   RdmaOptions rdma = {};
   UcxOptions ucx = {};
   VerbsOptions verbs = {};
+
+  // Hears of each send, receive, get, put and atomic that ends, on its worker's
+  // thread. It must not call Weft.
+  std::function<void(const OperationRecord&)> on_operation = {};
 };
 
 struct WorkerOptions {

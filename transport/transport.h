@@ -13,9 +13,11 @@
 
 #include "absl/status/statusor.h"
 #include "weft/transport/bytes.h"
+#include "weft/transport/device.h"
 #include "weft/transport/memory.h"
 #include "weft/transport/options.h"
 #include "weft/transport/slice.h"
+#include "weft/transport/stats.h"
 #include "weft/transport/worker.h"
 
 namespace weft {
@@ -48,6 +50,17 @@ class Transport {
   // "ucx", "verbs" or "tcp", and a sentence on why it was chosen.
   virtual std::string_view backend() const = 0;
   virtual std::string_view reason() const = 0;
+
+  // As Register, but on the matching RDMA devices alone, which is faster and
+  // locks less. Transfers of this memory then take only their rails.
+  // InvalidArgument if the transport has RDMA devices, and none matches.
+  virtual absl::StatusOr<MemoryHandle> RegisterOn(
+      const DeviceFilter& /*devices*/, MutableBytes memory, Access access) {
+    return Register(memory, access);
+  }
+
+  // Totals of all its workers, past and present. It does not hold them up.
+  virtual Stats stats() const { return {}; }
 };
 
 // "auto" takes UCX where that has RDMA, else verbs where there is a usable

@@ -67,7 +67,8 @@ absl::StatusOr<std::optional<FabricTicket>> FabricSetup::OnSite(
     return absl::UnavailableError("protocol error: a malformed ticket");
   }
   if (address->port() != 0) {
-    absl::Status status = slot_.Hold(engine_.Connect(*address, slot_));
+    absl::Status status =
+        slot_.Hold(engine_.ConnectFrom(site_, *address, slot_));
     if (!status.ok()) return status;
     return std::nullopt;
   }

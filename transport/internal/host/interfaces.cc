@@ -2,9 +2,12 @@
 
 #include <ifaddrs.h>
 #include <net/if.h>
+#include <netinet/in.h>
 #include <sys/socket.h>
 
 #include <algorithm>
+#include <bit>
+#include <cstdint>
 #include <cstring>
 #include <memory>
 #include <string>
@@ -16,6 +19,23 @@
 #include "weft/transport/socket_address.h"
 
 namespace weft::internal {
+namespace {
+
+int CountBits(const sockaddr* mask) {
+  if (mask == nullptr) return 0;
+  if (mask->sa_family == AF_INET) {
+    return std::popcount(
+        reinterpret_cast<const sockaddr_in*>(mask)->sin_addr.s_addr);
+  }
+  int bits = 0;
+  for (const uint8_t byte :
+       reinterpret_cast<const sockaddr_in6*>(mask)->sin6_addr.s6_addr) {
+    bits += std::popcount(byte);
+  }
+  return bits;
+}
+
+}  // namespace
 
 absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses() {
   ifaddrs* list = nullptr;
@@ -30,6 +50,7 @@ absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses() {
     own.address = address;
     own.up = (entry->ifa_flags & IFF_UP) != 0;
     own.running = (entry->ifa_flags & IFF_RUNNING) != 0;
+    own.prefix = CountBits(entry->ifa_netmask);
   }
   return all;
 }

@@ -16,6 +16,7 @@ struct InterfaceAddress {
   backend::SocketAddress address;
   bool up = false;
   bool running = false;  // Up, and with a carrier.
+  int prefix = 0;        // How many bits of the address name its subnet.
 };
 
 // In the kernel's order, so an interface's primary address comes first.

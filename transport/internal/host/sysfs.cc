@@ -175,6 +175,14 @@ int RoceMtu(const fs::path& root, const Device& device) {
       std::bit_floor(static_cast<unsigned>(std::min(payload, 4096))));
 }
 
+size_t BondMembers(const fs::path& root, const std::string& interface) {
+  const fs::path directory = root / "class/net" / interface;
+  std::vector<std::string> lower = Names(directory);
+  std::erase_if(lower, [](const auto& n) { return !n.starts_with("lower_"); });
+  if (!Names(directory / "bonding").empty()) return lower.size();
+  return lower.size() == 1 ? BondMembers(root, lower[0].substr(6)) : 0;
+}
+
 std::vector<Device> ReadDevices(
     const fs::path& root, absl::FunctionRef<int(const Device&)> query_mtu) {
   std::vector<Device> devices;

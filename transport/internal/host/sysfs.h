@@ -4,7 +4,9 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_HOST_SYSFS_H_
 #define WEFT_TRANSPORT_INTERNAL_HOST_SYSFS_H_
 
+#include <cstddef>
 #include <filesystem>
+#include <string>
 #include <vector>
 
 #include "absl/functional/function_ref.h"
@@ -21,6 +23,10 @@ std::vector<Device> ReadDevices(
 // The largest RDMA MTU that fits a frame of the port's Ethernet interface, as
 // the kernel chooses it. 0 if the port has none.
 int RoceMtu(const std::filesystem::path& root, const Device& device);
+
+// How many interfaces a bond has, also under a VLAN. 0 if `interface` is none.
+size_t BondMembers(const std::filesystem::path& root,
+                   const std::string& interface);
 
 }  // namespace weft::internal
 

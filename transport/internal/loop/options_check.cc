@@ -56,6 +56,9 @@ absl::Status CheckNumbers(const TransportOptions& o) {
            CheckRange("rdma.traffic_class", rdma.traffic_class, 0, 255),
            CheckRange<size_t>("rdma.max_transfer_size", rdma.max_transfer_size,
                               4 << 10, 1 << 20),
+           CheckRange("rdma.max_rails", rdma.max_rails, 1, 8),
+           CheckRange("rdma.gid_index", rdma.gid_index, 0, 255),
+           CheckRange("rdma.partition_key", rdma.partition_key, 1, 0xffff),
            CheckRange<int>("verbs.max_windows", o.verbs.max_windows, 0, 65536),
        }) {
     if (!status.ok()) return status;

@@ -1,0 +1,1 @@
+#include "weft/transport/stats.h"
