@@ -28,7 +28,7 @@ def _guest_test_impl(ctx):
     runfiles = runfiles.merge_all([t[DefaultInfo].default_runfiles for t in [ctx.attr.test] + ctx.attr.data])
 
     environment = {}
-    inherited = ["WEFT_GUEST_ACCELERATOR", "WEFT_RDMA_ADDRESS"]
+    inherited = ["WEFT_GUEST_ACCELERATOR", "WEFT_RDMA_ADDRESS", "WEFT_RDMA_INTERFACES"]
     if RunEnvironmentInfo in ctx.attr.test:
         environment.update(ctx.attr.test[RunEnvironmentInfo].environment)
         inherited += ctx.attr.test[RunEnvironmentInfo].inherited_environment
@@ -59,6 +59,10 @@ def weft_guest_test(name, test, args = [], env = {}, **kwargs):
     The test finds the device in WEFT_RDMA_ADDRESS and WEFT_RDMA_INTERFACE. If
     WEFT_RDMA_ADDRESS is set where Bazel is called, the test runs on the host, with
     the device that has that IP address.
+
+    With "WEFT_GUEST_RAILS": "2" in `env` (up to 4), the guest has that many devices.
+    WEFT_RDMA_INTERFACES lists their interfaces, with commas; on the host it is
+    passed on from where Bazel is called.
 
     Args:
       name: The target's name.

@@ -49,25 +49,51 @@ from_host() {
   PATH=/usr/sbin:/usr/bin:/sbin:/bin /bin/chroot /host /usr/bin/env "$@"
 }
 
-# Names the end of the wire or, without one, makes an interface that leads nowhere.
+# add_interface NAME ADDRESS CARD MTU: without a card, it leads nowhere.
 add_interface() {
-  if [ -e /host/sys/class/net/eth0 ]; then
-    ip link set eth0 name "$1"
-  else
+  if [ "$3" = none ]; then
     ip link add "$1" type dummy
+  else
+    ip link set "$3" name "$1"
   fi
+  ip address add "$2/24" dev "$1"
+  ip link set "$1" mtu "$4" up
 }
 
-# start_rdma INTERFACE ADDRESS MTU [NETEM SETTINGS]
-start_rdma() {
-  ip link set lo up
-  ip address add "$2/24" dev "$1"
-  ip link set "$1" mtu "$3" up
+# route_by_source INTERFACE ADDRESS TABLE: with several interfaces on one subnet,
+# Linux would otherwise answer ARP on all of them, and send through the first.
+route_by_source() {
+  echo 1 >"/proc/sys/net/ipv4/conf/$1/arp_ignore"
+  echo 2 >"/proc/sys/net/ipv4/conf/$1/arp_announce"
+  ip route add "${2%.*}.0/24" dev "$1" src "$2" table "$3"
+  ip rule add from "$2" table "$3"
+}
+
+# start_rail INTERFACE ADDRESS
+start_rail() {
+  rail=${1#roce}
+  [ "$layout" != flat ] || route_by_source "$1" "$2" $((100 + rail))
   # shellcheck disable=SC2086 # The settings are several words.
-  [ -z "$4" ] || from_host tc qdisc add dev "$1" root netem $4
-  from_host rdma link add rxe0 type rxe netdev "$1"
-  export WEFT_GUEST_INTERFACE="$1" WEFT_GUEST_ADDRESS="$2"
-  export WEFT_RDMA_INTERFACE="$1" WEFT_RDMA_ADDRESS="$2"
+  [ -z "$netem" ] || from_host tc qdisc add dev "$1" root netem $netem
+  from_host rdma link add "rxe$rail" type rxe netdev "$1"
+  if [ "$rail" = 0 ]; then
+    export WEFT_GUEST_INTERFACE="$1" WEFT_GUEST_ADDRESS="$2"
+    export WEFT_RDMA_INTERFACE="$1" WEFT_RDMA_ADDRESS="$2"
+  fi
+  export WEFT_GUEST_RAILS=$((rail + 1))
+  export WEFT_RDMA_INTERFACES="${WEFT_RDMA_INTERFACES:+$WEFT_RDMA_INTERFACES,}$1"
+}
+
+start_network() {
+  ip link set lo up
+  read -r layout netem </job/network
+  while read -r name address card mtu; do
+    add_interface "$name" "$address" "$card" "$mtu"
+    case $name in
+      roce*) start_rail "$name" "$address" ;;
+      *) export WEFT_GUEST_MANAGEMENT_ADDRESS="$address" ;;
+    esac
+  done </job/interfaces
 }
 
 # Linux rewrites its own code as it loads modules, and as it first uses a protocol.
@@ -104,9 +130,7 @@ mount -t devtmpfs devtmpfs /dev
 mount -t proc proc /proc
 load_modules
 mount_files
-add_interface roce0
-read -r address mtu netem </job/network
-start_rdma roce0 "$address" "$mtu" "$netem"
+start_network
 start_second_processor
 run_job
 poweroff -f

@@ -1,15 +1,22 @@
 #!/usr/bin/env bash
 # Usage: run.sh IMAGE COMMAND [ARGS]
 #
-# Runs a host command in a new virtual machine that has a Soft-RoCE device and
+# Runs a host command in a new virtual machine that has Soft-RoCE devices and
 # no other network. IMAGE is a directory from prepare.sh.
 #
 # The command runs as root in the current directory, with the caller's environment
 # and no standard input. It sees the host's files read-only. Its writes to the
 # current directory and to Bazel's test directories reach the host; those to /tmp
 # and /dev/shm stay in the guest, and only those two can hold a Unix socket.
-# WEFT_GUEST_ADDRESS and WEFT_GUEST_INTERFACE name the device, as do
-# WEFT_RDMA_ADDRESS and WEFT_RDMA_INTERFACE.
+# WEFT_GUEST_ADDRESS and WEFT_GUEST_INTERFACE name the first device, as do
+# WEFT_RDMA_ADDRESS and WEFT_RDMA_INTERFACE. WEFT_RDMA_INTERFACES lists them all,
+# with commas, and WEFT_GUEST_RAILS counts them.
+#
+# Rail N is the interface roceN with the device rxeN. H is 1, or 2 in a client.
+#
+#   roce0            192.0.2.H
+#   roce1 to roce3   198.18.N.H, or 192.0.2.NH on a flat network
+#   mgmt0            198.51.100.H, which is WEFT_GUEST_MANAGEMENT_ADDRESS
 #
 # The exit status is the command's, or 124 if time ran out, or 125 if the guest
 # failed.
@@ -17,13 +24,17 @@
 #   WEFT_GUEST_TIMEOUT      seconds, boot included (default: Bazel's, or 900)
 #   WEFT_GUEST_MEMORY       as for QEMU's -m (default 2G)
 #   WEFT_GUEST_ACCELERATOR  kvm or tcg (default: what prepare.sh found to work)
-#   WEFT_GUEST_MTU          of the interface (default 9000, enough for RoCE's 4096)
-#   WEFT_GUEST_NETEM        `tc netem` settings for the packets that it sends
+#   WEFT_GUEST_RAILS        how many devices, from 1 to 4 (default 1)
+#   WEFT_GUEST_FLAT         if not empty, all rails are on one subnet
+#   WEFT_GUEST_MANAGEMENT   if not empty, there is also mgmt0, which has no RDMA
+#   WEFT_GUEST_MTU          of each rail (default 9000, enough for RoCE's 4096)
+#   WEFT_GUEST_NETEM        `tc netem` settings for the packets that each rail sends
 #   WEFT_GUEST_WIRE         server:DIRECTORY or client:DIRECTORY; see run_two.sh
+#   WEFT_GUEST_PEER_RAILS   how many rails the wire's other end has (default: as many)
 set -euo pipefail
 
 # These describe the host or this shell, so the command does not inherit them.
-readonly host_variables='^(TMPDIR|PWD|OLDPWD|SHLVL|_|BASHOPTS|SHELLOPTS|WEFT_(GUEST|RDMA)_(ADDRESS|INTERFACE|WIRE))$'
+readonly host_variables='^(TMPDIR|PWD|OLDPWD|SHLVL|_|BASHOPTS|SHELLOPTS|WEFT_(GUEST|RDMA)_((MANAGEMENT_)?ADDRESS|INTERFACES?|(PEER_)?RAILS|WIRE))$'
 
 die() {
   echo "guest: $*" >&2
@@ -75,17 +86,56 @@ add_files() {
   done
 }
 
-# The addresses are reserved for documentation, so they are nobody's.
+# add_wire NAME: a connection to the other guest, through a socket of that name.
+add_wire() {
+  local listens=on
+  [[ $wire != client:* ]] || listens=off
+  qemu+=(-netdev "stream,id=$1,server=$listens,addr.type=unix,addr.path=${wire#*:}/$1.socket")
+}
+
+# add_interface NAME ADDRESS MTU [NETDEV]: without a netdev, it leads nowhere.
+cards=0
+add_interface() {
+  local card=none
+  if [[ ${4:-} ]]; then
+    qemu+=(-device "virtio-net-pci,netdev=$4,romfile=,mac=52:54:00:00:0$cards:0${2: -1}")
+    card=eth$((cards++)) # Linux numbers them in this order.
+  fi
+  echo "$1 $2 $card $3" >>"$job/interfaces"
+}
+
+# The addresses are reserved for documentation and benchmarks, so they are nobody's.
 add_network() {
-  local host=1 listens=on mtu=${WEFT_GUEST_MTU:-9000}
+  local host=1 mtu=${WEFT_GUEST_MTU:-9000} rails=${WEFT_GUEST_RAILS:-1} layout=separate rail address netdev
   if [[ ! $mtu =~ ^[1-9][0-9]{2,4}$ ]] || ((mtu < 576 || mtu > 65535)); then
     die "the MTU must be from 576 to 65535, not '$mtu'"
   fi
-  [[ $wire != client:* ]] || host=2 listens=off
-  echo "192.0.2.$host $mtu ${WEFT_GUEST_NETEM:-}" >"$job/network"
-  [[ $wire ]] || return 0
-  qemu+=(-netdev "stream,id=wire,server=$listens,addr.type=unix,addr.path=${wire#*:}/socket")
-  qemu+=(-device "virtio-net-pci,netdev=wire,romfile=,mac=52:54:00:00:00:0$host")
+  [[ $rails =~ ^[1-4]$ ]] || die "WEFT_GUEST_RAILS must be from 1 to 4, not '$rails'"
+  [[ $wire != client:* ]] || host=2
+  [[ -z ${WEFT_GUEST_FLAT:-} ]] || layout=flat
+  echo "$layout ${WEFT_GUEST_NETEM:-}" >"$job/network"
+
+  # A flat network is a hub in each machine, and one wire between the hubs.
+  if [[ $wire && $layout == flat ]]; then
+    add_wire trunk
+    qemu+=(-netdev "hubport,id=uplink,hubid=0,netdev=trunk")
+  fi
+  for ((rail = 0; rail < rails; ++rail)); do
+    address=192.0.2.$((10 * rail + host)) netdev=
+    [[ $rail == 0 || $layout == flat ]] || address=198.18.$rail.$host
+    if [[ $wire && $layout == flat ]]; then
+      netdev=roce$rail
+      qemu+=(-netdev "hubport,id=$netdev,hubid=0")
+    elif [[ $wire && $rail -lt ${WEFT_GUEST_PEER_RAILS:-$rails} ]]; then
+      netdev=roce$rail
+      add_wire "$netdev"
+    fi
+    add_interface "roce$rail" "$address" "$mtu" "$netdev"
+  done
+  if [[ ${WEFT_GUEST_MANAGEMENT:-} ]]; then
+    [[ -z $wire ]] || add_wire mgmt0
+    add_interface mgmt0 "198.51.100.$host" 1500 "${wire:+mgmt0}"
+  fi
 }
 
 add_processors() {

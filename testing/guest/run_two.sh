@@ -1,17 +1,24 @@
 #!/usr/bin/env bash
 # Usage: run_two.sh IMAGE --server=COMMAND --client=COMMAND [OPTIONS]
 #
-# Runs two Bash commands, each in a guest of its own as run.sh would. A virtual
-# wire joins the guests' Soft-RoCE devices, and leads nowhere else. The server is
-# 192.0.2.1 and the client 192.0.2.2.
+# Runs two Bash commands, each in a guest of its own as run.sh would. Virtual
+# wires join the guests' Soft-RoCE devices, and lead nowhere else. The server is
+# 192.0.2.1 and the client 192.0.2.2; run.sh lists the addresses of further rails.
 #
 #   --ready=TEXT         the client starts once the server has printed this
 #                        (default "listening on"; if empty, once it has started)
 #   --linger=SECONDS     how long the server may outlast the client (default 3)
+#   --rails=N            devices in each guest, from 1 to 4 (default 1), each with a
+#                        wire and a subnet of its own
+#   --server-rails=N     the same for that side; a rail that the other side lacks
+#   --client-rails=N     leads nowhere
+#   --flat               all rails form one network with one subnet, and are routed
+#                        by source; taking one down deletes its table, 100 + N
+#   --management         a further wire, mgmt0, with no RDMA device
 #   --server-mtu=N       that side's MTU (default 9000)
 #   --client-mtu=N
-#   --server-netem=TEXT  `tc netem` settings for what that side sends, such as
-#   --client-netem=TEXT  "delay 2ms loss 1%"
+#   --server-netem=TEXT  `tc netem` settings for what that side sends on each rail,
+#   --client-netem=TEXT  such as "delay 2ms loss 1%"
 #   --mortal=SIDE        that side's guest may power off, and the run goes on
 #
 # The run ends when either command fails, with its status, or else with the
@@ -41,9 +48,14 @@ readonly usage="usage: run_two.sh IMAGE --server=COMMAND --client=COMMAND [OPTIO
 (($#)) || die "$usage"
 image=$1
 shift
-declare -A option=([ready]="listening on" [linger]=3)
+declare -A option=([ready]="listening on" [linger]=3 [rails]=1)
 while (($#)); do
-  [[ $1 =~ ^--(ready|linger|mortal|(server|client)(-mtu|-netem)?)(=|$) ]] || die "unknown option '$1'"
+  if [[ $1 == --flat || $1 == --management ]]; then
+    option[${1#--}]=yes
+    shift
+    continue
+  fi
+  [[ $1 =~ ^--(ready|linger|mortal|rails|(server|client)(-mtu|-netem|-rails)?)(=|$) ]] || die "unknown option '$1'"
   if [[ $1 == *=* ]]; then
     option[${BASH_REMATCH[1]}]=${1#*=}
   else
@@ -55,6 +67,11 @@ while (($#)); do
 done
 [[ ${option[server]:-} && ${option[client]:-} ]] || die "$usage"
 [[ ${option[linger]} =~ ^(0|[1-9][0-9]*)$ ]] || die "--linger takes a number of seconds"
+declare -A rails=() peer=([server]=client [client]=server)
+for side in server client; do
+  rails[$side]=${option[$side-rails]:-${option[rails]}}
+  [[ ${rails[$side]} =~ ^[1-4]$ ]] || die "a guest has from 1 to 4 rails, not '${rails[$side]}'"
+done
 
 # Not under TMPDIR, which may be too long for a socket's path.
 wire=$(mktemp -d /tmp/weft-wire.XXXXXX)
@@ -74,6 +91,8 @@ boot() {
   : >"$wire/$1.log"
   tee "$wire/$1.log" <"$wire/$1.pipe" | sed --unbuffered "s/^/$1: /" &
   WEFT_GUEST_WIRE=$1:$wire WEFT_GUEST_MTU=${option[$1-mtu]:-} WEFT_GUEST_NETEM=${option[$1-netem]:-} \
+    WEFT_GUEST_RAILS=${rails[$1]} WEFT_GUEST_PEER_RAILS=${rails[${peer[$1]}]} \
+    WEFT_GUEST_FLAT=${option[flat]:-} WEFT_GUEST_MANAGEMENT=${option[management]:-} \
     setpriv --pdeathsig TERM "$(dirname "$(realpath "$0")")/run.sh" "$image" \
     bash -c "$(declare -f in_guest); in_guest \"\$@\"" guest "$wire/$1" "${option[$1]}" &>"$wire/$1.pipe" &
   guests[$1]=$!
@@ -106,6 +125,13 @@ watch() {
   done
 }
 
+wires_are_ready() {
+  local wires=$((rails[server] < rails[client] ? rails[server] : rails[client])) sockets=("$wire"/*.socket)
+  [[ -z ${option[flat]:-} ]] || wires=1
+  [[ -z ${option[management]:-} ]] || ((++wires))
+  [[ -S ${sockets[0]} && ${#sockets[@]} == "$wires" ]]
+}
+
 server_is_ready() {
   [[ -e $wire/server.up && $(<"$wire/server.log") == *"${option[ready]}"* ]]
 }
@@ -113,7 +139,7 @@ server_is_ready() {
 # run.sh's time limit bounds these loops.
 touch "$wire/server.start"
 boot server
-until [[ -S $wire/socket ]]; do watch; done
+until wires_are_ready; do watch; done
 boot client
 patience=30
 until server_is_ready; do
