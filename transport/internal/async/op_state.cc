@@ -83,7 +83,7 @@ void OpState::Watch(Watcher& watcher) {
 void OpState::WakeWatchers() {
   while (Watcher* const watcher = watchers_) {
     watcher->StopWatching();
-    executor_.Schedule(watcher);
+    watcher->OnEnd(executor_);
   }
 }
 

@@ -34,6 +34,9 @@ class Watcher : public Waiter {
  private:
   friend class OpState;
 
+  // Called from within the operation's Finish.
+  virtual void OnEnd(Executor& executor) { executor.Schedule(this); }
+
   Watcher* next_ = nullptr;
   Watcher** link_ = nullptr;  // What points here.
 };

@@ -15,11 +15,12 @@
 #include "weft/transport/backend.h"
 #include "weft/transport/internal/base/fork.h"
 #include "weft/transport/internal/base/random.h"
+#include "weft/transport/internal/loop/meters.h"
 #include "weft/transport/options.h"
 
 namespace weft::internal {
 
-// Constant once the factory has chosen a backend.
+// Constant, but for its meters, once the factory has chosen a backend.
 class Context {
  public:
   explicit Context(TransportOptions options) : options(std::move(options)) {}
@@ -49,6 +50,7 @@ class Context {
   // Null if the backend is tcp.
   std::unique_ptr<backend::Fabric> fabric;
   Sharing* sharing = nullptr;  // tcp's, unless the options rule it out.
+  mutable TransportMeters meters;
 };
 
 }  // namespace weft::internal

@@ -18,6 +18,7 @@
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/engines.h"
+#include "weft/transport/internal/loop/meters.h"
 #include "weft/transport/internal/loop/post_queue.h"
 #include "weft/transport/op.h"
 
@@ -60,6 +61,7 @@ class EventLoop : public Executor {
 
   const std::shared_ptr<Context>& context() const { return context_; }
   Engines& engines() { return engines_; }
+  Meters& meters() { return meters_; }
   // The way in for other threads. It may outlive the loop.
   const std::shared_ptr<PostQueue>& post_queue() const { return post_queue_; }
 
@@ -144,6 +146,7 @@ class EventLoop : public Executor {
   bool HasWork() const;
 
   std::shared_ptr<Context> context_;
+  Meters meters_{&context_->meters};
   const std::shared_ptr<PostQueue> post_queue_;
   OpState* ok_ = NewOk();         // Null after Shutdown.
   OpState* packed_op_ = nullptr;  // Until the packed output is next sent.

@@ -280,6 +280,7 @@ size_t LaneReceiver::Fill(ReceiveOp& op, std::span<const std::byte> bytes) {
 }
 
 void LaneReceiver::Complete(ReceiveOp& op) {
+  session_.traffic().received.Add(op.filled);
   Counters& counters = session_.counters();
   if (lane_ == kStreamLane) {
     counters.stream_bytes_received += op.filled;

@@ -120,6 +120,7 @@ class LaneSender::SendOp final : public MultipartOp {
 
 Op<void> LaneSender::Send(const char* name, const Outgoing& outgoing,
                           OpState* gate) {
+  session_.traffic().sent.Add(outgoing.size);
   const bool waits = gate != nullptr || (outgoing.notice != nullptr &&
                                          outgoing.notice->after != nullptr);
   const bool framed = !waits && queue_.empty() && SendAtOnce(outgoing);

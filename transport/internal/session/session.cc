@@ -26,6 +26,8 @@ Session::Session(EventLoop& loop, SessionOwner& owner, std::string peer)
     : loop_(&loop),
       owner_(owner),
       context_(loop.context().get()),
+      hooked_(context_->options.on_operation != nullptr),
+      meters_(loop.meters()),
       writer_(loop.pool(), counters_, *this) {
   description_.backend = context_->backend;
   description_.peer = std::move(peer);
@@ -62,6 +64,7 @@ absl::Status Session::Refusal(const char* operation,
 
 void Session::NoteTimeout(const absl::Status& error) {
   ++counters_.errors;
+  loop_->meters().timeouts.Add(1);
   if (!std::has_single_bit(++counters_.timeouts)) return;
   context_->Log(absl::LogSeverity::kWarning,
                 absl::StrFormat("%s (timeout %d on this endpoint)",

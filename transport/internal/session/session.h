@@ -7,6 +7,7 @@
 #define WEFT_TRANSPORT_INTERNAL_SESSION_SESSION_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -19,6 +20,7 @@
 #include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/event_loop.h"
+#include "weft/transport/internal/loop/meters.h"
 #include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/internal/wire/frame_writer.h"
 #include "weft/transport/link.h"
@@ -56,7 +58,14 @@ class Session final : private FrameWriter::Events {
   size_t chunk() const { return traits_.gathers ? kGatheredChunk : kChunk; }
   const Description& description() const { return description_; }
   Counters& counters() { return counters_; }
+  Traffic& traffic() { return meters_; }
   FrameWriter& writer() { return writer_; }
+
+  // Whether a call is to go through observer.h: each of them if there is a
+  // hook, and else a sample of the gets and puts.
+  bool hooked() const { return hooked_; }
+  bool SampleIsDue() { return --until_sample_ == 0; }
+  void SampleAgainIn(uint32_t calls) { until_sample_ = calls; }
 
   // OK while the user may send.
   const absl::Status& status() const { return status_; }
@@ -113,6 +122,11 @@ class Session final : private FrameWriter::Events {
   void Calm() { calm_ = true; }
   // Where it names no peer, the earlier name stays.
   void set_description(Description description);
+  // For a session that runs directly on one RDMA link: all that it sends, puts
+  // and gets there, without framing, belongs to `rail`, which is from the
+  // loop's Meters::Rail. rail_bytes is its own share.
+  void CountOnRail(Meter& rail) { meters_.CountOnRail(rail); }
+  uint64_t rail_bytes() const { return meters_.through_link(); }
 
   // For a close or an abort. `reason` does not name the peer yet.
   void StopSending(const absl::Status& reason);
@@ -133,12 +147,15 @@ class Session final : private FrameWriter::Events {
   absl::Status status_;
   bool calm_ = false;
   bool seems_dead_ = false;
+  const bool hooked_;
+  uint32_t until_sample_ = 1;
   Instant next_look_ = 0;
   absl::Status failure_;
   absl::Status rejection_;
   backend::Link* link_ = nullptr;
   backend::LinkTraits traits_;
   Counters counters_;
+  SessionMeters meters_;
   Description description_;
   FrameWriter writer_;
   MethodTimer<Session, &Session::OnStalled> stall_timer_{*this};

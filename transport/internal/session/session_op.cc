@@ -11,6 +11,7 @@ std::string SessionOp::Describe() const {
 }
 
 void MultipartOp::Reclaim() {
+  Unload();
   if (!lent() || session_.owner().AwaitFabric([this] { return !lent(); })) {
     return;
   }

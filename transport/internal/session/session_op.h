@@ -3,8 +3,10 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_SESSION_SESSION_OP_H_
 #define WEFT_TRANSPORT_INTERNAL_SESSION_SESSION_OP_H_
 
+#include <cstddef>
 #include <cstdint>
 #include <string>
+#include <utility>
 
 #include "absl/status/status.h"
 #include "weft/transport/internal/async/op_state.h"
@@ -44,6 +46,12 @@ class MultipartOp : public SessionOp {
     AddRef();
   }
 
+  // Counts its `bytes` as in flight until it ends. Called at most once.
+  void Carry(size_t bytes) {
+    carried_ = bytes;
+    session_.traffic().in_flight.Add(bytes);
+  }
+
   // `lent` says that the fabric holds the caller's buffer meanwhile.
   void AddPart(bool lent = false) {
     ++parts_;
@@ -52,8 +60,13 @@ class MultipartOp : public SessionOp {
   void EndPart(bool lent = false) {
     lent_ -= lent ? 1 : 0;
     if (--parts_ > 0) return;
+    session_.traffic().in_flight.Take(carried_);
     Finish();
     Unref();
+  }
+  void FinishWith(const absl::Status& error) {
+    Unload();
+    SessionOp::FinishWith(error);
   }
   // For the end of the connection.
   void FailPart(const absl::Status& error) {
@@ -73,8 +86,14 @@ class MultipartOp : public SessionOp {
   }
 
  private:
+  // For an end that comes before the last part's.
+  void Unload() {
+    session_.traffic().in_flight.Take(std::exchange(carried_, 0));
+  }
+
   uint32_t parts_ = 1;
   uint32_t lent_;
+  size_t carried_ = 0;
 };
 
 // Ends each part that waits on `queue`.
