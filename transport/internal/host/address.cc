@@ -50,7 +50,7 @@ absl::StatusOr<std::vector<SocketAddress>> AddressesOf(
     return std::pair(a.is_loopback(), a.family() != AF_INET) <
            std::pair(b.is_loopback(), b.family() != AF_INET);
   };
-  for (const auto& [name, address, up, running] : *all) {
+  for (const auto& [name, address, up, running, prefix] : *all) {
     if (up && Allows(interfaces, name)) {
       addresses.insert(std::ranges::upper_bound(addresses, address, better),
                        address);
