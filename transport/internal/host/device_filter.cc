@@ -1,6 +1,7 @@
 #include "weft/transport/internal/host/device_filter.h"
 
 #include <algorithm>
+#include <filesystem>
 #include <string>
 #include <utility>
 #include <vector>
@@ -13,6 +14,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "weft/transport/device.h"
+#include "weft/transport/internal/host/sysfs.h"
 
 namespace weft::internal {
 namespace {
@@ -27,7 +29,8 @@ const char* Name(LinkLayer layer) {
 
 // Empty if the port matches.
 std::string Objection(const Device& device, const DeviceFilter& filter,
-                      const std::vector<std::string>& interfaces) {
+                      const std::vector<std::string>& interfaces,
+                      const std::filesystem::path& root) {
   const auto is_its_name = [&](const std::string& name) {
     return absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(name),
                                   device.name);
@@ -38,6 +41,9 @@ std::string Objection(const Device& device, const DeviceFilter& filter,
   }
   if (filter.port && *filter.port != device.port) {
     return absl::StrCat("is not port ", *filter.port);
+  }
+  if (filter.names.empty() && ManagesNvSwitch(root, device)) {
+    return "only manages this host's NVSwitches";
   }
   if (device.state == PortState::kDown) return "is down";
   if (device.state != PortState::kActive) {
@@ -59,6 +65,9 @@ std::string Objection(const Device& device, const DeviceFilter& filter,
           interfaces.end()) {
     return "carries none of the interfaces " + Listed(interfaces);
   }
+  if (device.gids.empty()) {
+    return "has no GID (is its interface in another network namespace?)";
+  }
   return "";
 }
 
@@ -66,14 +75,15 @@ std::string Objection(const Device& device, const DeviceFilter& filter,
 
 absl::StatusOr<std::vector<Device>> FilterDevices(
     std::vector<Device> devices, const DeviceFilter& filter,
-    const std::vector<std::string>& interfaces) {
+    const std::vector<std::string>& interfaces,
+    const std::filesystem::path& root) {
   if (devices.empty()) {
     return absl::UnavailableError("this host has no RDMA device");
   }
   std::vector<Device> matches;
   std::vector<std::string> reasons;
   for (Device& device : devices) {
-    const std::string objection = Objection(device, filter, interfaces);
+    const std::string objection = Objection(device, filter, interfaces, root);
     if (objection.empty()) {
       matches.push_back(std::move(device));
     } else {

@@ -3,6 +3,7 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_HOST_DEVICE_FILTER_H_
 #define WEFT_TRANSPORT_INTERNAL_HOST_DEVICE_FILTER_H_
 
+#include <filesystem>
 #include <string>
 #include <vector>
 
@@ -11,10 +12,11 @@
 
 namespace weft::internal {
 
-// FindDevices, on a given list.
+// FindDevices, on a list that was read from `root`, which stands for /sys.
 absl::StatusOr<std::vector<Device>> FilterDevices(
     std::vector<Device> devices, const DeviceFilter& filter,
-    const std::vector<std::string>& interfaces);
+    const std::vector<std::string>& interfaces,
+    const std::filesystem::path& root = "/sys");
 
 }  // namespace weft::internal
 

@@ -1,9 +1,6 @@
 #include "weft/transport/device.h"
 
-#include <unistd.h>
-
 #include <filesystem>
-#include <fstream>
 #include <string>
 #include <vector>
 
@@ -11,6 +8,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "weft/transport/internal/host/device_filter.h"
+#include "weft/transport/internal/host/fake_host.h"
 #include "weft/transport/internal/host/sysfs.h"
 
 namespace weft {
@@ -45,12 +43,9 @@ class DeviceTest : public ::testing::Test {
 
     AddPort("mlx5_1/ports/1/", "1: DOWN", "Ethernet", "");
   }
-  ~DeviceTest() override { std::filesystem::remove_all(root_); }
 
   void Write(const std::string& name, const std::string& line) {
-    const auto path = (root_ / "class/infiniband" / name).lexically_normal();
-    std::filesystem::create_directories(path.parent_path());
-    std::ofstream(path) << line << "\n";
+    host_.Write("class/infiniband/" + name, line);
   }
   void AddPort(const std::string& port, const std::string& state,
                const std::string& layer, const std::string& rate) {
@@ -66,13 +61,14 @@ class DeviceTest : public ::testing::Test {
   }
 
   std::vector<Device> List(int queried_mtu = 0) {
-    return internal::ReadDevices(root_,
+    return internal::ReadDevices(host_.root(),
                                  [&](const Device&) { return queried_mtu; });
   }
   // The matching ports, or the error's message.
   std::string Find(const DeviceFilter& filter,
                    const std::vector<std::string>& interfaces = {}) {
-    const auto found = internal::FilterDevices(List(), filter, interfaces);
+    const auto found =
+        internal::FilterDevices(List(), filter, interfaces, host_.root());
     if (!found.ok()) {
       EXPECT_EQ(found.status().code(), absl::StatusCode::kUnavailable);
       return std::string(found.status().message());
@@ -84,8 +80,7 @@ class DeviceTest : public ::testing::Test {
     return ports;
   }
 
-  const std::filesystem::path root_ =
-      ::testing::TempDir() + "/sys" + std::to_string(getpid());
+  internal::FakeHost host_;
 };
 
 TEST_F(DeviceTest, ReadsInfiniBandPorts) {
@@ -96,10 +91,10 @@ TEST_F(DeviceTest, ReadsInfiniBandPorts) {
                         56, 0, 0,
                         ElementsAre(FieldsAre(0, "fe80::2:c903:a1:1",
                                               GidType::kInfiniBand, "")),
-                        ElementsAre("ib0")));
+                        ElementsAre("ib0"), ""));
   EXPECT_THAT(devices[1],
               FieldsAre("mlx4_0", 2, PortState::kInit, LinkLayer::kInfiniBand,
-                        2.5, 0, 0, ElementsAre(), ElementsAre("ib1")));
+                        2.5, 0, 0, ElementsAre(), ElementsAre("ib1"), ""));
 }
 
 TEST_F(DeviceTest, ReadsRoceGidsPastHoles) {
@@ -115,7 +110,7 @@ TEST_F(DeviceTest, ReadsRoceGidsPastHoles) {
 TEST_F(DeviceTest, ListsADownPortWithItsUnknowns) {
   EXPECT_THAT(List().at(3),
               FieldsAre("mlx5_1", 1, PortState::kDown, LinkLayer::kEthernet, 0,
-                        0, -1, ElementsAre(), ElementsAre()));
+                        0, -1, ElementsAre(), ElementsAre(), ""));
 }
 
 TEST_F(DeviceTest, TakesTheMtuFromABackendElseFromTheInterface) {
@@ -147,8 +142,39 @@ TEST_F(DeviceTest, SaysWhyEachPortWasPassedOver) {
   EXPECT_THAT(Find({}, {"lo"}), HasSubstr("carries none of the interfaces lo"));
 }
 
+TEST_F(DeviceTest, PassesOverAnActivePortWithoutAGid) {
+  Write("mlx5_1/ports/1/state", "4: ACTIVE");
+  EXPECT_EQ(Find({}), "[mlx4_0:1][mlx5_0:1]");
+  EXPECT_THAT(Find({.names = {"mlx5_1"}}), HasSubstr("mlx5_1:1 has no GID"));
+}
+
+TEST_F(DeviceTest, TakesAnNvSwitchManagerOnlyByName) {
+  for (const char* board : {"MT_0000001121", "NVD0000000079"}) {
+    Write("mlx4_0/board_id", board);
+    EXPECT_EQ(Find({}), "[mlx5_0:1]");
+    EXPECT_THAT(Find({.link_layer = LinkLayer::kInfiniBand}),
+                HasSubstr("mlx4_0:1 only manages this host's NVSwitches"));
+    EXPECT_EQ(Find({.names = {"mlx4_0"}}), "[mlx4_0:1]");
+  }
+}
+
+TEST(PciPath, RunsFromTheRootComplexToTheFunction) {
+  const auto path_of = [](const std::string& parent) {
+    internal::FakeHost host;
+    host.AddNic({.name = "mlx5_0", .parent = parent});
+    return host.Devices().at(0).pci_path;
+  };
+  const std::string path = "pci0000:00/0000:00:01.0/0000:01:00.0";
+  EXPECT_EQ(path_of(path), path);
+  EXPECT_EQ(path_of("platform/pcie-controller/" + path), path);
+  EXPECT_EQ(path_of("LNXSYSTM:00/VMBUS:01/" + path), path);
+  EXPECT_EQ(path_of(path + "/mlx5_core.sf.2"), path);
+  EXPECT_EQ(path_of("virtual/net/eth0"), "");
+  EXPECT_EQ(path_of(""), "");
+}
+
 TEST_F(DeviceTest, AHostWithoutRdmaHasNoDevices) {
-  std::filesystem::remove_all(root_);
+  std::filesystem::remove_all(host_.root());
   EXPECT_THAT(List(), ElementsAre());
   EXPECT_EQ(Find({}), "this host has no RDMA device");
 }

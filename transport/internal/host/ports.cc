@@ -85,7 +85,10 @@ backend::Port DescribePort(const Device& device,
   port.kind = KindOf(gid->type, port.address);
   if (port.kind == Kind::kInfiniBand) return port;
   for (const InterfaceAddress& own : addresses) {
-    if (BytesOf(own.address) != port.address) continue;
+    if (own.interface != gid->interface ||
+        BytesOf(own.address) != port.address) {
+      continue;
+    }
     port.prefix = static_cast<uint8_t>(
         own.prefix + (own.address.family() == AF_INET ? kMappedPrefix : 0));
   }

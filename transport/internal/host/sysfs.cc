@@ -15,6 +15,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <system_error>
 #include <utility>
 #include <vector>
 
@@ -135,6 +136,21 @@ std::vector<std::string> ReadInterfaces(const fs::path& directory,
   return interfaces;
 }
 
+// The root complex may hang from a platform device or a hypervisor's bus, and a
+// subfunction from its PCI function.
+std::string ReadPciPath(const fs::path& root, const fs::path& directory) {
+  std::error_code absent;
+  fs::path path;
+  for (const fs::path& part :
+       fs::relative(directory / "device", root, absent)) {
+    const std::string& name = part.native();
+    const bool is_address = name.find(':') != std::string::npos;
+    if (!path.empty() && !is_address) break;
+    if (!path.empty() || (is_address && name.starts_with("pci"))) path /= part;
+  }
+  return path;
+}
+
 Device ReadPort(const fs::path& directory, int number) {
   const fs::path port = directory / "ports" / std::to_string(number);
   Device device;
@@ -179,8 +195,19 @@ size_t BondMembers(const fs::path& root, const std::string& interface) {
   const fs::path directory = root / "class/net" / interface;
   std::vector<std::string> lower = Names(directory);
   std::erase_if(lower, [](const auto& n) { return !n.starts_with("lower_"); });
-  if (!Names(directory / "bonding").empty()) return lower.size();
+  const std::string mode = ReadLine(directory / "bonding/mode");
+  if (mode.starts_with("active-backup")) return 1;
+  if (!mode.empty()) return lower.size();
   return lower.size() == 1 ? BondMembers(root, lower[0].substr(6)) : 0;
+}
+
+// NVIDIA's own mark, "SMDL=SW_MNG", is in the PCI vital product data, which
+// only root may read, and slowly. The firmware's board id is open to all.
+bool ManagesNvSwitch(const fs::path& root, const Device& device) {
+  if (device.link_layer != LinkLayer::kInfiniBand) return false;
+  const std::string board =
+      ReadLine(root / "class/infiniband" / device.name / "board_id");
+  return board == "MT_0000001121" || board == "NVD0000000079";  // B200, B300
 }
 
 std::vector<Device> ReadDevices(
@@ -190,6 +217,7 @@ std::vector<Device> ReadDevices(
   for (const std::string& name : Names(all)) {
     for (const int port : Numbers(all / name / "ports")) {
       Device& device = devices.emplace_back(ReadPort(all / name, port));
+      device.pci_path = ReadPciPath(root, all / name);
       device.mtu = query_mtu(device);
       if (device.mtu == 0) device.mtu = RoceMtu(root, device);
     }

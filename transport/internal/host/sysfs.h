@@ -24,9 +24,14 @@ std::vector<Device> ReadDevices(
 // the kernel chooses it. 0 if the port has none.
 int RoceMtu(const std::filesystem::path& root, const Device& device);
 
-// How many interfaces a bond has, also under a VLAN. 0 if `interface` is none.
+// How many members of a bond carry traffic at once, also under a VLAN. 0 if
+// `interface` is none.
 size_t BondMembers(const std::filesystem::path& root,
                    const std::string& interface);
+
+// Whether the port leads only to this host's own NVSwitches, as four do on an
+// HGX B200 or B300. They look like active InfiniBand ports.
+bool ManagesNvSwitch(const std::filesystem::path& root, const Device& device);
 
 }  // namespace weft::internal
 
