@@ -76,6 +76,7 @@ class Call final : public backend::Call {
   ~Call() override;
 
   backend::SocketAddress caller() const override { return caller_; }
+  const backend::SocketAddress& callee() const { return port_->address(); }
 
   // Hands the request to `answer`, which uses it up.
   absl::Status Answer(

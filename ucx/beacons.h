@@ -20,13 +20,13 @@ namespace weft::ucx {
 
 struct Beacon {
   uint64_t* count = nullptr;
-  const Region* region = nullptr;
+  const Registration* region = nullptr;
 
   // As Greeting::beacon.
   std::string PackKey() const;
 };
 
-// One engine's.
+// One UCX worker's.
 class Beacons {
  public:
   explicit Beacons(const Context& context) : context_(context) {}
@@ -38,10 +38,10 @@ class Beacons {
  private:
   // It holds nothing else, since a fork may leave it out of the child.
   struct Page {
-    explicit Page(const Context& context) : region(context, Access::kRead) {}
+    explicit Page(const Context& context) : region(context) {}
 
     internal::PrivatePages memory;
-    Region region;
+    Registration region;
   };
 
   absl::Status AddPage();

@@ -1,6 +1,7 @@
 #include "weft/ucx/config.h"
 
 #include <algorithm>
+#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -27,6 +28,12 @@ constexpr int kMaxTransfers = 2048;
 constexpr int kSendWindow = 512;
 // For credits, probes, and the flush that cancels the rest.
 constexpr int kSpareRequests = 64;
+
+// A NIC's steps are powers of two. Eight of the longest, 34 s, are what large
+// clusters commonly allow for congestion.
+constexpr absl::Duration kShortestAckTimeout = absl::Nanoseconds(8192);
+constexpr absl::Duration kLongestAckTimeout =
+    absl::Nanoseconds(int64_t{4096} << 20);
 
 std::string Microseconds(absl::Duration duration) {
   return absl::StrCat(absl::ToInt64Microseconds(duration), "us");
@@ -68,11 +75,12 @@ void ChooseProbes(absl::Duration timeout, bool has_rdma, Chooser& chooser) {
   // Weft's socket watches the peer, and Link::Tick probes RDMA.
   chooser.Prefer("", "KEEPALIVE_INTERVAL", "inf");
   chooser.Prefer("TCP_", "KEEPIDLE", "inf");
-  if (has_rdma && timeout != absl::InfiniteDuration()) {
-    // Eight tries then take half of the timeout.
-    chooser.Prefer("RC_", "TIMEOUT",
-                   Microseconds(std::min(timeout / 16, absl::Seconds(1))));
-  }
+  if (!has_rdma) return;
+  // Eight tries take up to half of the timeout. UCX would round to the nearest
+  // step, which can be a longer one.
+  absl::Duration step = kLongestAckTimeout;
+  while (step > kShortestAckTimeout && step > timeout / 16) step /= 2;
+  chooser.Prefer("RC_", "TIMEOUT", Microseconds(step));
 }
 
 // By default each worker pins 45 MiB of buffers, to keep up with a NIC.
@@ -105,9 +113,14 @@ void ChooseQueuePairs(const RdmaOptions& rdma, Chooser& chooser) {
   chooser.DemandIfSet("RC_TX_MIN_INLINE", rdma.inline_size);
   chooser.DemandIfSet("RC_RETRY_COUNT", rdma.retry_count);
   chooser.DemandIfSet("IB_TRAFFIC_CLASS", rdma.traffic_class);
+  chooser.DemandIfSet("IB_GID_INDEX", rdma.gid_index);
+  if (rdma.partition_key.has_value()) {
+    chooser.Demand("IB_PKEY", absl::StrCat("0x", absl::Hex(*rdma.partition_key &
+                                                           kPartitionBits)));
+  }
   if (rdma.ack_timeout.has_value()) {
     // UCX would round to the nearest step, where the option promises the next.
-    absl::Duration step = absl::Nanoseconds(8192);
+    absl::Duration step = kShortestAckTimeout;
     while (step < std::min(*rdma.ack_timeout, absl::Hours(1))) step *= 2;
     chooser.Demand("RC_TIMEOUT", Microseconds(step));
   }
@@ -170,8 +183,7 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   // A cache keeps a key alive after its memory has been given back.
   chooser.Demand("RCACHE_ENABLE", "n");
   chooser.Demand("IB_REG_METHODS", "direct");  // The second cache of UCX 1.13.
-  // A later write could reach memory first, even across a fence. UCX 1.13 wants
-  // "off" and 1.22 "no", but both take this.
+  // See CheckOrdering. UCX 1.13 wants "off" and 1.22 "no", but both take this.
   chooser.Demand("IB_PCI_RELAXED_ORDERING", "n");
   // All senders share one queue, which one that is killed can wedge.
   chooser.Demand("MM_ERROR_HANDLING", "n");
@@ -180,11 +192,26 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   // queue pair stays until its worker is destroyed.
   if (host.has_soft_roce) chooser.Demand("IB_ASYNC_EVENTS", "n");
 
+  // A rail's get vouches only for the puts on its own queue pair. An endpoint
+  // has as many of those as the side that wants fewer.
+  if (host.has_rails) chooser.Demand("IB_NUM_PATHS", 1);
+
   if (!host.net_devices.empty()) {
     chooser.Demand("NET_DEVICES", absl::StrJoin(host.net_devices, ","));
   }
   if (host.has_rdma) ChooseQueuePairs(options.rdma, chooser);
   return chooser.Finish();
+}
+
+// From 1.13 to 1.22, the setting covers all host memory of a context. An
+// endpoint's flush only waits for the NIC's acknowledgement. A weak fence gives
+// the strict key to the next work request alone, which may be an earlier put
+// that was queued, or only the first part of one. A strong fence blocks.
+absl::Status CheckOrdering(const RdmaOptions& rdma) {
+  if (!rdma.relaxed_ordering.value_or(false)) return absl::OkStatus();
+  return absl::UnavailableError(
+      "rdma.relaxed_ordering cannot be true on UCX, which has no way to keep "
+      "every put behind a fence from passing an earlier one; use \"verbs\"");
 }
 
 int TransfersInFlight(const RdmaOptions& rdma) {

@@ -9,6 +9,7 @@
 #include <utility>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/options.h"
 
@@ -23,6 +24,9 @@ inline constexpr size_t kTcpSegmentSize = size_t{256} << 10;
 inline constexpr size_t kLockedPerWorker = size_t{3200} << 10;
 inline constexpr size_t kLockedForSending = size_t{640} << 10;
 
+// The rest of an InfiniBand partition key tells full members from limited ones.
+inline constexpr int kPartitionBits = 0x7fff;
+
 // Names without "UCX_", and values. A later setting overrides an earlier one.
 using Settings = std::vector<std::pair<std::string, std::string>>;
 
@@ -33,6 +37,8 @@ struct Host {
   bool has_rdma = false;
   // Whether links on those ports can come up through rdma_cm.
   bool has_rdma_cm = false;
+  // Whether there are several such ports.
+  bool has_rails = false;
   bool has_soft_roce = false;
   bool short_of_locked_memory = false;
   // The names of the UCX_ variables in the environment, without that prefix.
@@ -51,6 +57,9 @@ bool UsesAllDevices(const TransportOptions& options, const Host& host);
 // safety and `options` demand, which does not. `options.ucx.config` is not in
 // it. A name may be unknown to some versions of UCX.
 Settings ChooseSettings(const TransportOptions& options, const Host& host);
+
+// Unavailable if `rdma` asks for PCI relaxed ordering.
+absl::Status CheckOrdering(const RdmaOptions& rdma);
 
 // How many puts and gets a link may have in flight.
 int TransfersInFlight(const RdmaOptions& rdma);

@@ -78,6 +78,46 @@ TEST(ConfigTest, RdmaOptionsBecomeSettings) {
   EXPECT_EQ(settings["IB_TRAFFIC_CLASS"], "104");
 }
 
+TEST(ConfigTest, TheGidAndThePartitionBecomeSettings) {
+  auto settings = Choose({.rdma = {.gid_index = 3, .partition_key = 0x8012}},
+                         {.has_rdma = true});
+  EXPECT_EQ(settings["IB_GID_INDEX"], "3");
+  EXPECT_EQ(settings["IB_PKEY"], "0x12");
+  EXPECT_FALSE(Choose({}, {.has_rdma = true}).contains("IB_PKEY"));
+}
+
+TEST(ConfigTest, EightTriesTakeAQuarterToAHalfOfThePeerTimeout) {
+  const auto tries = [](absl::Duration timeout) {
+    absl::Duration step;
+    EXPECT_TRUE(absl::ParseDuration(
+        Choose({.peer_timeout = timeout}, {.has_rdma = true})["RC_TIMEOUT"],
+        &step));
+    return 8 * step;
+  };
+  for (int seconds = 1; seconds <= 120; ++seconds) {
+    const absl::Duration timeout = absl::Seconds(seconds);
+    EXPECT_LE(tries(timeout), timeout / 2);
+    EXPECT_GT(tries(timeout), timeout / 4);
+  }
+  EXPECT_EQ(tries(absl::Hours(1)), 8 * absl::Microseconds(4'294'967));
+  EXPECT_EQ(tries(absl::InfiniteDuration()), tries(absl::Hours(1)));
+}
+
+TEST(ConfigTest, ARailHasOneQueuePair) {
+  EXPECT_EQ(Choose({}, {.has_rdma = true,
+                        .has_rails = true,
+                        .variables = {"IB_NUM_PATHS"}})["IB_NUM_PATHS"],
+            "1");
+  EXPECT_FALSE(Choose({}, {.has_rdma = true}).contains("IB_NUM_PATHS"));
+}
+
+TEST(ConfigTest, AskingForRelaxedOrderingIsRefused) {
+  EXPECT_TRUE(CheckOrdering({}).ok());
+  EXPECT_TRUE(CheckOrdering({.relaxed_ordering = false}).ok());
+  // So that "auto" goes on to verbs.
+  EXPECT_TRUE(absl::IsUnavailable(CheckOrdering({.relaxed_ordering = true})));
+}
+
 TEST(ConfigTest, DatagramsAndDcAreLeftOut) {
   EXPECT_EQ(Choose({.backend = "ucx"}, {.has_rdma = true})["TLS"],
             "^sm,self,ud,dc");

@@ -51,17 +51,14 @@ ucp_datatype_t ObserverDatatype() {
   return datatype;
 }
 
-void AddHandle(ucp_request_param_t& param, const backend::Region* region) {
-  param.memh = static_cast<const Region*>(region)->handle();
-  if (param.memh != nullptr) param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
-}
-
 }  // namespace
 
-Connection::Connection(Poller& poller, RequestPool& pool, Observer& observer)
+Connection::Connection(Poller& poller, RequestPool& pool, Observer& observer,
+                       size_t device)
     : poller_(poller),
       pool_(pool),
       observer_(observer),
+      device_(device),
       receives_(pool, observer),
       sends_(pool, observer),
       confirmations_(pool, observer),
@@ -216,6 +213,12 @@ bool Connection::Delivered(uint64_t spare, const NativeRegion* beacon) {
   return confirmed() == bytes_sent_;
 }
 
+inline void Connection::AddHandle(ucp_request_param_t& param,
+                                  const backend::Region* region) const {
+  param.memh = static_cast<const Region*>(region)->handle(device_);
+  if (param.memh != nullptr) param.op_attr_mask |= UCP_OP_ATTR_FIELD_MEMH;
+}
+
 // The end of a put frees only its source. It has landed, and is counted, once a
 // later flush has ended.
 template <class Chain>
@@ -286,16 +289,25 @@ void Connection::Signal() {
 void Connection::Probe(const NativeRegion& beacon) {
   const CallScope scope(poller_.log());
   if (probes_.size() > 0) return;
-  Request& request = probes_.Add();
-  const ucp_request_param_t param = RequestQueue::Parameters(request);
-  probes_.Started(
-      request,
-      lib().ucp_get_nbx(endpoint_, &peer_received_, sizeof(peer_received_),
-                        beacon.address(), beacon.rkey(), &param));
+  ReadBeacon(probes_, probes_.Add(), &peer_received_, beacon);
 }
 
+void Connection::ReadBeacon(RequestQueue& queue, Request& request, void* into,
+                            const NativeRegion& beacon) {
+  const ucp_request_param_t param = RequestQueue::Parameters(request);
+  queue.Started(request,
+                lib().ucp_get_nbx(endpoint_, into, sizeof(uint64_t),
+                                  beacon.address(), beacon.rkey(), &param));
+}
+
+// The peer's NIC acknowledges a write before it is in memory, but serves a read
+// only afterwards. UCX's flush then waits for that read, and posts nothing.
 void Connection::Flush() {
   unflushed_ = false;
+  if (read_back_ != nullptr) [[unlikely]] {
+    Request& read = transfers_.Add();
+    ReadBeacon(transfers_, read, read.bytes, *read_back_);
+  }
   Request& request = transfers_.Add();
   request.count = transfers_posted_;
   const ucp_request_param_t param = RequestQueue::Parameters(request);

@@ -30,7 +30,8 @@ class Connection {
     ~Observer() = default;
   };
 
-  Connection(Poller& poller, RequestPool& pool, Observer& observer);
+  Connection(Poller& poller, RequestPool& pool, Observer& observer,
+             size_t device);
   ~Connection() { Close(); }
 
   // `params` say whom to connect to. It can send at once.
@@ -43,6 +44,8 @@ class Connection {
   void NoteTcp(bool one_host);
   // Says that a NIC, which needs no poll to touch a buffer, carries transfers.
   void NoteNic() { on_nic_ = true; }
+  // From now on, a put counts only once a read of `beacon` has followed it.
+  void ReadBack(const NativeRegion& beacon) { read_back_ = &beacon; }
 
   // These are as in backend::Link.
   std::span<std::byte> Reserve();
@@ -72,12 +75,17 @@ class Connection {
   void StartReceiving();
   template <class Chain>
   void PutAll(const Chain& chain, bool signal);
+  void AddHandle(ucp_request_param_t& param,
+                 const backend::Region* region) const;
   void Flush();
+  void ReadBeacon(RequestQueue& queue, Request& request, void* into,
+                  const NativeRegion& beacon);
   uint64_t confirmed() const { return confirmations_.count(); }
 
   Poller& poller_;
   RequestPool& pool_;
   Observer& observer_;
+  const size_t device_;
   ucp_ep_h endpoint_ = nullptr;
 
   RequestQueue receives_;
@@ -99,6 +107,7 @@ class Connection {
   uint64_t transfers_posted_ = 0;
   bool unflushed_ = false;
   bool on_nic_ = false;
+  const NativeRegion* read_back_ = nullptr;
   RequestQueue probes_;
   uint64_t peer_received_ = 0;  // Where a probe reads to.
 };

@@ -12,6 +12,7 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -158,6 +159,28 @@ absl::StatusOr<std::unique_ptr<Context>> Context::Create(
   return context;
 }
 
+absl::StatusOr<std::unique_ptr<Context>> Context::Part(
+    uint8_t device, std::vector<Device> ports,
+    std::vector<std::string> net_devices, bool has_rails) const {
+  absl::Status room =
+      internal::CheckFreeDescriptors("UCX", kDescriptorsToStart);
+  if (!room.ok()) return room;
+  auto part = std::make_unique<Context>(options_);
+  part->minor_ = minor_;
+  part->device_ = device;
+  part->is_part_ = true;
+  part->ports_ = std::move(ports);
+  part->host_ = host_;
+  part->host_.net_devices = std::move(net_devices);
+  part->host_.has_rails = has_rails;
+  const CallScope scope(log());
+  const absl::StatusOr<std::string> report = part->Initialise();
+  if (!report.ok()) return report.status();
+  part->lanes_ = ParseContextLanes(*report);
+  if (!part->lanes_.any_rdma) return CannotStart("has no RDMA transport on it");
+  return part;
+}
+
 Context::~Context() {
   const CallScope scope(log());
   context_.reset();
@@ -187,10 +210,9 @@ std::string Context::Restrictions() {
 absl::Status Context::Start() {
   const CallScope scope(log());
   unsigned major = 0;
-  unsigned minor = 0;
   unsigned release = 0;
-  lib().ucp_get_version(&major, &minor, &release);
-  if (major != 1 || minor < kOldestMinor) {
+  lib().ucp_get_version(&major, &minor_, &release);
+  if (major != 1 || minor_ < kOldestMinor) {
     return CannotStart("is not 1.13 or a later 1.x");
   }
   const absl::StatusOr<std::vector<Device>> ports =
@@ -198,19 +220,22 @@ absl::Status Context::Start() {
   const absl::StatusOr<Host> host = SurveyHost(options_, ports);
   if (!host.ok()) return host.status();
   host_ = *host;
+  if (host_.has_rdma) {
+    if (absl::Status fit = CheckOrdering(options_.rdma); !fit.ok()) return fit;
+  }
   if (ports.ok()) ports_ = *ports;
   if (!host_.has_rdma) PrepareForTcp();
 
-  absl::StatusOr<std::string> report = Initialise(minor);
+  absl::StatusOr<std::string> report = Initialise();
   if (report.ok() && host_.has_rdma_cm && !HasComponent(*report, "rdmacm")) {
     host_.has_rdma_cm = false;
-    report = Initialise(minor);
+    report = Initialise();
   }
   if (report.ok() && host_.has_rdma && AllowsTcp(options_, host_) &&
       !ParseContextLanes(*report).any_rdma) {
     host_.has_rdma = host_.has_rdma_cm = false;
     PrepareForTcp();
-    report = Initialise(minor);
+    report = Initialise();
   }
   if (!report.ok()) return report.status();
   lanes_ = ParseContextLanes(*report);
@@ -235,7 +260,7 @@ absl::Status Context::Start() {
   return CheckNames(options_.ucx.config);
 }
 
-absl::StatusOr<std::string> Context::Initialise(unsigned minor) {
+absl::StatusOr<std::string> Context::Initialise() {
   context_.reset();
   const Complaint complaint(log());
   ucp_config_t* config = nullptr;
@@ -246,10 +271,11 @@ absl::StatusOr<std::string> Context::Initialise(unsigned minor) {
   const Owned<ucp_config_t, &Library::ucp_config_release> owner(config);
   for (const auto& [key, value] : ChooseSettings(options_, host_)) {
     // A version or a build that lacks a setting lacks what it controls.
-    Apply(config, minor, log(), key, value).IgnoreError();
+    Apply(config, minor_, log(), key, value).IgnoreError();
   }
   for (const auto& [key, value] : options_.ucx.config) {
-    const absl::Status applied = Apply(config, minor, log(), key, value);
+    if (is_part_ && key == "NET_DEVICES") continue;
+    const absl::Status applied = Apply(config, minor_, log(), key, value);
     if (!applied.ok()) return BadSetting(key, applied.message());
   }
 
@@ -269,7 +295,7 @@ absl::StatusOr<std::string> Context::Initialise(unsigned minor) {
     };
   }
   ucp_context_h context = nullptr;
-  status = lib().ucp_init_version(1, minor, &params, config, &context);
+  status = lib().ucp_init_version(1, minor_, &params, config, &context);
   if (status != UCS_OK) {
     return CannotStart("cannot start: " + complaint.Explain(status));
   }

@@ -7,6 +7,7 @@
 #include <ucp/api/ucp.h>
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <string>
 #include <vector>
@@ -27,11 +28,18 @@ class Context {
   // Loads UCX if need be. `options` outlive the context.
   static absl::StatusOr<std::unique_ptr<Context>> Create(
       const TransportOptions& options);
-  // For Create.
+  // One like this, for the device with that number, which has `ports`.
+  // `net_devices` replace all other choices of NET_DEVICES.
+  absl::StatusOr<std::unique_ptr<Context>> Part(
+      uint8_t device, std::vector<Device> ports,
+      std::vector<std::string> net_devices, bool has_rails) const;
+  // For those two.
   explicit Context(const TransportOptions& options) : options_(options) {}
   ~Context();
 
   ucp_context_h get() const { return context_.get(); }
+  // As backend::Port::device.
+  uint8_t device() const { return device_; }
   const TransportOptions& options() const { return options_; }
   const Lanes& lanes() const { return lanes_; }
   // The room that UCX needs in front of a request.
@@ -50,7 +58,7 @@ class Context {
  private:
   absl::Status Start();
   // Gives UCX's report on the new context.
-  absl::StatusOr<std::string> Initialise(unsigned minor);
+  absl::StatusOr<std::string> Initialise();
   absl::Status CannotStart(const std::string& why) const;
 
   const TransportOptions& options_;
@@ -60,6 +68,9 @@ class Context {
   Host host_;
   Lanes lanes_;
   size_t request_size_ = 0;
+  unsigned minor_ = 0;  // Of UCX's version.
+  uint8_t device_ = 0;
+  bool is_part_ = false;
 };
 
 }  // namespace weft::ucx

@@ -1,29 +1,31 @@
 #include "weft/ucx/engine.h"
 
-#include <array>
+#include <sys/epoll.h>
+
+#include <algorithm>
 #include <cstddef>
 #include <memory>
-#include <mutex>
+#include <optional>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
-#include "absl/base/log_severity.h"
+#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
-#include "absl/strings/numbers.h"
-#include "absl/strings/str_cat.h"
+#include "weft/transport/device.h"
+#include "weft/transport/internal/base/descriptor.h"
+#include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/internal/host/limits.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/acceptor.h"
-#include "weft/ucx/beacons.h"
 #include "weft/ucx/config.h"
-#include "weft/ucx/library.h"
+#include "weft/ucx/context.h"
 #include "weft/ucx/link.h"
-#include "weft/ucx/log.h"
+#include "weft/ucx/nic_worker.h"
 #include "weft/ucx/poller.h"
-#include "weft/ucx/region.h"
-#include "weft/ucx/request.h"
+#include "weft/ucx/port_watch.h"
+#include "weft/ucx/rdma_port.h"
 #include "weft/ucx/site.h"
 
 namespace weft::ucx {
@@ -31,79 +33,86 @@ namespace {
 
 using backend::LinkEvents;
 using backend::SocketAddress;
-
-// UCX 1.13 has room for 1024 descriptors in a worker, and crashes once that has
-// run out. A link over TCP takes one.
-constexpr size_t kMaxLinks = 16000;
+// A place among the ports, or none for UCX's own TCP.
+using PortNumber = std::optional<size_t>;
 
 // UCX aborts or spins in several places where it cannot open a descriptor.
-constexpr int kDescriptorsPerWorker = 32;
 constexpr int kDescriptorsPerLink = 8;
 
 absl::Status CheckDescriptors() {
   return internal::CheckFreeDescriptors("a link on UCX", kDescriptorsPerLink);
 }
 
-// The setting is the whole process's, and later versions have no such limit.
-void MakeRoomForLinks() {
-  constexpr char kName[] = "ASYNC_MAX_EVENTS";
-  constexpr size_t kEvents = 2 * kMaxLinks + 768;
-  static constinit std::once_flag once;
-  std::call_once(once, [&] {
-    std::array<char, 32> text = {};
-    size_t events = 0;
-    if (std::string_view(lib().ucp_get_version_string()).starts_with("1.13.") &&
-        lib().ucs_global_opts_get_value(kName, text.data(), text.size()) ==
-            UCS_OK &&
-        absl::SimpleAtoi(text.data(), &events) && events < kEvents) {
-      lib().ucs_global_opts_set_value(kName, std::to_string(kEvents).c_str());
-    }
-  });
-}
-
-// A build without the worker's lock grants a lesser mode, and says nothing.
-void WarnIfUnlocked(ucp_worker_h worker, const LogSink& log) {
-  ucp_worker_attr_t attributes = {};
-  attributes.field_mask = UCP_WORKER_ATTR_FIELD_THREAD_MODE;
-  if (log && lib().ucp_worker_query(worker, &attributes) == UCS_OK &&
-      attributes.thread_mode != UCS_THREAD_MODE_MULTI) {
-    log(absl::LogSeverity::kWarning,
-        "this UCX was built without --enable-mt, so a peer's last bytes can be "
-        "lost, and destroying a listener on RDMA can hang");
-  }
-}
-
 class Engine final : public backend::Engine {
  public:
-  Engine(const Context& context, SharedWorker worker, int fd)
-      : context_(context),
-        beacons_(context),
-        pool_(context.request_size()),
-        poller_(std::move(worker), context.log()),
-        fd_(fd) {}
+  explicit Engine(const Nics& nics) : nics_(nics), by_device_(nics.size()) {}
 
-  int Progress(bool /*clock_moved*/) override {
-    if (!ports_.empty()) DropFinishedPorts();
-    return poller_.Progress();
+  // A worker locks megabytes. So where there are several, each waits for its
+  // first link.
+  absl::Status Start() {
+    if (nics_.size() == 1) return WorkerFor(std::nullopt).status();
+    epoll_ = internal::Descriptor(epoll_create1(EPOLL_CLOEXEC));
+    return epoll_ ? absl::OkStatus()
+                  : internal::SystemError("cannot create an epoll");
   }
 
-  int fd() const override { return fd_; }
+  int Progress(bool clock_moved) override {
+    if (only_ != nullptr) [[likely]] {
+      return only_->Progress();
+    }
+    return ProgressEach(clock_moved);
+  }
+
+  // UCX's own is an epoll too.
+  int fd() const override {
+    return nics_.size() == 1 ? by_device_[0]->fd() : epoll_.get();
+  }
 
   bool Arm() override {
-    const bool armed = poller_.Arm();
-    DropFinishedPorts();
-    return armed;
+    if (watch_.has_value() && watch_->Poll()) return false;
+    for (NicWorker* worker : workers_) {
+      if (worker->Arm()) continue;
+      if (epoll_ && worker->poller().deaf() && !worker->in_use()) {
+        Retire(*worker);
+      }
+      return false;
+    }
+    return true;
   }
 
   void Tick() override {
-    poller_.Tick();
-    pool_.Trim();
+    for (NicWorker* worker : workers_) worker->Tick();
+    if (watch_.has_value()) watch_->Survey();
+  }
+
+  bool IsUp(size_t port) override { return nics_.ports()[port].IsUp(); }
+
+  void WatchPorts(absl::AnyInvocable<void()> on_change) override {
+    only_ = nullptr;
+    // Failing that, the ticks still bring the news.
+    WakeFor(watch_.emplace(nics_.ports(), std::move(on_change)).fd());
   }
 
   absl::StatusOr<backend::Site> ChooseSite(
       const backend::Meeting& meeting) override {
-    absl::StatusOr<backend::Site> site = FindSite(meeting);
-    if (site.ok() && UsesAllDevices(context_.options(), context_.host())) {
+    if (absl::Status room = CheckDescriptors(); !room.ok()) return room;
+    const Context& first = nics_.first();
+    const bool by_rdma_cm = meeting.rdma && first.host().has_rdma_cm;
+    if (!by_rdma_cm && !AllowsTcp(first.options(), first.host())) {
+      return absl::UnavailableError(
+          "only one side has RDMA, and it does not use UCX's own TCP");
+    }
+    absl::StatusOr<backend::Site> site =
+        by_rdma_cm ? RdmaSite(meeting) : SiteOnTcp(meeting, first.host());
+    if (!site.ok()) return site;
+
+    const auto worker = WorkerFor(nics_.PortAt(site->address));
+    absl::Status room = worker.status();
+    if (room.ok() && meeting.rdma) room = (*worker)->CheckRoomOnRdma();
+    if (room.ok() && !by_rdma_cm) room = (*worker)->CheckRoomOnTcp();
+    if (!room.ok()) return room;
+    if (!by_rdma_cm) first.PrepareForTcp();
+    if (UsesAllDevices(first.options(), first.host())) {
       site->method += ", and moves to any device";
     }
     return site;
@@ -111,108 +120,149 @@ class Engine final : public backend::Engine {
 
   absl::StatusOr<std::unique_ptr<backend::Acceptor>> Listen(
       const SocketAddress& address, backend::CallHandler on_call) override {
-    DropFinishedPorts();
-    auto port = std::make_shared<Port>(poller_.worker(), context_.log(),
-                                       std::move(on_call));
-    if (absl::Status status = port->Listen(address); !status.ok()) {
-      return status;
-    }
-    return std::make_unique<Acceptor>(*ports_.emplace_back(std::move(port)),
-                                      poller_);
+    const auto worker = WorkerFor(nics_.PortAt(address));
+    if (!worker.ok()) return worker.status();
+    only_ = nullptr;
+    return (*worker)->Listen(address, std::move(on_call));
   }
 
   absl::StatusOr<std::unique_ptr<backend::Link>> Connect(
       const SocketAddress& address, LinkEvents& events) override {
-    // Once more, as a dialler that UCX cannot find an interface for just
-    // stalls.
-    if (absl::Status room = CheckDescriptors(); !room.ok()) return room;
-    auto link = std::make_unique<Link>(context_, poller_, pool_, beacons_,
-                                       address, events);
-    if (absl::Status status = link->Dial(); !status.ok()) return status;
-    return link;
+    PortNumber port;
+    if (!nics_.ports().empty()) {
+      port =
+          nics_.PortAt(internal::SourceFor(address).value_or(SocketAddress()));
+    }
+    return Dial(port, {}, address, events);
+  }
+
+  absl::StatusOr<std::unique_ptr<backend::Link>> ConnectFrom(
+      const backend::Site& own, const SocketAddress& address,
+      LinkEvents& events) override {
+    if (!IsOnRdma(own)) return Connect(address, events);
+    // Ports on one subnet share a route, which always leads to the first.
+    const bool bind = nics_.ports().size() > 1 ||
+                      nics_.first().options().rdma.gid_index.has_value();
+    return Dial(nics_.PortAt(own.address), bind ? own.address : SocketAddress(),
+                address, events);
   }
 
   absl::StatusOr<std::unique_ptr<backend::Link>> Accept(
       std::unique_ptr<backend::Call> call, LinkEvents& events) override {
-    auto link = std::make_unique<Link>(context_, poller_, pool_, beacons_,
-                                       call->caller(), events);
-    absl::Status status = static_cast<Call&>(*call).Answer(
+    Call& own = static_cast<Call&>(*call);
+    const PortNumber port = nics_.PortAt(own.callee());
+    const auto worker = WorkerFor(port);
+    if (!worker.ok()) return worker.status();
+    auto link = (*worker)->NewLink(PlaceOf(port), call->caller(), events);
+    absl::Status status = own.Answer(
         [&](ucp_conn_request_h request) { return link->Answer(request); });
     if (!status.ok()) return status;
     return link;
   }
 
  private:
-  absl::StatusOr<backend::Site> FindSite(const backend::Meeting& meeting) {
-    absl::Status room = CheckDescriptors();
-    if (room.ok() && meeting.rdma && !can_send_) {
-      room = CheckRoomToLock(context_, "a link", kLockedForSending);
-      can_send_ = room.ok();
+  // A worker that is not in use may still have a closed link to clear up.
+  [[gnu::noinline]] int ProgressEach(bool clock_moved) {
+    int events = 0;
+    for (NicWorker* worker : workers_) {
+      if (clock_moved || worker->in_use()) events += worker->Progress();
     }
-    if (!room.ok()) return room;
-    const Host& host = context_.host();
-    if (meeting.rdma && host.has_rdma_cm) {
-      return SiteOnRdma(meeting, context_.ports(),
-                        context_.options().interfaces);
+    if (watch_.has_value()) {
+      if (clock_moved && watch_->Poll()) ++events;
+    } else if (nics_.size() == 1 && !workers_[0]->listens()) {
+      only_ = &workers_[0]->poller();
     }
-    if (!AllowsTcp(context_.options(), host)) {
-      return absl::UnavailableError(
-          "only one side has RDMA, and it does not use UCX's own TCP");
-    }
-    if (poller_.clients() >= kMaxLinks) {
-      return absl::ResourceExhaustedError(absl::StrCat(
-          "a worker holds at most ", kMaxLinks, " links over UCX's TCP"));
-    }
-    context_.PrepareForTcp();
-    return SiteOnTcp(meeting, host);
+    return events;
   }
 
-  void DropFinishedPorts() {
-    std::erase_if(ports_, [](const auto& port) { return port->Finish(); });
+  bool WakeFor(int readable) const {
+    epoll_event event = {.events = EPOLLIN, .data = {}};
+    return epoll_ctl(fd(), EPOLL_CTL_ADD, readable, &event) == 0;
   }
 
-  const Context& context_;
-  Beacons beacons_;
-  RequestPool pool_;
-  Poller poller_;
-  std::vector<std::shared_ptr<Port>> ports_;
-  const int fd_;
-  bool can_send_ = false;  // Whether there was room for its buffers on RDMA.
+  // Its descriptor would end every sleep. It stays for the sake of the keys
+  // that it has imported, and is taken up again if a link needs it.
+  void Retire(NicWorker& worker) {
+    epoll_ctl(epoll_.get(), EPOLL_CTL_DEL, worker.fd(), nullptr);
+    std::erase(workers_, &worker);
+  }
+
+  std::string Name(size_t port) const {
+    return "port " + nics_.ports()[port].description.name;
+  }
+
+  absl::StatusOr<NicWorker*> WorkerFor(PortNumber port) {
+    const size_t device = port ? nics_.ports()[*port].description.device : 0;
+    std::unique_ptr<NicWorker>& own = by_device_[device];
+    if (own == nullptr) {
+      auto made = NicWorker::Create(nics_.context(device));
+      if (!made.ok() && port) {
+        return internal::Annotate(Name(*port), made.status());
+      }
+      if (!made.ok()) return made.status();
+      own = *std::move(made);
+    }
+    if (std::ranges::count(workers_, own.get()) > 0) return own.get();
+    if (epoll_ && !WakeFor(own->fd())) {
+      return internal::SystemError("cannot wait for a UCX worker");
+    }
+    return workers_.emplace_back(own.get());
+  }
+
+  absl::StatusOr<backend::Site> RdmaSite(const backend::Meeting& meeting) {
+    const TransportOptions& options = nics_.first().options();
+    if (nics_.ports().empty()) {
+      return SiteOnRdma(meeting.local, nics_.first().ports(),
+                        options.interfaces);
+    }
+    PortNumber number = meeting.port;
+    if (!number) number = nics_.PortAt(meeting.local);
+    for (size_t i = 0; !number && i < nics_.ports().size(); ++i) {
+      if (IsUp(i)) number = i;
+    }
+    if (!number) number = 0;
+    const RdmaPort& port = nics_.ports()[*number];
+    if (!port.IsUp()) return absl::UnavailableError(Name(*number) + " is down");
+    // The socket may be on another of the port's addresses.
+    const bool as_socket = !meeting.port && !options.rdma.gid_index &&
+                           nics_.PortAt(meeting.local) == number;
+    return SiteOnRdma(as_socket ? meeting.local : port.own.address,
+                      {port.device}, options.interfaces);
+  }
+
+  Link::Place PlaceOf(PortNumber port) const {
+    if (!port) return {};
+    return {&nics_.ports()[*port], *port};
+  }
+
+  absl::StatusOr<std::unique_ptr<backend::Link>> Dial(
+      PortNumber port, const SocketAddress& source,
+      const SocketAddress& address, LinkEvents& events) {
+    // Once more, as a dialler that UCX cannot find an interface for just
+    // stalls.
+    if (absl::Status room = CheckDescriptors(); !room.ok()) return room;
+    const auto worker = WorkerFor(port);
+    if (!worker.ok()) return worker.status();
+    auto link = (*worker)->NewLink(PlaceOf(port), address, events);
+    if (absl::Status status = link->Dial(source); !status.ok()) return status;
+    return link;
+  }
+
+  Poller* only_ = nullptr;  // While there is nothing else to look after.
+  const Nics& nics_;
+  internal::Descriptor epoll_;  // Where there are several devices.
+  std::vector<std::unique_ptr<NicWorker>> by_device_;
+  std::vector<NicWorker*> workers_;  // Those that are driven.
+  std::optional<PortWatch> watch_;
 };
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
-    const Context& context) {
-  absl::Status room =
-      internal::CheckFreeDescriptors("a UCX worker", kDescriptorsPerWorker);
-  if (room.ok()) room = CheckRoomToLock(context, "a worker", kLockedPerWorker);
-  if (!room.ok()) return room;
-  if (AllowsTcp(context.options(), context.host())) MakeRoomForLinks();
-  ucp_worker_params_t params = {};
-  params.field_mask = UCP_WORKER_PARAM_FIELD_THREAD_MODE;
-  // One thread uses it at a time. But in this mode, UCX's own thread cannot
-  // slip a disconnect in between a poll that found no data and the handling of
-  // failures, which would discard the peer's last bytes (1.13 to 1.22).
-  params.thread_mode = UCS_THREAD_MODE_MULTI;
-  const Complaint complaint(context.log());
-  ucp_worker_h created = nullptr;
-  ucs_status_t status =
-      lib().ucp_worker_create(context.get(), &params, &created);
-  if (status == UCS_OK) {
-    SharedWorker worker(created, [&context](ucp_worker_h own) {
-      const CallScope scope(context.log());
-      lib().ucp_worker_destroy(own);
-    });
-    WarnIfUnlocked(created, context.options().log);
-    int fd = -1;
-    status = lib().ucp_worker_get_efd(created, &fd);
-    if (status == UCS_OK) {
-      return std::make_unique<Engine>(context, std::move(worker), fd);
-    }
-  }
-  return absl::UnavailableError(
-      absl::StrCat("UCX cannot create a worker: ", complaint.Explain(status)));
+    const Nics& nics) {
+  auto engine = std::make_unique<Engine>(nics);
+  if (absl::Status status = engine->Start(); !status.ok()) return status;
+  return engine;
 }
 
 }  // namespace weft::ucx

@@ -1,4 +1,4 @@
-// The engine of one Worker: a UCX worker, with its listeners and links.
+// The engine of one Worker: a UCX worker for each device that it uses.
 
 #ifndef WEFT_UCX_ENGINE_H_
 #define WEFT_UCX_ENGINE_H_
@@ -7,12 +7,11 @@
 
 #include "absl/status/statusor.h"
 #include "weft/transport/backend.h"
-#include "weft/ucx/context.h"
+#include "weft/ucx/nics.h"
 
 namespace weft::ucx {
 
-absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
-    const Context& context);
+absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(const Nics& nics);
 
 }  // namespace weft::ucx
 

@@ -4,7 +4,9 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
@@ -13,7 +15,10 @@
 #include "weft/ucx/context.h"
 #include "weft/ucx/engine.h"
 #include "weft/ucx/library.h"
+#include "weft/ucx/nics.h"
+#include "weft/ucx/rdma_port.h"
 #include "weft/ucx/region.h"
+#include "weft/ucx/wire.h"
 
 namespace weft::ucx {
 namespace {
@@ -23,37 +28,53 @@ constinit internal::ForkGuard fork_guard;
 
 class Fabric final : public backend::Fabric {
  public:
-  explicit Fabric(std::unique_ptr<Context> context)
-      : context_(std::move(context)) {
+  explicit Fabric(Nics nics) : nics_(std::move(nics)) {
+    for (const RdmaPort& port : nics_.ports()) {
+      ports_.push_back(port.description);
+    }
     fork_guard.Enter();
   }
   ~Fabric() override { fork_guard.Leave(); }
 
-  bool has_rdma() const override { return context_->lanes().any_rdma; }
+  bool has_rdma() const override { return nics_.first().lanes().any_rdma; }
 
   std::string Describe() const override {
     return absl::StrCat("UCX ", lib().ucp_get_version_string(), " with ",
-                        context_->lanes().transports, Context::Restrictions());
+                        nics_.first().lanes().transports,
+                        Context::Restrictions());
   }
 
   absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine() override {
     if (has_rdma()) internal::RdmaCmGuard().Enter();
-    return ucx::CreateEngine(*context_);
+    return ucx::CreateEngine(nics_);
+  }
+
+  std::span<const backend::Port> ports() const override { return ports_; }
+
+  absl::StatusOr<std::unique_ptr<backend::Region>> Register(
+      std::span<std::byte> memory, bool writable, Access access) override {
+    return RegisterOn(backend::kAllDevices, memory, writable, access);
   }
 
   // UCX, from 1.13 to 1.22, registers all memory for writing.
-  absl::StatusOr<std::unique_ptr<backend::Region>> Register(
-      std::span<std::byte> memory, bool writable, Access access) override {
-    if (!context_->native() || !writable) return nullptr;
-    auto region = std::make_unique<Region>(*context_, access);
-    if (absl::Status status = region->Register(memory); !status.ok()) {
-      return status;
-    }
+  absl::StatusOr<std::unique_ptr<backend::Region>> RegisterOn(
+      backend::Devices devices, std::span<std::byte> memory, bool writable,
+      Access access) override {
+    if (!nics_.first().native() || !writable) return nullptr;
+    auto region = std::make_unique<Region>(access);
+    absl::Status status = region->Register(nics_, devices, memory);
+    if (!status.ok()) return status;
     return region;
   }
 
+  // Import says what is wrong with a key that does not decode.
+  backend::Devices DevicesOf(std::string_view key) const override {
+    return Key::Decode(key).value_or(Key()).devices();
+  }
+
  private:
-  const std::unique_ptr<Context> context_;
+  const Nics nics_;
+  std::vector<backend::Port> ports_;
 };
 
 [[maybe_unused]] const bool registered = backend::RegisterBackend(
@@ -66,12 +87,12 @@ absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
   absl::Status usable = fork_guard.Check("UCX");
   usable.Update(internal::RdmaCmGuard().Check("RDMA"));
   if (!usable.ok()) return usable;
-  absl::StatusOr<std::unique_ptr<Context>> context = Context::Create(options);
-  if (!context.ok()) return context.status();
+  absl::StatusOr<Nics> nics = Nics::Open(options);
+  if (!nics.ok()) return nics.status();
   absl::Status status =
-      CheckRoomToLock(**context, "a worker", kLockedPerWorker);
+      CheckRoomToLock(nics->first(), "a worker", kLockedPerWorker);
   if (!status.ok()) return status;
-  return std::make_unique<Fabric>(*std::move(context));
+  return std::make_unique<Fabric>(*std::move(nics));
 }
 
 }  // namespace weft::ucx

@@ -1,7 +1,9 @@
 // The UCX backend. Linking this package registers it as "ucx".
 //
 //   fabric, context, config   start UCX from the options
-//   engine, poller            drive a worker
+//   nics, rdma_port           the ports, and a context for each device
+//   engine, port_watch        a Worker's part in all devices
+//   nic_worker, poller        drive a UCX worker on one
 //   site, acceptor            where a link comes up, and its listener
 //   link, connection, request a UCX endpoint, which greets the peer
 //   region, wire              registered memory and its keys

@@ -1,5 +1,7 @@
 #include "weft/ucx/link.h"
 
+#include <sys/socket.h>
+
 #include <algorithm>
 #include <atomic>
 #include <cstddef>
@@ -7,6 +9,7 @@
 #include <cstdio>
 #include <cstring>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
@@ -15,6 +18,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
+#include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/host/interfaces.h"
 #include "weft/ucx/config.h"
 #include "weft/ucx/library.h"
@@ -39,14 +43,15 @@ absl::Status ToStatus(ucs_status_t status, bool connected) {
 }  // namespace
 
 Link::Link(const Context& context, Poller& poller, RequestPool& pool,
-           Beacons& beacons, const backend::SocketAddress& peer,
+           Beacons& beacons, Place place, const backend::SocketAddress& peer,
            backend::LinkEvents& events)
     : context_(context),
       poller_(poller),
       beacons_(beacons),
       events_(events),
+      place_(place),
       peer_(peer),
-      connection_(poller, pool, *this) {
+      connection_(poller, pool, *this, context.device()) {
   may_hold_ = true;  // UCX does not say beforehand whether it has room.
   poller_.Add(*this);
 }
@@ -58,12 +63,16 @@ Link::~Link() {
   if (own_beacon_.count != nullptr) beacons_.Give(own_beacon_);
 }
 
-absl::Status Link::Dial() {
+absl::Status Link::Dial(const backend::SocketAddress& source) {
   dialler_ = true;
   ucp_ep_params_t params = {};
   params.field_mask = UCP_EP_PARAM_FIELD_FLAGS | UCP_EP_PARAM_FIELD_SOCK_ADDR;
   params.flags = UCP_EP_PARAMS_FLAGS_CLIENT_SERVER;
   params.sockaddr = {.addr = peer_.get(), .addrlen = peer_.size()};
+  if (source.family() != AF_UNSPEC) {
+    params.field_mask |= UCP_EP_PARAM_FIELD_LOCAL_SOCK_ADDR;
+    params.local_sockaddr = {.addr = source.get(), .addrlen = source.size()};
+  }
   absl::Status status = Start(params);
   if (status.ok()) Greet();
   return status;
@@ -79,15 +88,26 @@ absl::Status Link::Answer(ucp_conn_request_h request) {
 absl::Status Link::Start(const ucp_ep_params_t& params) {
   if (context_.lanes().any_rdma) {
     const absl::StatusOr<Beacon> beacon = beacons_.Take();
-    if (!beacon.ok()) return beacon.status();
+    if (!beacon.ok()) return Explain(beacon.status());
     own_beacon_ = *beacon;
   }
-  return connection_.Open(params);
+  const absl::Status status = connection_.Open(params);
+  return status.ok() ? status : Explain(status);
+}
+
+absl::Status Link::Explain(const absl::Status& status) {
+  if (place_.port == nullptr) return status;
+  const bool up = place_.port->IsUp();
+  if (!up) ending_ = Ending::kLost;
+  return internal::Annotate(absl::StrCat("port ", place_.port->description.name,
+                                         up ? "" : " is down"),
+                            status);
 }
 
 void Link::Greet() {
   if (!failure_.ok()) return;
-  const std::string bytes = Greeting{own_beacon_.PackKey()}.Encode();
+  const std::string bytes =
+      Greeting{own_beacon_.PackKey(), context_.device()}.Encode();
   std::memcpy(connection_.Reserve().data(), bytes.data(), bytes.size());
   connection_.Send(bytes.size(), {});
 }
@@ -102,8 +122,12 @@ void Link::Attend() {
     events_.OnProgress();
   }
   if (std::exchange(must_confirm_, false) && usable()) connection_.Confirm();
-  failure_.Update(severed_);
-  if (failure_.ok() || state_ == State::kEnded) return;
+  if ((failure_.ok() && severed_.ok()) || state_ == State::kEnded) return;
+  End();
+}
+
+void Link::End() {
+  failure_ = failure_.ok() ? severed_ : Explain(failure_);
   state_ = State::kEnded;
   poller_.Remove(*this);
   events_.OnFailure(failure_);
@@ -137,9 +161,11 @@ absl::Status Link::OnGreeting(std::string_view bytes) {
     connection_.NoteTcp(/*one_host=*/!internal::InterfaceWith(peer_).empty());
   }
   if (lanes_.any_rdma) connection_.NoteNic();
+  if (!lanes_.all_rdma) place_ = {};
 
   const absl::StatusOr<Greeting> theirs = Greeting::Decode(bytes);
   if (!theirs.ok()) return theirs.status();
+  peer_device_ = theirs->device;
   if (lanes_.all_rdma) {
     const absl::StatusOr<Key> beacon = Key::Decode(theirs->beacon);
     if (beacon.ok()) peer_beacon_ = Unpack(*beacon, 0);
@@ -194,6 +220,8 @@ void Link::OnRetired() {
 
 void Link::OnError(ucs_status_t status) {
   if (state_ == State::kEnded || !failure_.ok()) return;
+  // A disconnect and a remote access error both come as this.
+  if (status == UCS_ERR_CONNECTION_RESET) ending_ = Ending::kReset;
   Fail(ToStatus(status, state_ == State::kOpen || !dialler_));
 }
 
@@ -226,13 +254,26 @@ backend::LinkTraits Link::traits() const {
   const absl::Duration patience = lanes_.all_rdma
                                       ? backend::LinkTraits().patience
                                       : absl::Milliseconds(100);
-  if (!native()) return {.patience = patience};
+  std::optional<size_t> port;
+  if (place_.port != nullptr) port = place_.number;
+  if (!native()) return {.patience = patience, .port = port};
   const RdmaOptions& rdma = context_.options().rdma;
   return {.max_transfers = static_cast<size_t>(TransfersInFlight(rdma)),
           .max_transfer = rdma.max_transfer_size.value_or(kDefaultMaxTransfer),
           .max_inline = Request::kMaxInline,
           .ordered = false,
-          .patience = patience};
+          .patience = patience,
+          .port = port};
+}
+
+void Link::BecomeRail() {
+  if (peer_beacon_ != nullptr) {
+    connection_.ReadBack(*peer_beacon_);
+  } else if (state_ == State::kOpen) {
+    // Where it may, UCX falls back to its TCP when rdma_cm gets no answer.
+    Fail(absl::UnavailableError(absl::StrCat(
+        "UCX reaches the peer with ", lanes_.transports, ", not with RDMA")));
+  }
 }
 
 Description Link::Describe() const {
@@ -279,12 +320,14 @@ absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(
 std::unique_ptr<NativeRegion> Link::Unpack(const Key& key, uint64_t skip) {
   const CallScope scope(context_.log());
   ucp_rkey_h rkey = nullptr;
-  if (key.rkey.empty() ||
-      lib().ucp_ep_rkey_unpack(connection_.get(), key.rkey.data(), &rkey) !=
+  const std::string& packed = key.RkeyOn(peer_device_);
+  if (packed.empty() ||
+      lib().ucp_ep_rkey_unpack(connection_.get(), packed.data(), &rkey) !=
           UCS_OK) {
     return nullptr;
   }
-  return std::make_unique<NativeRegion>(rkey, key.address + skip);
+  return std::make_unique<NativeRegion>(rkey, key.address + skip,
+                                        context_.device());
 }
 
 void Link::Write(std::span<const backend::Transfer> chain, bool signal) {

@@ -23,6 +23,7 @@
 #include "weft/ucx/context.h"
 #include "weft/ucx/lanes.h"
 #include "weft/ucx/poller.h"
+#include "weft/ucx/rdma_port.h"
 #include "weft/ucx/region.h"
 #include "weft/ucx/request.h"
 #include "weft/ucx/wire.h"
@@ -33,18 +34,27 @@ class Link final : public backend::Link,
                    private Connection::Observer,
                    private Poller::Client {
  public:
+  // The port that it starts on, if any.
+  struct Place {
+    const RdmaPort* port = nullptr;
+    size_t number = 0;
+  };
+
   Link(const Context& context, Poller& poller, RequestPool& pool,
-       Beacons& beacons, const backend::SocketAddress& peer,
+       Beacons& beacons, Place place, const backend::SocketAddress& peer,
        backend::LinkEvents& events);
   ~Link() override;
 
-  // Call one of these, once. Answer uses `request` up, even if it fails.
-  absl::Status Dial();
+  // Call one of these, once. Where `source` is unspecified, the routes choose
+  // it. Answer uses `request` up, even if it fails.
+  absl::Status Dial(const backend::SocketAddress& source);
   absl::Status Answer(ucp_conn_request_h request);
 
   void Sever(const absl::Status& cause) override;
+  Ending ending() const override { return ending_; }
   backend::LinkTraits traits() const override;
   Description Describe() const override;
+  void BecomeRail() override;
 
   std::span<std::byte> Reserve() override;
   size_t Borrowable(size_t staged, const backend::Loan& loan) override;
@@ -78,9 +88,13 @@ class Link final : public backend::Link,
   absl::Status OnGreeting(std::string_view bytes);
   // Null if the link cannot use it.
   std::unique_ptr<NativeRegion> Unpack(const Key& key, uint64_t skip);
+  // Adds the port to a failure of UCX's, and settles the ending.
+  absl::Status Explain(const absl::Status& status);
   void Open();
   void Greet();
   void Fail(absl::Status status);
+  // Tells the core of the failure.
+  void End();
   // Whether UCX may be given more work.
   bool usable() const { return state_ == State::kOpen && failure_.ok(); }
   bool on_tcp() const { return lanes_.transports == "tcp"; }
@@ -92,6 +106,7 @@ class Link final : public backend::Link,
   Poller& poller_;
   Beacons& beacons_;
   backend::LinkEvents& events_;
+  Place place_;
   const backend::SocketAddress peer_;
 
   State state_ = State::kAwaitingGreeting;
@@ -101,6 +116,8 @@ class Link final : public backend::Link,
   // The first failure. The core hears of it from Attend, after the last bytes.
   absl::Status failure_;
   absl::Status severed_;
+  Ending ending_ = Ending::kLost;
+  uint8_t peer_device_ = 0;
   std::string early_bytes_;  // What has arrived before the link is open.
   Lanes lanes_;
   // Both on RDMA only.

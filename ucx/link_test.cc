@@ -8,9 +8,7 @@
 #include <poll.h>
 #include <sys/socket.h>
 
-#include <algorithm>
 #include <cstddef>
-#include <cstring>
 #include <memory>
 #include <span>
 #include <string>
@@ -30,6 +28,7 @@
 #include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/fabric.h"
+#include "weft/ucx/test_end.h"
 
 namespace weft::ucx {
 namespace {
@@ -48,30 +47,6 @@ std::string Pattern(size_t size) {
   for (size_t i = 0; i < size; ++i) bytes[i] = static_cast<char>(i % 251);
   return bytes;
 }
-
-struct End final : backend::LinkEvents {
-  void OnConnected() override { connected = true; }
-  void OnBytes(std::span<const std::byte> bytes) override {
-    received.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
-  }
-  void OnProgress() override {}
-  void OnFailure(absl::Status status) override { failure = std::move(status); }
-
-  // Sends what fits in one buffer, and says how much that was.
-  size_t Send(std::string_view bytes) const {
-    const std::span<std::byte> buffer = link->Reserve();
-    const size_t size = std::min(buffer.size(), bytes.size());
-    if (size == 0) return 0;
-    std::memcpy(buffer.data(), bytes.data(), size);
-    link->Send(size, {});
-    return size;
-  }
-
-  bool connected = false;
-  std::string received;
-  absl::Status failure;
-  std::unique_ptr<backend::Link> link;
-};
 
 class LinkTest : public ::testing::Test {
  protected:

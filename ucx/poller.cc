@@ -39,7 +39,9 @@ bool Poller::Arm() {
   // UCX arms reliably only once it has nothing left to do.
   if (Progress() > 0) return false;
   const CallScope scope(log_);
-  if (lib().ucp_worker_arm(worker_.get()) != UCS_OK) return false;
+  const ucs_status_t status = lib().ucp_worker_arm(worker_.get());
+  deaf_ = status != UCS_OK && status != UCS_ERR_BUSY;
+  if (status != UCS_OK) return false;
   // Verbs promises an event only for completions that come after the arming,
   // and UCX does not look for one that came just before.
   return Progress() == 0;

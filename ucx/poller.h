@@ -46,6 +46,8 @@ class Poller {
   int Progress();
   bool Arm();
   void Tick();
+  // Whether UCX gave an error for the last Arm, as it does on a removed device.
+  bool deaf() const { return deaf_; }
 
   // Progresses the worker, and leaves what that schedules for later.
   int RunUcx();
@@ -65,6 +67,7 @@ class Poller {
   internal::List<Client, Known> known_;
   size_t clients_ = 0;
   bool draining_ = false;
+  bool deaf_ = false;
 };
 
 }  // namespace weft::ucx

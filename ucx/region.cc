@@ -1,17 +1,21 @@
 #include "weft/ucx/region.h"
 
+#include <algorithm>
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <system_error>
+#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/strings/match.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/backend.h"
+#include "weft/transport/internal/base/parallel.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/host/limits.h"
 #include "weft/transport/internal/host/pages.h"
@@ -33,12 +37,12 @@ absl::Status RegistrationFailure(size_t size, const std::string& reason) {
 
 }  // namespace
 
-Region::~Region() {
+Registration::~Registration() {
   const CallScope scope(context_.log());
   if (handle_ != nullptr) lib().ucp_mem_unmap(context_.get(), handle_);
 }
 
-absl::Status Region::Register(std::span<std::byte> memory) {
+absl::Status Registration::Register(std::span<std::byte> memory) {
   ucp_mem_map_params_t params = {};
   params.field_mask = UCP_MEM_MAP_PARAM_FIELD_ADDRESS |
                       UCP_MEM_MAP_PARAM_FIELD_LENGTH |
@@ -61,8 +65,7 @@ absl::Status Region::Register(std::span<std::byte> memory) {
   if (status != UCS_OK) {
     return RegistrationFailure(memory.size(), complaint.Explain(status));
   }
-  key_.address = reinterpret_cast<uintptr_t>(memory.data());
-  key_.rkey.assign(static_cast<const char*>(rkey), size);
+  rkey_.assign(static_cast<const char*>(rkey), size);
   lib().ucp_rkey_buffer_release(rkey);
   return absl::OkStatus();
 }
@@ -77,8 +80,46 @@ absl::Status CheckRoomToLock(const Context& context, std::string_view user,
   if (!status.ok()) return status;
   const auto trial = internal::PrivatePages::Map(size);
   if (!trial.ok()) return trial.status();
-  status = Region(context, Access::kLocal).Register(trial->bytes());
+  status = Registration(context).Register(trial->bytes());
   return status.ok() ? status : internal::Annotate(user, status);
+}
+
+absl::Status Region::Register(const Nics& nics, backend::Devices devices,
+                              std::span<std::byte> memory) {
+  const bool several = nics.size() > 1;
+  for (size_t device = 0; device < nics.size(); ++device) {
+    if ((devices >> device & 1) == 0 || (several && nics.Removed(device))) {
+      continue;
+    }
+    registrations_.push_back(
+        std::make_unique<Registration>(nics.context(device)));
+  }
+  std::vector<absl::Status> results(registrations_.size());
+  const auto pin = [&](size_t i) {
+    results[i] = registrations_[i]->Register(memory);
+  };
+  if (results.size() > 1 && memory.size() >= internal::kBytesWorthAThread) {
+    internal::InParallel(results.size(), pin);
+  } else {
+    for (size_t i = 0; i < results.size(); ++i) pin(i);
+  }
+
+  key_.address = reinterpret_cast<uintptr_t>(memory.data());
+  for (size_t i = 0; i < results.size(); ++i) {
+    if (absl::IsUnavailable(results[i])) continue;
+    if (!results[i].ok()) return results[i];
+    const Registration& own = *registrations_[i];
+    const uint8_t device = own.context().device();
+    handles_[device] = own.handle();
+    (several ? key_.by_device[device] : key_.rkey) = own.rkey();
+  }
+  if (std::ranges::none_of(results, &absl::Status::ok)) {
+    return results.empty() ? absl::UnavailableError(
+                                 "none of the chosen RDMA devices is present")
+                           : results[0];
+  }
+  devices_ = key_.devices();
+  return absl::OkStatus();
 }
 
 std::string Region::PackKey() const {

@@ -5,42 +5,66 @@
 
 #include <ucp/api/ucp.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "absl/status/status.h"
+#include "weft/transport/backend.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 #include "weft/ucx/context.h"
 #include "weft/ucx/library.h"
+#include "weft/ucx/nics.h"
 #include "weft/ucx/wire.h"
 
 namespace weft::ucx {
 
+// Memory that one context knows.
+class Registration {
+ public:
+  explicit Registration(const Context& context) : context_(context) {}
+  Registration(const Registration&) = delete;
+  Registration& operator=(const Registration&) = delete;
+  ~Registration();
+
+  // Call it at most once. Unavailable if the fault is the device's.
+  absl::Status Register(std::span<std::byte> memory);
+
+  const Context& context() const { return context_; }
+  ucp_mem_h handle() const { return handle_; }
+  const std::string& rkey() const { return rkey_; }
+
+ private:
+  const Context& context_;
+  ucp_mem_h handle_ = nullptr;
+  std::string rkey_;
+};
+
 class Region final : public backend::Region {
  public:
-  Region(const Context& context, Access access)
-      : context_(context), access_(access) {}
-  ~Region() override;
+  explicit Region(Access access) : access_(access) {}
 
-  // Makes `memory` fit for the native path. Call it at most once.
-  absl::Status Register(std::span<std::byte> memory);
+  // Makes `memory` fit for the native path, on those of `devices` that work.
+  // Call it at most once.
+  absl::Status Register(const Nics& nics, backend::Devices devices,
+                        std::span<std::byte> memory);
 
   std::string PackKey() const override;
   std::vector<uint64_t> hardware_keys() const override {
     return key_.HardwareKeys();
   }
-  const std::string& rkey() const { return key_.rkey; }
-  ucp_mem_h handle() const { return handle_; }
+  ucp_mem_h handle(size_t device) const { return handles_[device]; }
 
  private:
-  const Context& context_;
+  std::array<ucp_mem_h, backend::Port::kMax> handles_ = {};
+  std::vector<std::unique_ptr<Registration>> registrations_;
   const Access access_;
-  ucp_mem_h handle_ = nullptr;
   Key key_;
 };
 
@@ -52,15 +76,19 @@ absl::Status CheckRoomToLock(const Context& context, std::string_view user,
 
 class NativeRegion final : public backend::RemoteRegion {
  public:
-  NativeRegion(ucp_rkey_h rkey, uint64_t address)
-      : rkey_(rkey), address_(address) {}
+  NativeRegion(ucp_rkey_h rkey, uint64_t address, uint8_t device)
+      : rkey_(rkey), address_(address), device_(device) {}
 
+  backend::Devices through() const override {
+    return backend::Devices{1} << device_;
+  }
   ucp_rkey_h rkey() const { return rkey_.get(); }
   uint64_t address() const { return address_; }
 
  private:
   const Owned<ucp_rkey, &Library::ucp_rkey_destroy> rkey_;
   const uint64_t address_;
+  const uint8_t device_;
 };
 
 }  // namespace weft::ucx

@@ -13,18 +13,26 @@
 #include "weft/transport/internal/host/sysfs.h"
 
 namespace weft::ucx {
+namespace {
+
+constexpr char kThroughRdmaCm[] = "through rdma_cm";
+
+}  // namespace
 
 absl::StatusOr<backend::Site> SiteOnRdma(
-    const backend::Meeting& meeting, const std::vector<Device>& ports,
+    const backend::SocketAddress& wish, const std::vector<Device>& ports,
     const std::vector<std::string>& interfaces) {
-  const auto own =
-      internal::ChooseRdmaAddress(ports, interfaces, meeting.local);
+  const auto own = internal::ChooseRdmaAddress(ports, interfaces, wish);
   if (!own.ok()) return own.status();
   // On RoCE, UCX gives both ends the dialler's MTU, so that must be the
   // smaller.
   const int mtu = internal::RoceMtu("/sys", *own->port);
   return backend::Site{own->address, static_cast<uint16_t>(mtu),
-                       "through rdma_cm"};
+                       kThroughRdmaCm};
+}
+
+bool IsOnRdma(const backend::Site& site) {
+  return site.method.starts_with(kThroughRdmaCm);
 }
 
 absl::StatusOr<backend::Site> SiteOnTcp(const backend::Meeting& meeting,

@@ -9,14 +9,16 @@
 #include "absl/status/statusor.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/device.h"
+#include "weft/transport/socket_address.h"
 #include "weft/ucx/config.h"
 
 namespace weft::ucx {
 
-// On the port that the socket is on, if it is on one, and else on the best.
+// At `wish`, if one of `ports` has that address, and else at their best.
 absl::StatusOr<backend::Site> SiteOnRdma(
-    const backend::Meeting& meeting, const std::vector<Device>& ports,
+    const backend::SocketAddress& wish, const std::vector<Device>& ports,
     const std::vector<std::string>& interfaces);
+bool IsOnRdma(const backend::Site& site);
 
 // On the interface that the socket is on.
 absl::StatusOr<backend::Site> SiteOnTcp(const backend::Meeting& meeting,

@@ -6,6 +6,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -24,6 +25,8 @@ struct Greeting {
 
   // The Key of the sender's Beacon. Empty without an RDMA transport.
   std::string beacon = {};
+  // The sender's device that the link ends at. Left out if it is 0.
+  uint8_t device = 0;
 
   std::string Encode() const;
   // Takes Size() bytes. Unavailable if they are not of this version.
@@ -32,10 +35,19 @@ struct Greeting {
 
 struct Key {
   uint64_t address = 0;
+  // From an owner with one context. One with several leaves it empty, so that a
+  // peer which knows only this field takes the checked path.
   std::string rkey = {};
+  // In its place, by device. Each is below 64.
+  std::map<uint8_t, std::string> by_device = {};
 
+  // As backend::Devices.
+  uint64_t devices() const;
+  // Empty if that device of the owner's does not serve the key.
+  const std::string& RkeyOn(uint8_t device) const;
   std::string Encode() const;
-  // The NICs' keys inside `rkey`, each with its memory domain in the high half.
+  // The NICs' keys inside the rkeys, each with its device and its memory domain
+  // in the high half.
   std::vector<uint64_t> HardwareKeys() const;
   // InvalidArgument if `bytes` are not a key of this version.
   static absl::StatusOr<Key> Decode(std::string_view bytes);

@@ -1,0 +1,64 @@
+#include "weft/ucx/port_watch.h"
+
+#include <linux/netlink.h>
+#include <linux/rtnetlink.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <span>
+#include <utility>
+#include <vector>
+
+namespace weft::ucx {
+namespace {
+
+constexpr int kMaxMessagesPerPoll = 64;
+
+internal::Descriptor Subscribe() {
+  internal::Descriptor subscriber(socket(
+      AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
+  sockaddr_nl address = {};
+  address.nl_family = AF_NETLINK;
+  address.nl_groups = RTMGRP_LINK | RTMGRP_IPV4_IFADDR | RTMGRP_IPV6_IFADDR;
+  if (bind(subscriber.get(), reinterpret_cast<sockaddr*>(&address),
+           sizeof(address)) != 0) {
+    return {};
+  }
+  return subscriber;
+}
+
+}  // namespace
+
+PortWatch::PortWatch(std::span<const RdmaPort> ports,
+                     absl::AnyInvocable<void()> on_change)
+    : ports_(ports),
+      on_change_(std::move(on_change)),
+      socket_(Subscribe()),
+      surveyed_(States()) {}
+
+// What a message says does not matter, nor that some were lost.
+bool PortWatch::Poll() {
+  int messages = 0;
+  while (socket_ && messages < kMaxMessagesPerPoll &&
+         (recv(socket_.get(), nullptr, 0, 0) >= 0 || errno == ENOBUFS)) {
+    ++messages;
+  }
+  if (messages == 0) return false;
+  announced_ = true;
+  on_change_();
+  return true;
+}
+
+// A device can lag behind its interface, so an announcement is repeated once.
+void PortWatch::Survey() {
+  const std::vector<bool> before = std::exchange(surveyed_, States());
+  if (std::exchange(announced_, false) || before != surveyed_) on_change_();
+}
+
+std::vector<bool> PortWatch::States() const {
+  std::vector<bool> states;
+  for (const RdmaPort& port : ports_) states.push_back(port.IsUp());
+  return states;
+}
+
+}  // namespace weft::ucx

@@ -1,0 +1,42 @@
+// Tells an engine's user that ports may have gone down or come up.
+//
+// UCX takes the devices' own events. But each port has an IP interface, whose
+// carrier follows it, and the kernel announces that.
+
+#ifndef WEFT_UCX_PORT_WATCH_H_
+#define WEFT_UCX_PORT_WATCH_H_
+
+#include <span>
+#include <vector>
+
+#include "absl/functional/any_invocable.h"
+#include "weft/transport/internal/base/descriptor.h"
+#include "weft/ucx/rdma_port.h"
+
+namespace weft::ucx {
+
+class PortWatch {
+ public:
+  PortWatch(std::span<const RdmaPort> ports,
+            absl::AnyInvocable<void()> on_change);
+
+  // Readable when Poll has news. Negative if only Survey can find any.
+  int fd() const { return socket_.get(); }
+  // Returns whether there was news.
+  bool Poll();
+  // Finds what nothing announces, such as a device's removal.
+  void Survey();
+
+ private:
+  std::vector<bool> States() const;
+
+  const std::span<const RdmaPort> ports_;
+  absl::AnyInvocable<void()> on_change_;
+  internal::Descriptor socket_;
+  std::vector<bool> surveyed_;
+  bool announced_ = false;  // Since the last survey.
+};
+
+}  // namespace weft::ucx
+
+#endif  // WEFT_UCX_PORT_WATCH_H_

@@ -1,0 +1,232 @@
+// The backend on two Soft-RoCE devices, with both ends on one thread. It takes
+// the guest's ports down, so it runs nowhere else.
+
+#include <poll.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <fstream>
+#include <memory>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "absl/functional/function_ref.h"
+#include "absl/status/status.h"
+#include "absl/time/clock.h"
+#include "absl/time/time.h"
+#include "gmock/gmock.h"
+#include "gtest/gtest.h"
+#include "weft/transport/backend.h"
+#include "weft/transport/link.h"
+#include "weft/transport/options.h"
+#include "weft/ucx/fabric.h"
+#include "weft/ucx/test_end.h"
+
+namespace weft::ucx {
+namespace {
+
+using ::testing::HasSubstr;
+using Ending = backend::Link::Ending;
+
+void Shell(const std::string& command) {
+  // NOLINTNEXTLINE(cert-env33-c,bugprone-command-processor): fixed text.
+  ASSERT_EQ(std::system(("PATH=$PATH:/usr/sbin:/sbin; " + command).c_str()), 0);
+}
+
+struct Pair {
+  End near;
+  End far;
+};
+
+class RailsTest : public ::testing::Test {
+ protected:
+  void SetUp() override {
+    if (std::getenv("WEFT_GUEST_INTERFACE") == nullptr) {
+      GTEST_SKIP() << "needs a guest's own devices";
+    }
+    fabric_ = CreateFabric(options_).value();
+    ASSERT_EQ(fabric_->ports().size(), 2U);
+    client_ = fabric_->CreateEngine().value();
+    server_ = fabric_->CreateEngine().value();
+    client_->WatchPorts([this] { ++changes_; });
+    local_ = fabric_->Register(source_, true, Access::kLocal).value();
+    remote_ = fabric_->Register(target_, true, Access::kReadWrite).value();
+  }
+
+  [[nodiscard]] bool RunUntil(absl::FunctionRef<bool()> done) {
+    const absl::Time deadline = absl::Now() + absl::Seconds(20);
+    while (!done()) {
+      if (absl::Now() > deadline) return false;
+      if (client_->Progress(true) + server_->Progress(true) == 0) {
+        absl::SleepFor(absl::Microseconds(200));
+      }
+    }
+    return true;
+  }
+
+  void Connect(Pair& pair, size_t port) {
+    const backend::Meeting meeting = {.local = {}, .rdma = true, .port = port};
+    std::unique_ptr<backend::Call> call;
+    const auto acceptor =
+        server_
+            ->Listen(server_->ChooseSite(meeting).value().address,
+                     [&](auto one) { call = std::move(one); })
+            .value();
+    pair.near.link = client_
+                         ->ConnectFrom(client_->ChooseSite(meeting).value(),
+                                       acceptor->address(), pair.near)
+                         .value();
+    ASSERT_TRUE(RunUntil([&] { return call != nullptr; })) << pair.near.failure;
+    pair.far.link = server_->Accept(std::move(call), pair.far).value();
+    ASSERT_TRUE(RunUntil([&] {
+      return pair.near.connected && pair.far.connected;
+    })) << pair.near.failure
+        << pair.far.failure;
+  }
+
+  void ExpectAPutLands(Pair& pair) {
+    backend::Link& link = *pair.near.link;
+    const auto key = link.Import(remote_->PackKey(), 0).value();
+    ASSERT_NE(key, nullptr);
+    source_.assign(source_.size(), std::byte{++round_});
+    const uint64_t before = link.transfers_done();
+    link.WriteSignalled(
+        {source_.data(), local_.get(), key.get(), 0, source_.size()});
+    ASSERT_TRUE(RunUntil([&] { return link.transfers_done() > before; }))
+        << pair.near.failure;
+    EXPECT_TRUE(source_ == target_);
+  }
+
+  TransportOptions options_;
+  std::unique_ptr<backend::Fabric> fabric_;
+  std::unique_ptr<backend::Engine> client_;
+  std::unique_ptr<backend::Engine> server_;
+  std::vector<std::byte> source_ = std::vector<std::byte>(32 << 10);
+  std::vector<std::byte> target_ = source_;
+  std::unique_ptr<backend::Region> local_;
+  std::unique_ptr<backend::Region> remote_;
+  uint8_t round_ = 0;
+  int changes_ = 0;
+};
+
+TEST_F(RailsTest, ALinkStaysOnItsPortAndTakesOnlyThatDevicesKeys) {
+  std::vector<std::byte> large(4 << 20);  // Pinned on two threads.
+  const auto both = fabric_->Register(large, true, Access::kWrite).value();
+  EXPECT_EQ(both->devices(), 3U);
+  EXPECT_EQ(both->hardware_keys().size(), 2U);
+  const auto second =
+      fabric_->RegisterOn(2, target_, true, Access::kWrite).value();
+  EXPECT_EQ(second->devices(), 2U);
+  EXPECT_EQ(fabric_->DevicesOf(second->PackKey()), 2U);
+
+  for (const size_t port : {0, 1}) {
+    Pair pair;
+    ASSERT_NO_FATAL_FAILURE(Connect(pair, port));
+    for (const End* end : {&pair.near, &pair.far}) {
+      EXPECT_EQ(end->link->traits().port, port);
+      EXPECT_EQ(end->link->Describe().device, fabric_->ports()[port].name);
+    }
+    backend::Link& link = *pair.near.link;
+    EXPECT_EQ(link.Import(both->PackKey(), 0).value()->through(), 1U << port);
+    EXPECT_EQ(link.Import(second->PackKey(), 0).value() != nullptr, port == 1);
+    ExpectAPutLands(pair);
+  }
+}
+
+TEST_F(RailsTest, OnARailAPutIsFollowedByARead) {
+  // A read takes a request and a response, and an empty signal takes neither.
+  const auto packets_for_a_signal = [&](backend::Link& link) {
+    const auto packets = [] {
+      uint64_t count = 0;
+      std::ifstream(
+          "/sys/class/infiniband/rxe1/ports/1/hw_counters/sent_pkts") >>
+          count;
+      return count;
+    };
+    const uint64_t before = packets();
+    const uint64_t done = link.transfers_done();
+    link.Signal();
+    EXPECT_TRUE(RunUntil([&] { return link.transfers_done() > done; }));
+    return packets() - before;
+  };
+  Shell("echo 0 >/sys/class/infiniband/rxe1/ports/1/hw_counters/lifespan");
+  Pair pair;
+  ASSERT_NO_FATAL_FAILURE(Connect(pair, 1));
+  ExpectAPutLands(pair);
+  ASSERT_TRUE(
+      RunUntil([&] { return packets_for_a_signal(*pair.near.link) == 0; }));
+  pair.near.link->BecomeRail();
+  EXPECT_GT(packets_for_a_signal(*pair.near.link), 0U);
+  ExpectAPutLands(pair);
+}
+
+TEST_F(RailsTest, APeerThatGoesIsAResetOnThePort) {
+  Pair pair;
+  ASSERT_NO_FATAL_FAILURE(Connect(pair, 1));
+  pair.far.link.reset();
+  ASSERT_TRUE(RunUntil([&] { return !pair.near.failure.ok(); }));
+  EXPECT_EQ(pair.near.link->ending(), Ending::kReset);
+  EXPECT_THAT(pair.near.failure.ToString(), HasSubstr("port rxe1:1: "));
+}
+
+TEST_F(RailsTest, APortThatComesBackServesTheSameKeys) {
+  Pair healthy;
+  Pair cut;
+  ASSERT_NO_FATAL_FAILURE(Connect(healthy, 0));
+  ASSERT_NO_FATAL_FAILURE(Connect(cut, 1));
+  ASSERT_TRUE(RunUntil([&] { return client_->Arm(); }));
+  changes_ = 0;
+  // After `down`, Soft-RoCE on Linux 6.12 never again serves rdma_cm.
+  Shell("ip link set roce1 carrier off");
+  pollfd event = {.fd = client_->fd(), .events = POLLIN, .revents = 0};
+  EXPECT_EQ(poll(&event, 1, 20'000), 1);
+  EXPECT_TRUE(RunUntil([&] { return changes_ > 0; }));
+  EXPECT_TRUE(client_->IsUp(0));
+  EXPECT_FALSE(client_->IsUp(1));
+  EXPECT_THAT(client_->ChooseSite({.local = {}, .rdma = true, .port = 1})
+                  .status()
+                  .ToString(),
+              HasSubstr("port rxe1:1 is down"));
+
+  cut.near.link->Sever(absl::UnavailableError("given up"));
+  EXPECT_TRUE(RunUntil([&] { return !cut.near.failure.ok(); }));
+  cut.near.link.reset();
+  EXPECT_TRUE(fabric_->CreateEngine().ok());
+  remote_ = fabric_->Register(target_, true, Access::kReadWrite).value();
+  ExpectAPutLands(healthy);
+
+  Shell("ip link set roce1 carrier on");
+  ASSERT_TRUE(RunUntil([&] { return client_->IsUp(1); }));
+  Pair again;
+  ASSERT_NO_FATAL_FAILURE(Connect(again, 1));
+  ExpectAPutLands(again);
+}
+
+// The last, as the device does not come back.
+TEST_F(RailsTest, ADeletedDeviceIsLeftOut) {
+  Pair healthy;
+  Pair lost;
+  ASSERT_NO_FATAL_FAILURE(Connect(healthy, 0));
+  ASSERT_NO_FATAL_FAILURE(Connect(lost, 1));
+  client_->Tick();
+  changes_ = 0;
+  // The command ends only once this process has closed the device.
+  Shell("rdma link delete rxe1 &");
+  ASSERT_TRUE(RunUntil([&] { return !client_->IsUp(1); }));
+  client_->Tick();
+  EXPECT_GT(changes_, 0);
+  ASSERT_TRUE(RunUntil([&] { return !lost.near.failure.ok(); }));
+  EXPECT_THAT(lost.near.failure.ToString(), HasSubstr("port rxe1:1"));
+
+  EXPECT_TRUE(fabric_->CreateEngine().ok());
+  remote_ = fabric_->Register(target_, true, Access::kReadWrite).value();
+  EXPECT_EQ(remote_->devices(), 1U);
+  EXPECT_FALSE(fabric_->RegisterOn(2, target_, true, Access::kRead).ok());
+  ExpectAPutLands(healthy);
+  EXPECT_TRUE(RunUntil([&] { return client_->Arm(); }));
+}
+
+}  // namespace
+}  // namespace weft::ucx
