@@ -138,7 +138,8 @@ bool Channel::Unblocked() {
 
 size_t Channel::Borrowable(size_t staged, const backend::Loan& loan) {
   if (loan.region == nullptr || parking_ || !CanSend(kForCreditsAndGoodbye) ||
-      !credits_.front()) {
+      !credits_.front() ||
+      !static_cast<const Region*>(loan.region)->IsOn(*queue_pair_.port().nic)) {
     return 0;
   }
   const size_t size =

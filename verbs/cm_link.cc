@@ -43,7 +43,7 @@ class CmLink final : public Link, private CmHandler {
   // Destroying the id then tells the peer.
   ~CmLink() override { HangUp(/*always=*/false); }
 
-  absl::Status Dial(const SocketAddress& address);
+  absl::Status Dial(const SocketAddress& source, const SocketAddress& address);
   absl::Status Answer(Call& call);
 
  private:
@@ -67,6 +67,7 @@ class CmLink final : public Link, private CmHandler {
 
   CmId id_;
   bool dialler_ = false;
+  SocketAddress source_;
   SocketAddress callee_;
   int milliseconds_to_resolve_ = 0;  // What earlier rounds have left.
 };
@@ -77,8 +78,10 @@ int CmLink::TimeoutMilliseconds() {
                  absl::Milliseconds(1), absl::Minutes(1))));
 }
 
-absl::Status CmLink::Dial(const SocketAddress& address) {
+absl::Status CmLink::Dial(const SocketAddress& source,
+                          const SocketAddress& address) {
   dialler_ = true;
+  source_ = source;
   callee_ = address;
   milliseconds_to_resolve_ = TimeoutMilliseconds();
   return ResolveAddress();
@@ -101,7 +104,9 @@ absl::Status CmLink::ResolveAddress() {
       return Cannot("apply rdma.traffic_class");
     }
   }
-  if (rdma_resolve_addr(id_.get(), nullptr,
+  const sockaddr* const source =
+      source_.family() == callee_.family() ? source_.get() : nullptr;
+  if (rdma_resolve_addr(id_.get(), const_cast<sockaddr*>(source),
                         const_cast<sockaddr*>(callee_.get()), round) != 0) {
     return Cannot("find an RDMA device with a route there");
   }
@@ -243,10 +248,10 @@ rdma_conn_param CmLink::Parameters(const std::string& terms,
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<backend::Link>> Dial(
-    Reactor& reactor, const SocketAddress& address,
+    Reactor& reactor, const SocketAddress& source, const SocketAddress& address,
     backend::LinkEvents& events) {
   auto link = std::make_unique<CmLink>(reactor, events, address);
-  absl::Status status = link->Dial(address);
+  absl::Status status = link->Dial(source, address);
   if (!status.ok()) return status;
   return link;
 }

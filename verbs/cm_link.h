@@ -14,9 +14,10 @@
 
 namespace weft::verbs {
 
+// The route decides unless `source` is of the same family as `address`.
 absl::StatusOr<std::unique_ptr<backend::Link>> Dial(
-    Reactor& reactor, const backend::SocketAddress& address,
-    backend::LinkEvents& events);
+    Reactor& reactor, const backend::SocketAddress& source,
+    const backend::SocketAddress& address, backend::LinkEvents& events);
 
 absl::StatusOr<std::unique_ptr<backend::Link>> Answer(
     Reactor& reactor, Call& call, backend::LinkEvents& events);

@@ -73,6 +73,10 @@ Completions::Reservation::~Reservation() {
 
 ibv_cq* Completions::Reservation::queue() const { return queue_.cq.get(); }
 
+void Completions::Reservation::Redirect(CompletionSink& sink) {
+  owner_.slots_[SlotOf(tag_)].sink = &sink;
+}
+
 void Completions::Reservation::Renew() {
   tag_ += kGeneration;
   owner_.slots_[SlotOf(tag_)].tag = tag_;
@@ -96,12 +100,12 @@ Completions::Completions() = default;
 Completions::~Completions() = default;
 
 absl::StatusOr<int> Completions::AddNic(Nic& nic) {
-  auto channel =
-      OwnChannel<CompletionChannel>(ibv_create_comp_channel(nic.context()));
+  const CompletionChannel& channel = channels_.emplace_back(
+      OwnChannel<CompletionChannel>(ibv_create_comp_channel(nic.context())));
   if (channel == nullptr || !SetNonBlocking(channel->fd)) {
     return Cannot("create a completion channel on " + nic.name());
   }
-  return channels_.emplace_back(std::move(channel))->fd;
+  return channel->fd;
 }
 
 absl::StatusOr<std::unique_ptr<Completions::Reservation>> Completions::Reserve(

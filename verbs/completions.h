@@ -21,7 +21,7 @@ namespace weft::verbs {
 // A wr_id is, from the top: a reservation's generation (24 bits) and slot (22),
 // the kind of work (2) and a sequence number (16). The generation exposes the
 // completions that Soft-RoCE leaves behind when a queue pair is destroyed.
-enum class Work : uint64_t { kReceive, kSend, kTransfer };
+enum class Work : uint64_t { kReceive, kSend, kTransfer, kConfirmation };
 inline Work WorkOf(uint64_t id) { return static_cast<Work>(id >> 16 & 3); }
 inline uint16_t SequenceOf(uint64_t id) { return static_cast<uint16_t>(id); }
 
@@ -50,6 +50,8 @@ class Completions {
     uint64_t Id(Work work, uint16_t sequence = 0) const {
       return tag_ | static_cast<uint64_t>(work) << 16 | sequence;
     }
+    // Sends its completions there from now on.
+    void Redirect(CompletionSink& sink);
     // Disowns all the work that has been posted.
     void Renew();
     // Delivers this reservation's completions, and keeps the others' for Poll.
@@ -64,7 +66,8 @@ class Completions {
   Completions();
   ~Completions();
 
-  // Call it for each device in order. Gives a descriptor for OnReadable.
+  // Call it for each device in order. Gives a descriptor for OnReadable. If it
+  // fails, the device must get no reservation.
   absl::StatusOr<int> AddNic(Nic& nic);
   absl::StatusOr<std::unique_ptr<Reservation>> Reserve(Nic& nic,
                                                        CompletionSink& sink);

@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <optional>
-#include <span>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -36,6 +35,10 @@ constexpr int kMaxReadDepth = 16;
 constexpr uint32_t kMellanox = 0x0002c9;
 constexpr uint32_t kSoftIwarp = 0x626d74;
 constexpr uint32_t kSoftRoce = 0xffffff;
+
+bool IsSoftware(const ibv_device_attr& device) {
+  return device.vendor_id == kSoftRoce || device.vendor_id == kSoftIwarp;
+}
 
 absl::Duration AckTimeout(int exponent) {
   return absl::Nanoseconds(int64_t{4096} << exponent);
@@ -79,7 +82,7 @@ absl::StatusOr<DeviceLimits> ChooseLimits(const ibv_device_attr& device,
                                           const TransportOptions& options,
                                           uint64_t locked_memory_limit) {
   const RdmaOptions& rdma = options.rdma;
-  constexpr int kFixed = kSendBudget + kGoodbyeBudget;
+  constexpr int kFixed = kFixedBudgets;
   const int read_depth = std::min(
       {device.max_qp_rd_atom, device.max_qp_init_rd_atom, kMaxReadDepth});
   const int requests_each = iwarp ? 2 : 1;
@@ -130,20 +133,13 @@ absl::StatusOr<DeviceLimits> ChooseLimits(const ibv_device_attr& device,
           has_windows ? std::min(options.verbs.max_windows, device.max_mw) : 0),
       .atomics = device.atomic_cap,
       .iwarp = iwarp,
+      .software = IsSoftware(device),
       // Others offer them, but bnxt_re garbles a batch of several requests.
       .wr_calls = !iwarp && (device.vendor_id == kMellanox ||
                              device.vendor_id == kSoftRoce),
       .honours_iova = device.vendor_id != kSoftIwarp,
       .windows_drain = device.vendor_id != kSoftRoce,
   };
-}
-
-bool AtomicsAgree(std::span<const ibv_atomic_cap> devices) {
-  // IBV_ATOMIC_HCA holds among one device's queue pairs only.
-  return std::ranges::all_of(devices, [&](ibv_atomic_cap atomics) {
-    return atomics == IBV_ATOMIC_GLOB ||
-           (atomics == IBV_ATOMIC_HCA && devices.size() == 1);
-  });
 }
 
 unsigned RemoteFlags(Access access, bool atomics) {
@@ -163,7 +159,8 @@ unsigned RemoteFlags(Access access, bool atomics) {
 
 unsigned RegionFlags(const DeviceLimits& limits, bool writable, Access access,
                      bool atomics) {
-  unsigned flags = RemoteFlags(access, atomics);
+  unsigned flags =
+      RemoteFlags(access, atomics && limits.atomics != IBV_ATOMIC_NONE);
   // The kernel pins pages for writing even for IBV_ACCESS_MW_BIND.
   if (!writable) return flags & IBV_ACCESS_REMOTE_READ;
   flags |= IBV_ACCESS_LOCAL_WRITE;

@@ -8,7 +8,6 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <span>
 
 #include "absl/status/statusor.h"
 #include "weft/transport/options.h"
@@ -19,6 +18,9 @@ namespace weft::verbs {
 // The send queue's budgets beside the transfers'.
 inline constexpr uint32_t kSendBudget = 32;  // Bytes, credits and probes.
 inline constexpr uint32_t kGoodbyeBudget = 1;
+inline constexpr uint32_t kConfirmationBudget = 8;
+inline constexpr uint32_t kFixedBudgets =
+    kSendBudget + kGoodbyeBudget + kConfirmationBudget;
 
 // A send gathers its staged bytes and a loan.
 inline constexpr int kSendPieces = 2;
@@ -26,7 +28,7 @@ inline constexpr int kSendPieces = 2;
 struct DeviceLimits {
   uint32_t send_queue() const {
     // On iWARP, a read follows each signalled write.
-    return (iwarp ? 2 : 1) * transfers + kSendBudget + kGoodbyeBudget;
+    return (iwarp ? 2 : 1) * transfers + kFixedBudgets;
   }
   // When a queue pair fails, even its unsignalled work completes.
   uint32_t completions() const { return send_queue() + receive_depth; }
@@ -42,6 +44,7 @@ struct DeviceLimits {
   size_t windows = 0;       // For each link.
   ibv_atomic_cap atomics = IBV_ATOMIC_NONE;
   bool iwarp = false;
+  bool software = false;  // Soft-RoCE or Soft-iWARP.
   bool wr_calls = false;  // Whether to post with the ibv_wr_ calls: a wish too.
   bool honours_iova = true;  // Whether a region can have a DisguisedAddress.
   // Whether freeing a window waits for the accesses that have begun. Soft-RoCE
@@ -55,9 +58,6 @@ absl::StatusOr<DeviceLimits> ChooseLimits(const ibv_device_attr& device,
                                           bool iwarp,
                                           const TransportOptions& options,
                                           uint64_t locked_memory_limit);
-
-// Whether atomics through these devices are atomic against one another.
-bool AtomicsAgree(std::span<const ibv_atomic_cap> devices);
 
 // The ibv_access_flags for what peers may do.
 unsigned RemoteFlags(Access access, bool atomics);

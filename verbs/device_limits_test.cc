@@ -4,7 +4,6 @@
 
 #include <cstdint>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/time/time.h"
@@ -47,7 +46,8 @@ TEST_F(DeviceLimitsTest, DeepensTheSendQueueWhereLockedMemoryIsPlentiful) {
 TEST_F(DeviceLimitsTest, QueuesAreTheSumOfTheirBudgets) {
   options_.rdma.send_depth = 8;
   options_.rdma.receive_depth = 4;
-  EXPECT_EQ(Make().send_queue(), 8 + kSendBudget + kGoodbyeBudget);
+  EXPECT_EQ(Make().send_queue(),
+            8 + kSendBudget + kGoodbyeBudget + kConfirmationBudget);
   EXPECT_EQ(Make().completions(), Make().send_queue() + 4);
 }
 
@@ -72,7 +72,7 @@ TEST_F(DeviceLimitsTest, RefusesByNameWhatTheDeviceCannotDo) {
   options_.rdma = {.send_depth = 8192};
   EXPECT_EQ(Error(),
             absl::InvalidArgumentError(
-                "rdma.send_depth is 8192, but the device allows 8159"));
+                "rdma.send_depth is 8192, but the device allows 8151"));
   options_.rdma = {.receive_depth = 9000};
   EXPECT_EQ(Error(),
             absl::InvalidArgumentError(
@@ -98,9 +98,9 @@ TEST_F(DeviceLimitsTest, ADeviceWithoutGatheredSendsIsUnusable) {
 
 TEST_F(DeviceLimitsTest, IwarpHasRoomForAReadBehindEachWrite) {
   iwarp_ = true;
-  EXPECT_EQ(Make().send_queue(), 2 * 64 + kSendBudget + kGoodbyeBudget);
+  EXPECT_EQ(Make().send_queue(), 2 * 64 + kFixedBudgets);
   device_.max_qp_wr = 64;
-  EXPECT_EQ(Make().transfers, 15);
+  EXPECT_EQ(Make().transfers, 11);
   EXPECT_LE(Make().send_queue(), 64);
 }
 
@@ -163,12 +163,7 @@ TEST_F(DeviceLimitsTest, OnlyIwarpNeedsRemoteWriteOnAReadsDestination) {
               IBV_ACCESS_REMOTE_WRITE);
 }
 
-TEST(AtomicsTest, NeedBothRightsAndDevicesThatAgree) {
-  using Devices = std::vector<ibv_atomic_cap>;
-  EXPECT_TRUE(AtomicsAgree(Devices{IBV_ATOMIC_HCA}));
-  EXPECT_TRUE(AtomicsAgree(Devices{IBV_ATOMIC_GLOB, IBV_ATOMIC_GLOB}));
-  EXPECT_FALSE(AtomicsAgree(Devices{IBV_ATOMIC_NONE}));
-  EXPECT_FALSE(AtomicsAgree(Devices{IBV_ATOMIC_HCA, IBV_ATOMIC_GLOB}));
+TEST(AtomicsTest, NeedBothRights) {
   EXPECT_TRUE(RemoteFlags(Access::kReadWrite, true) & IBV_ACCESS_REMOTE_ATOMIC);
   EXPECT_EQ(RemoteFlags(Access::kReadWrite, false),
             IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);

@@ -2,20 +2,27 @@
 
 #include <rdma/rdma_cma.h>
 
+#include <cstddef>
 #include <memory>
 #include <utility>
+#include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/backend.h"
+#include "weft/transport/device.h"
 #include "weft/transport/internal/host/rdma_address.h"
 #include "weft/transport/link.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/acceptor.h"
+#include "weft/verbs/atomic_lease.h"
 #include "weft/verbs/cm_link.h"
 #include "weft/verbs/invitation.h"
 #include "weft/verbs/nic.h"
+#include "weft/verbs/port_watch.h"
 #include "weft/verbs/reactor.h"
+#include "weft/verbs/source.h"
 
 namespace weft::verbs {
 namespace {
@@ -24,8 +31,9 @@ using backend::SocketAddress;
 
 class Engine final : public backend::Engine {
  public:
-  Engine(const Nics& nics, rdma_event_channel* waiting_calls)
-      : reactor_(nics), waiting_calls_(waiting_calls) {}
+  Engine(const Nics& nics, AtomicLease& lease, PortWatch& watch,
+         rdma_event_channel* waiting_calls)
+      : reactor_(nics, lease, watch), waiting_calls_(waiting_calls) {}
 
   absl::Status Start() { return reactor_.Start(); }
 
@@ -42,7 +50,7 @@ class Engine final : public backend::Engine {
   }
   absl::StatusOr<std::unique_ptr<backend::Link>> Connect(
       const SocketAddress& address, backend::LinkEvents& events) override {
-    return Dial(reactor_, address, events);
+    return Dial(reactor_, {}, address, events);
   }
   absl::StatusOr<std::unique_ptr<backend::Link>> Accept(
       std::unique_ptr<backend::Call> call,
@@ -53,14 +61,39 @@ class Engine final : public backend::Engine {
       const SocketAddress& local) override {
     return verbs::Invite(reactor_, local);
   }
+  absl::StatusOr<std::unique_ptr<backend::Invitation>> InviteOn(
+      size_t port) override {
+    return verbs::InviteOn(reactor_, port);
+  }
   // On iWARP.
   absl::StatusOr<backend::Site> ChooseSite(
       const backend::Meeting& meeting) override {
     const Nics& nics = reactor_.nics();
+    std::vector<Device> ports = nics.ports();
+    if (meeting.port) {
+      absl::Status status = nics.port(*meeting.port).CheckUp();
+      if (!status.ok()) return status;
+      ports = {nics.ports()[*meeting.port]};
+    }
     const auto address = internal::ChooseRdmaAddress(
-        nics.ports(), nics.options().interfaces, meeting.local);
+        ports, nics.options().interfaces, meeting.local);
     if (!address.ok()) return address.status();
     return backend::Site{address->address};
+  }
+  absl::StatusOr<std::unique_ptr<backend::Link>> ConnectFrom(
+      const backend::Site& own, const SocketAddress& address,
+      backend::LinkEvents& events) override {
+    return Dial(reactor_, own.address, address, events);
+  }
+
+  // A port that comes back is of no use until its address has.
+  bool IsUp(size_t port) override {
+    const Port own = reactor_.nics().port(port);
+    return own.nic->limits().iwarp ? own.CheckUp().ok()
+                                   : SourceOn(reactor_.nics(), port).ok();
+  }
+  void WatchPorts(absl::AnyInvocable<void()> on_change) override {
+    reactor_.WatchPorts(std::move(on_change));
   }
 
  private:
@@ -71,8 +104,9 @@ class Engine final : public backend::Engine {
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
-    const Nics& nics, rdma_event_channel* waiting_calls) {
-  auto engine = std::make_unique<Engine>(nics, waiting_calls);
+    const Nics& nics, AtomicLease& lease, PortWatch& watch,
+    rdma_event_channel* waiting_calls) {
+  auto engine = std::make_unique<Engine>(nics, lease, watch, waiting_calls);
   if (absl::Status status = engine->Start(); !status.ok()) return status;
   return engine;
 }

@@ -9,13 +9,16 @@
 
 #include "absl/status/statusor.h"
 #include "weft/transport/backend.h"
+#include "weft/verbs/atomic_lease.h"
 #include "weft/verbs/nic.h"
+#include "weft/verbs/port_watch.h"
 
 namespace weft::verbs {
 
-// Both arguments outlive the engine. See Listen for `waiting_calls`.
+// The arguments outlive the engine. See Listen for `waiting_calls`.
 absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine(
-    const Nics& nics, rdma_event_channel* waiting_calls);
+    const Nics& nics, AtomicLease& lease, PortWatch& watch,
+    rdma_event_channel* waiting_calls);
 
 }  // namespace weft::verbs
 

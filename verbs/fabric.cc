@@ -1,12 +1,12 @@
 // The backend "verbs": libibverbs and librdmacm, with nothing in between.
 
-#include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 
 #include <cstddef>
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,28 +18,22 @@
 #include "weft/transport/link.h"
 #include "weft/transport/options.h"
 #include "weft/transport/slice.h"
-#include "weft/verbs/device_limits.h"
+#include "weft/verbs/atomic_lease.h"
 #include "weft/verbs/engine.h"
 #include "weft/verbs/handles.h"
 #include "weft/verbs/loopback.h"
 #include "weft/verbs/nic.h"
+#include "weft/verbs/port_watch.h"
 #include "weft/verbs/region.h"
+#include "weft/verbs/wire.h"
 
 namespace weft::verbs {
 namespace {
 
-bool NicsServeAtomics(const Nics& nics) {
-  std::vector<ibv_atomic_cap> devices;
-  for (const auto& nic : nics.all()) devices.push_back(nic->limits().atomics);
-  return !nics.options().verbs.cpu_atomics && AtomicsAgree(devices);
-}
-
 class Fabric final : public backend::Fabric {
  public:
   Fabric(Nics nics, CmChannel waiting_calls)
-      : nics_(std::move(nics)),
-        waiting_calls_(std::move(waiting_calls)),
-        nic_atomics_(NicsServeAtomics(nics_)) {}
+      : nics_(std::move(nics)), waiting_calls_(std::move(waiting_calls)) {}
 
   bool has_rdma() const override { return true; }
 
@@ -52,20 +46,39 @@ class Fabric final : public backend::Fabric {
   }
 
   absl::StatusOr<std::unique_ptr<backend::Engine>> CreateEngine() override {
-    return verbs::CreateEngine(nics_, waiting_calls_.get());
+    return verbs::CreateEngine(nics_, lease_, watch_, waiting_calls_.get());
   }
 
   absl::StatusOr<std::unique_ptr<backend::Region>> Register(
       std::span<std::byte> memory, bool writable, Access access) override {
-    return Region::Register(nics_, memory, writable, access,
-                            nic_atomics_ ? &loopback_ : nullptr);
+    return RegisterOn(backend::kAllDevices, memory, writable, access);
+  }
+  absl::StatusOr<std::unique_ptr<backend::Region>> RegisterOn(
+      backend::Devices devices, std::span<std::byte> memory, bool writable,
+      Access access) override {
+    return Region::Register(nics_, devices, memory, writable, access,
+                            lease_.on_nics() ? &loopback_ : nullptr);
+  }
+
+  std::span<const backend::Port> ports() const override { return ports_; }
+
+  backend::Devices DevicesOf(std::string_view key) const override {
+    const absl::StatusOr<Key> decoded = DecodeKey(key);
+    if (!decoded.ok()) return backend::kAllDevices;  // Import says why.
+    backend::Devices devices = 0;
+    for (const Key::Entry& entry : decoded->entries) {
+      if (entry.nic < kMaxNics) devices |= backend::Devices{1} << entry.nic;
+    }
+    return devices;
   }
 
  private:
   const Nics nics_;
   const CmChannel waiting_calls_;
-  const bool nic_atomics_;
-  Loopback loopback_{nics_};
+  const std::vector<backend::Port> ports_ = nics_.DescribePorts();
+  AtomicLease lease_{nics_};
+  PortWatch watch_{nics_};
+  Loopback loopback_{nics_, lease_};
 };
 
 absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(

@@ -7,6 +7,7 @@
 #include <arpa/inet.h>
 #include <linux/capability.h>
 #include <netinet/in.h>
+#include <sys/resource.h>
 #include <sys/socket.h>
 #include <sys/syscall.h>
 #include <unistd.h>
@@ -83,6 +84,20 @@ struct Pair {
   End answerer;
 };
 
+// Sets RLIMIT_MEMLOCK while it lives. Only root can raise the hard limit.
+class LockedMemory {
+ public:
+  explicit LockedMemory(rlim_t size) {
+    EXPECT_EQ(getrlimit(RLIMIT_MEMLOCK, &before_), 0);
+    const rlimit limit = {size, std::max(before_.rlim_max, size)};
+    EXPECT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+  }
+  ~LockedMemory() { setrlimit(RLIMIT_MEMLOCK, &before_); }
+
+ private:
+  rlimit before_;
+};
+
 class FabricTest : public ::testing::Test {
  protected:
   // Gives up root's exemption from RLIMIT_MEMLOCK. That has to come first: the
@@ -99,7 +114,9 @@ class FabricTest : public ::testing::Test {
   void Start() {
     const char* const host = std::getenv("WEFT_RDMA_ADDRESS");
     ASSERT_NE(host, nullptr) << "run this with `./dev guest`";
-    options_.interfaces = {std::getenv("WEFT_RDMA_INTERFACE")};
+    if (options_.interfaces.empty()) {
+      options_.interfaces = {std::getenv("WEFT_RDMA_INTERFACE")};
+    }
     fabric_ = CreateFabric(options_).value();
     near_ = fabric_->CreateEngine().value();
     far_ = fabric_->CreateEngine().value();
@@ -141,6 +158,18 @@ class FabricTest : public ::testing::Test {
   Pair& Connect() {
     Pair& pair = Dial();
     pair.answerer.link = far_->Accept(std::move(call_), pair.answerer).value();
+    EXPECT_TRUE(Exchange(pair, 1, 0));
+    return pair;
+  }
+  // From invitations, with both ends on that port.
+  Pair& ConnectOn(size_t port) {
+    Pair& pair = pairs_.emplace_back();
+    const auto ours = near_->InviteOn(port).value();
+    const auto theirs = far_->InviteOn(port).value();
+    pair.answerer.link =
+        theirs->Join(ours->ticket(), false, pair.answerer).value();
+    pair.dialler.link =
+        ours->Join(theirs->ticket(), true, pair.dialler).value();
     EXPECT_TRUE(Exchange(pair, 1, 0));
     return pair;
   }

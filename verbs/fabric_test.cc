@@ -1,8 +1,6 @@
 // What the conformance suite cannot see: credits, buffers and the order of
 // coming up.
 
-#include <sys/resource.h>
-
 #include <algorithm>
 #include <cstddef>
 #include <fstream>
@@ -60,7 +58,7 @@ TEST_F(FabricTest, LargeBuffersComeWithBulkAndGoWithIdleness) {
   Start();
   Pair& pair = Connect();
   const size_t idle = PinnedKibibytes();
-  EXPECT_LE(idle, 2 * 24);
+  EXPECT_LE(idle, 2 * 24 + 4) << "two ends, and the device's page";
   ASSERT_TRUE(Exchange(pair, 2 << 20, 2 << 20));
   EXPECT_EQ(pair.dialler.longest, kLargeBuffer - Header::kSize);
   EXPECT_GT(PinnedKibibytes(), idle);
@@ -189,10 +187,7 @@ TEST_F(FabricTest, AWindowTakesNoKeyThatThePeerMayStillHold) {
 
 // Both ends of each are in this process, and so under one limit.
 TEST_F(FabricTest, SixtyFourBusyLinksFitAnOrdinaryUsersLockedMemory) {
-  rlimit before;
-  ASSERT_EQ(getrlimit(RLIMIT_MEMLOCK, &before), 0);
-  const rlimit ordinary = {8 << 20, std::max<rlim_t>(before.rlim_max, 8 << 20)};
-  ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &ordinary), 0);
+  const LockedMemory ordinary(8 << 20);
   Start();
   for (int i = 0; i < 64; ++i) Connect();
   for (Pair& pair : pairs_) pair.dialler.goal += 100'000;
@@ -206,7 +201,6 @@ TEST_F(FabricTest, SixtyFourBusyLinksFitAnOrdinaryUsersLockedMemory) {
     ASSERT_TRUE(Run([&] { return !pair.dialler.failure.ok(); }));
     EXPECT_TRUE(absl::IsUnavailable(pair.dialler.failure));
   }
-  setrlimit(RLIMIT_MEMLOCK, &before);
 }
 
 }  // namespace

@@ -3,12 +3,12 @@
 #include <infiniband/verbs.h>
 
 #include <algorithm>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
@@ -16,9 +16,7 @@
 #include "weft/transport/backend.h"
 #include "weft/transport/device.h"
 #include "weft/transport/internal/base/random.h"
-#include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/link.h"
-#include "weft/transport/options.h"
 #include "weft/transport/slice.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/device_limits.h"
@@ -27,6 +25,7 @@
 #include "weft/verbs/queue_pair.h"
 #include "weft/verbs/reactor.h"
 #include "weft/verbs/route.h"
+#include "weft/verbs/source.h"
 #include "weft/verbs/wire.h"
 
 namespace weft::verbs {
@@ -85,10 +84,8 @@ absl::Status InvitedLink::Start() {
   if (!path.ok()) return path.status();
 
   const auto [init, receive, send] = DirectTransitions(
-      port,
-      RemoteFlags(Access::kReadWrite,
-                  queue_pair().limits().atomics != IBV_ATOMIC_NONE),
-      *path, theirs_.queue_pair, theirs_.first_packet, ours_.first_packet);
+      port, RemoteFlags(Access::kReadWrite, /*atomics=*/true), *path,
+      theirs_.queue_pair, theirs_.first_packet, ours_.first_packet);
   absl::Status status = queue_pair().Modify(init);
   if (status.ok()) status = OpenChannel();
   if (status.ok()) status = queue_pair().Start(receive, send, theirs_.terms);
@@ -135,55 +132,28 @@ class Invitation final : public backend::Invitation {
   std::unique_ptr<InvitedLink> link_;
 };
 
-bool IsCurrent(const Nics& nics, const GidChoice& choice) {
-  const Port port = nics.Find(choice.port->name, choice.port->port);
-  ibv_port_attr attributes;
-  ibv_gid_entry entry;
-  const GidType type = choice.gid->type;
-  return ibv_query_port(port.nic->context(), port.number, &attributes) == 0 &&
-         attributes.state == IBV_PORT_ACTIVE &&
-         ibv_query_gid_ex(port.nic->context(), port.number, choice.gid->index,
-                          &entry, 0) == 0 &&
-         std::ranges::equal(entry.gid.raw, GidBytes(*choice.gid)) &&
-         (entry.gid_type == IBV_GID_TYPE_ROCE_V2) == (type == GidType::kRoceV2);
+absl::StatusOr<std::unique_ptr<backend::Invitation>> InviteFrom(
+    Reactor& reactor, const absl::StatusOr<Source>& source) {
+  if (!source.ok()) return source.status();
+  auto link = std::make_unique<InvitedLink>(reactor);
+  absl::Status status = link->Prepare(source->port, source->gid);
+  if (!status.ok()) return status;
+  return std::make_unique<Invitation>(std::move(link));
 }
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<backend::Invitation>> Invite(
     Reactor& reactor, const backend::SocketAddress& local) {
-  const Nics& nics = reactor.nics();
-  const TransportOptions& options = nics.options();
   const auto is_iwarp = [](const auto& nic) { return nic->limits().iwarp; };
-  if (std::ranges::all_of(nics.all(), is_iwarp)) return nullptr;
-  const std::string interface = internal::InterfaceWith(local);
-  const auto choose = [&](std::vector<Device>& ports) {
-    std::erase_if(ports, [&](const Device& port) {
-      const Nic* nic = nics.Find(port.name, port.port).nic;
-      return nic == nullptr || is_iwarp(nic);
-    });
-    return ChooseGid(ports, options.interfaces, local, interface);
-  };
-  std::vector<Device> ports = nics.ports();
-  absl::StatusOr<GidChoice> choice = choose(ports);
-  // Addresses come and go, but reading the tables is too slow for every call.
-  const auto carries = [&](const Device& port) {
-    return std::ranges::count(port.interfaces, interface) > 0;
-  };
-  if (choice.ok()
-          ? !IsCurrent(nics, *choice)
-          : local.is_wildcard() || std::ranges::any_of(ports, carries)) {
-    auto now = FindDevices(options.devices, options.interfaces);
-    if (!now.ok()) return now.status();
-    choice = choose(ports = *std::move(now));
-  }
-  if (!choice.ok()) return choice.status();
-  const Port port = nics.Find(choice->port->name, choice->port->port);
+  if (std::ranges::all_of(reactor.nics().all(), is_iwarp)) return nullptr;
+  return InviteFrom(reactor, SourceAt(reactor.nics(), local));
+}
 
-  auto link = std::make_unique<InvitedLink>(reactor);
-  absl::Status status = link->Prepare(port, *choice->gid);
-  if (!status.ok()) return status;
-  return std::make_unique<Invitation>(std::move(link));
+absl::StatusOr<std::unique_ptr<backend::Invitation>> InviteOn(Reactor& reactor,
+                                                              size_t port) {
+  if (reactor.nics().port(port).nic->limits().iwarp) return nullptr;
+  return InviteFrom(reactor, SourceOn(reactor.nics(), port));
 }
 
 }  // namespace weft::verbs

@@ -4,6 +4,7 @@
 #ifndef WEFT_VERBS_INVITATION_H_
 #define WEFT_VERBS_INVITATION_H_
 
+#include <cstddef>
 #include <memory>
 
 #include "absl/status/statusor.h"
@@ -13,9 +14,11 @@
 
 namespace weft::verbs {
 
-// As backend::Engine::Invite. Null on iWARP, which needs the manager.
+// As backend::Engine's. Null on iWARP, which needs the manager.
 absl::StatusOr<std::unique_ptr<backend::Invitation>> Invite(
     Reactor& reactor, const backend::SocketAddress& local);
+absl::StatusOr<std::unique_ptr<backend::Invitation>> InviteOn(Reactor& reactor,
+                                                              size_t port);
 
 }  // namespace weft::verbs
 

@@ -20,6 +20,7 @@
 #include "weft/transport/slice.h"
 #include "weft/verbs/chain.h"
 #include "weft/verbs/channel.h"
+#include "weft/verbs/confirmations.h"
 #include "weft/verbs/nic.h"
 #include "weft/verbs/queue_pair.h"
 #include "weft/verbs/reactor.h"
@@ -28,15 +29,17 @@
 namespace weft::verbs {
 
 class Link : public backend::Link,
-             private QueuePair::Owner,
+             private Confirmations::Owner,
              private Reactor::Client {
  public:
   ~Link() override;
 
-  void Sever(const absl::Status& cause) final { Break(cause); }
+  void Sever(const absl::Status& cause) final;
+  Ending ending() const final { return ending_; }
   bool SeemsDead() final;
   backend::LinkTraits traits() const final;
   Description Describe() const final;
+  void BecomeRail() final;
 
   std::span<std::byte> Reserve() final;
   size_t Borrowable(size_t staged, const backend::Loan& loan) final;
@@ -55,6 +58,7 @@ class Link : public backend::Link,
   void MovePages(const backend::PageChain& pages, bool write) final;
   void MoveGathered(std::span<const backend::Transfer> pieces,
                     std::span<const uint8_t> counts, bool write) final;
+  bool reaches_atomics() const final;
   void FetchAdd(const backend::Transfer& word, uint64_t addend) final;
   void CompareSwap(const backend::Transfer& word, uint64_t expected,
                    uint64_t desired) final;
@@ -85,7 +89,8 @@ class Link : public backend::Link,
   // Ends the link, after delivering what has arrived. The first cause stays.
   void Break(absl::Status cause);
   // Gives the last sends a moment to arrive, and destroys the queue pair.
-  // Unless `always`, a link that has no such sends goes without a word.
+  // Unless `always`, a link that has no such sends, and is no rail, goes
+  // without a word.
   void HangUp(bool always);
 
  private:
@@ -100,7 +105,9 @@ class Link : public backend::Link,
 
   void OnCompletion(const ibv_wc& completion) final;
   void OnPostFailed(int error) final;
+  void OnLanded() final;
   void Tick() final;
+  void CheckDevice() final;
   void Serve() final;
 
   void OnChannelCompletion(const ibv_wc& completion);
@@ -108,7 +115,17 @@ class Link : public backend::Link,
   void ServeParking();
   void DoChores();
   void OnError(ibv_wc_status status);
+  absl::Status ExplainFailure() const;
   bool open() const { return state_ == State::kOpen; }
+
+  // Sets `direct_` and `confirms_` from the rest of the state.
+  void ChoosePosting();
+  Confirmations& confirmations();
+  uint64_t posted() const;
+  // Has all that is posted counted as done once a read has followed it.
+  void Confirm();
+  // Posts a transfer that is signalled, or confirmed.
+  void PostLast(ibv_send_wr& work);
   uint64_t NextTransferId(size_t count = 1);
   template <ibv_wr_opcode kOpcode>
   void Build(ibv_qp_ex* qp, const backend::Transfer& transfer,
@@ -116,9 +133,15 @@ class Link : public backend::Link,
   template <ibv_wr_opcode kOpcode>
   void PostTransfers(std::span<const backend::Transfer> chain, bool signal);
   template <ibv_wr_opcode kOpcode>
+  void PostDirectly(ibv_qp_ex* qp, std::span<const backend::Transfer> chain,
+                    bool signal);
+  template <ibv_wr_opcode kOpcode>
   void PostList(std::span<const backend::Transfer> chain, bool signal);
   template <ibv_wr_opcode kOpcode>
-  void PostPages(const backend::PageChain& pages);
+  void PostWithCare(std::span<const backend::Transfer> chain, bool signal);
+  template <ibv_wr_opcode kOpcode>
+  void PostPages(ibv_qp_ex* qp, const backend::PageChain& pages,
+                 unsigned last_flags);
   void PostAtomic(ibv_wr_opcode opcode, const backend::Transfer& word,
                   uint64_t compare_or_add, uint64_t swap);
 
@@ -126,10 +149,15 @@ class Link : public backend::Link,
   backend::LinkEvents* events_ = nullptr;
   State state_ = State::kConnecting;
   absl::Status failure_;  // The one to report.
+  bool severed_ = false;  // Whether that is the core's own.
+  Ending ending_ = Ending::kLost;
+  bool rail_ = false;
+  bool confirms_ = false;  // Whether only a read makes a write count as done.
   std::string peer_name_;
-  uint8_t peer_nic_ = 0;
+  Terms peer_;
   // Copies of what every transfer needs.
-  ibv_qp_ex* direct_ = nullptr;  // While open, if it has the ibv_wr_ calls.
+  ibv_qp_ex* extended_ = nullptr;  // While open, if it has the ibv_wr_ calls.
+  ibv_qp_ex* direct_ = nullptr;    // The same, unless transfers need more care.
   size_t nic_ = 0;
   size_t inline_size_ = 0;
   uint64_t transfer_id_ = 0;       // Without a sequence number.
@@ -137,6 +165,7 @@ class Link : public backend::Link,
   size_t windows_ = 0;
   uint8_t key_byte_;
 
+  std::unique_ptr<Confirmations> confirmations_;  // Once one is needed.
   // The device lets go of the channel's buffers first.
   std::unique_ptr<Channel> channel_;
   std::unique_ptr<QueuePair> queue_pair_;

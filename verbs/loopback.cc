@@ -3,18 +3,19 @@
 #include <infiniband/verbs.h>
 
 #include <chrono>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <thread>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "weft/transport/device.h"
+#include "weft/verbs/atomic_lease.h"
 #include "weft/verbs/queue_pair.h"
 #include "weft/verbs/route.h"
+#include "weft/verbs/source.h"
 #include "weft/verbs/wire.h"
 
 namespace weft::verbs {
@@ -22,43 +23,69 @@ namespace {
 
 // Only a NIC that has failed takes this long.
 constexpr std::chrono::seconds kPatience{2};
+constexpr int kRounds = 16;
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<Loopback::Parts>> Loopback::Open() const {
-  std::vector<Device> ports = nics_.ports();
-  std::erase_if(ports,
-                [&](const Device& port) { return port.name != nic().name(); });
-  const auto choice = ChooseGid(ports, nics_.options().interfaces, {}, "");
-  if (!choice.ok()) return choice.status();
-  const auto port = static_cast<uint8_t>(choice->port->port);
-  ibv_port_attr attributes;
-  if (const int error = ibv_query_port(nic().context(), port, &attributes)) {
-    return Cannot("query the port", error);
+absl::StatusOr<AtomicLease::Share> Loopback::Settle() {
+  if (parts_ != nullptr && parts_->changes == parts_->nic->changes()) {
+    if (AtomicLease::Share share = lease_.Take(*parts_->nic)) return share;
   }
-  const PortAddress self = AddressOf(*choice->gid, attributes);
-  const auto path =
-      PathBetween(self, port, static_cast<uint8_t>(choice->gid->index), self);
+  parts_.reset();
+  absl::Status failure;
+  // No port gets a share if the home moves to one that has just been tried.
+  for (int round = 0; round < kRounds && failure.ok(); ++round) {
+    for (size_t place = 0; place < nics_.ports().size(); ++place) {
+      const Port port = nics_.port(place);
+      AtomicLease::Share share = lease_.Take(*port.nic);
+      if (share == nullptr) continue;
+      auto parts = Open(port);
+      if (parts.ok()) {
+        parts_ = *std::move(parts);
+        return share;
+      }
+      failure.Update(parts.status());
+    }
+  }
+  return failure.ok() ? absl::UnavailableError("no device can serve an atomic")
+                      : failure;
+}
+
+absl::StatusOr<std::unique_ptr<Loopback::Parts>> Loopback::Open(
+    const Port& port) const {
+  const Nic& nic = *port.nic;
+  auto parts = std::make_unique<Parts>();
+  parts->nic = &nic;
+  parts->changes = nic.changes();
+  const absl::StatusOr<Source> source = SourceOn(nics_, port.place);
+  if (!source.ok()) return source.status();
+  ibv_port_attr attributes;
+  if (const int error =
+          ibv_query_port(nic.context(), port.number, &attributes)) {
+    return Cannot("query " + port.name(), error);
+  }
+  const PortAddress self = AddressOf(source->gid, attributes);
+  const auto path = PathBetween(self, port.number,
+                                static_cast<uint8_t>(source->gid.index), self);
   if (!path.ok()) return path.status();
 
-  auto parts = std::make_unique<Parts>();
   parts->result_region.reset(ibv_reg_mr_iova2(
-      nic().pd(), &parts->result, sizeof(parts->result),
+      nic.pd(), &parts->result, sizeof(parts->result),
       reinterpret_cast<uintptr_t>(&parts->result), IBV_ACCESS_LOCAL_WRITE));
   if (parts->result_region == nullptr) return Cannot("register a word");
   parts->completions.reset(
-      ibv_create_cq(nic().context(), 1, nullptr, nullptr, 0));
+      ibv_create_cq(nic.context(), 1, nullptr, nullptr, 0));
   if (parts->completions == nullptr) return Cannot("create a completion queue");
-  parts->queue_pair = nic().CreateQueuePair(parts->completions.get());
+  parts->queue_pair = nic.CreateQueuePair(parts->completions.get());
   if (parts->queue_pair == nullptr) return Cannot("create a queue pair");
 
-  auto steps = DirectTransitions(port, IBV_ACCESS_REMOTE_ATOMIC, *path,
+  auto steps = DirectTransitions(port.number, IBV_ACCESS_REMOTE_ATOMIC, *path,
                                  parts->queue_pair->qp_num, 0, 0);
   steps.receive.attributes.path_mtu = IBV_MTU_256;
   steps.receive.attributes.max_dest_rd_atomic = 1;
   steps.send.attributes.max_rd_atomic = 1;
-  steps.send.attributes.timeout = nic().limits().ack_timeout;
-  steps.send.attributes.retry_cnt = nic().limits().retry_count;
+  steps.send.attributes.timeout = nic.limits().ack_timeout;
+  steps.send.attributes.retry_cnt = nic.limits().retry_count;
   for (Transition* step : {&steps.init, &steps.receive, &steps.send}) {
     if (const int error = ibv_modify_qp(parts->queue_pair.get(),
                                         &step->attributes, step->mask)) {
@@ -68,15 +95,14 @@ absl::StatusOr<std::unique_ptr<Loopback::Parts>> Loopback::Open() const {
   return parts;
 }
 
-absl::StatusOr<uint64_t> Loopback::Apply(uint64_t address, uint32_t rkey,
+absl::StatusOr<uint64_t> Loopback::Apply(uint64_t address, KeyOn key_on,
                                          uint64_t operand,
                                          std::optional<uint64_t> expected) {
   const internal::MutexLock lock(mutex_);
-  if (parts_ == nullptr) {
-    auto parts = Open();
-    if (!parts.ok()) return parts.status();
-    parts_ = *std::move(parts);
-  }
+  const absl::StatusOr<AtomicLease::Share> share = Settle();
+  if (!share.ok()) return share.status();
+  const absl::StatusOr<uint32_t> rkey = key_on(*parts_->nic);
+  if (!rkey.ok()) return rkey.status();
   // A failure leaves the queue pair of no more use.
   std::unique_ptr<Parts> parts = std::move(parts_);
   ibv_sge result = {reinterpret_cast<uintptr_t>(&parts->result),
@@ -87,7 +113,7 @@ absl::StatusOr<uint64_t> Loopback::Apply(uint64_t address, uint32_t rkey,
   work.opcode =
       expected ? IBV_WR_ATOMIC_CMP_AND_SWP : IBV_WR_ATOMIC_FETCH_AND_ADD;
   work.send_flags = IBV_SEND_SIGNALED;
-  work.wr.atomic = {address, expected.value_or(operand), operand, rkey};
+  work.wr.atomic = {address, expected.value_or(operand), operand, *rkey};
   ibv_send_wr* refused;
   if (const int error =
           ibv_post_send(parts->queue_pair.get(), &work, &refused)) {
@@ -101,7 +127,7 @@ absl::StatusOr<uint64_t> Loopback::Apply(uint64_t address, uint32_t rkey,
     std::this_thread::yield();
   }
   if (found != 1 || completion.status != IBV_WC_SUCCESS) {
-    return absl::UnavailableError(nic().name() + " failed an atomic");
+    return absl::UnavailableError(parts->nic->name() + " failed an atomic");
   }
   parts_ = std::move(parts);
   return parts_->result;

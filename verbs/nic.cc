@@ -6,10 +6,11 @@
 
 #include <algorithm>
 #include <cerrno>
+#include <cstddef>
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
-#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -18,16 +19,36 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
+#include "weft/transport/backend.h"
 #include "weft/transport/device.h"
 #include "weft/transport/internal/base/fork.h"
+#include "weft/transport/internal/base/mutex.h"
 #include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/internal/host/limits.h"
+#include "weft/transport/internal/host/ports.h"
+#include "weft/transport/internal/host/rdma_address.h"
 #include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
+#include "weft/verbs/buffers.h"
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
+#include "weft/verbs/route.h"
+#include "weft/verbs/wire.h"
 
 namespace weft::verbs {
+namespace {
+
+bool IsGone(const std::string& file) {
+  return access(file.c_str(), F_OK) != 0 && errno == ENOENT;
+}
+
+bool ConcernsPorts(ibv_event_type type) {
+  return type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR ||
+         type == IBV_EVENT_GID_CHANGE || type == IBV_EVENT_LID_CHANGE ||
+         type == IBV_EVENT_PKEY_CHANGE;
+}
+
+}  // namespace
 
 absl::StatusOr<std::unique_ptr<Nic>> Nic::Open(
     ibv_context* context, uint8_t index, const TransportOptions& options) {
@@ -52,14 +73,27 @@ Nic::Nic(PdHandle pd, uint8_t index, const DeviceLimits& limits)
     : pd_(std::move(pd)),
       index_(index),
       name_(ibv_get_device_name(pd_->context->device)),
-      had_file_(access(pd_->context->device->dev_path, F_OK) == 0),
-      limits_(limits) {}
+      files_{context()->device->dev_path,
+             absl::StrCat(kDeviceFiles, context()->device->dev_name)},
+      limits_(limits) {
+  std::erase_if(files_, IsGone);
+}
 
 void Nic::CheckPresent() {
-  if (had_file_ && access(context()->device->dev_path, F_OK) != 0 &&
-      errno == ENOENT) {
-    set_failed();
-  }
+  if (std::ranges::any_of(files_, IsGone)) set_failed();
+}
+
+absl::StatusOr<std::shared_ptr<const Slab>> Nic::SharePage() {
+  const internal::MutexLock lock(mutex_);
+  if (std::shared_ptr<const Slab> page = page_.lock()) return page;
+  // On iWARP, the answer to a read arrives as a remote write.
+  absl::StatusOr<Slab> slab = Slab::Create(
+      pd(), kSmallBuffer,
+      IBV_ACCESS_REMOTE_READ | (limits_.iwarp ? IBV_ACCESS_REMOTE_WRITE : 0));
+  if (!slab.ok()) return slab.status();
+  auto page = std::make_shared<const Slab>(*std::move(slab));
+  page_ = page;
+  return page;
 }
 
 // No attribute gives the inline limit, or tells of the ibv_wr_ calls, so this
@@ -114,12 +148,13 @@ QpHandle Nic::CreateQueuePair(ibv_cq* completions) const {
   return QpHandle(ibv_create_qp_ex(context(), &attributes));
 }
 
-void Nic::ReadEvents(const LogSink& log) {
+void Nic::ReadEvents(ibv_context* context, const LogSink& log) {
   ibv_async_event event;
-  for (int i = 0; i < 32 && ibv_get_async_event(context(), &event) == 0; ++i) {
+  for (int i = 0; i < 32 && ibv_get_async_event(context, &event) == 0; ++i) {
     const ibv_event_type type = event.event_type;
     ibv_ack_async_event(&event);
     if (type == IBV_EVENT_DEVICE_FATAL) set_failed();
+    if (ConcernsPorts(type)) ++changes_;
     // A first packet that beats the connection manager is routine.
     if (log && type != IBV_EVENT_COMM_EST) {
       log(absl::LogSeverity::kWarning,
@@ -130,6 +165,22 @@ void Nic::ReadEvents(const LogSink& log) {
 
 std::string Port::name() const {
   return absl::StrCat(nic->name(), ":", number);
+}
+
+absl::Status Port::CheckUp() const {
+  nic->CheckPresent();
+  if (nic->failed()) {
+    return absl::UnavailableError(
+        name() + " is down: its device has failed, or was removed");
+  }
+  ibv_port_attr attributes;
+  if (const int error = ibv_query_port(nic->context(), number, &attributes)) {
+    return Cannot("query " + name(), error);
+  }
+  return attributes.state == IBV_PORT_ACTIVE ||
+                 attributes.state == IBV_PORT_ACTIVE_DEFER
+             ? absl::OkStatus()
+             : absl::UnavailableError(name() + " is down");
 }
 
 absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
@@ -152,7 +203,7 @@ absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
   }
   std::vector<std::string> reasons;
   for (ibv_context* context : std::span(nics.contexts_.get(), count)) {
-    if (context == nullptr || nics.nics_.size() == UINT8_MAX) continue;
+    if (context == nullptr || nics.nics_.size() == kMaxNics) continue;
     const std::string name = ibv_get_device_name(context->device);
     if (std::ranges::count(*ports, name, &Device::name) == 0) continue;
     auto nic =
@@ -167,6 +218,7 @@ absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
       if (port.name == name) nics.ports_.push_back(port);
     }
   }
+  std::ranges::stable_sort(nics.ports_, std::greater(), &Device::gbps);
   if (!nics.nics_.empty()) return nics;
   if (reasons.empty()) {
     reasons.push_back("libibverbs cannot open " + ports->front().name);
@@ -175,16 +227,32 @@ absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
                                 absl::StrJoin(reasons, "; "));
 }
 
-Port Nics::Find(std::string_view device, int number) const {
-  const bool allowed = std::ranges::any_of(ports_, [&](const Device& port) {
-    return port.name == device && port.port == number;
-  });
-  for (const std::unique_ptr<Nic>& nic : nics_) {
-    if (allowed && nic->name() == device) {
-      return {nic.get(), static_cast<uint8_t>(number)};
+Port Nics::port(size_t place) const {
+  const Device& port = ports_[place];
+  return {std::ranges::find(nics_, port.name, &Nic::name)->get(),
+          static_cast<uint8_t>(port.port), place};
+}
+
+std::vector<backend::Port> Nics::DescribePorts() const {
+  const auto addresses = internal::ListInterfaceAddresses().value_or(
+      std::vector<internal::InterfaceAddress>());
+  std::vector<backend::Port> described;
+  for (Device device : ports_) {
+    const Nic& nic = *port(described.size()).nic;
+    // An iWARP port's GID is its MAC address, which names no subnet.
+    if (nic.limits().iwarp) {
+      const auto own =
+          internal::ChooseRdmaAddress({device}, options_->interfaces);
+      if (own.ok()) {
+        device.gids = {GidOf(0, internal::BytesOf(own->address),
+                             GidType::kRoceV2,
+                             internal::InterfaceWith(own->address))};
+      }
     }
+    described.push_back(internal::DescribePort(device, *options_, addresses));
+    described.back().device = nic.index();
   }
-  return {};
+  return described;
 }
 
 absl::StatusOr<Port> Nics::PortOf(rdma_cm_id* id) const {
@@ -192,8 +260,14 @@ absl::StatusOr<Port> Nics::PortOf(rdma_cm_id* id) const {
     return absl::UnavailableError("the address is not on an RDMA device");
   }
   const char* const device = ibv_get_device_name(id->verbs->device);
-  const Port port = Find(device, id->port_num);
-  if (port.nic == nullptr || port.nic->context() != id->verbs) {
+  Port port;
+  for (size_t place = 0; place < ports_.size(); ++place) {
+    const Port one = this->port(place);
+    if (one.nic->context() == id->verbs && one.number == id->port_num) {
+      port = one;
+    }
+  }
+  if (port.nic == nullptr) {
     return absl::UnavailableError(absl::StrCat(
         "the route is over ", device, ":", id->port_num,
         ", which the options do not allow, or which was not usable when the "

@@ -1,17 +1,11 @@
-// The device poses as others, by the attributes that it reports, and the tests
-// watch what the backend posts to it. That shows the backend's decisions, and
-// nothing of how those devices behave.
+// What the backend decides for devices that are not Soft-RoCE.
 
-#include <dlfcn.h>
 #include <infiniband/verbs.h>
 
-#include <algorithm>
-#include <cerrno>
 #include <cstddef>
 #include <cstdint>
 #include <span>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -21,69 +15,14 @@
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 #include "weft/verbs/fabric_fixture.h"
+#include "weft/verbs/posing_fixture.h"
 #include "weft/verbs/wire.h"
 
 namespace weft::verbs {
 namespace {
 
-constexpr uint32_t kBroadcom = 0x14e4;
-constexpr uint32_t kSoftIwarp = 0x626d74;
-
-struct Pose {
-  uint32_t vendor = 0;  // Or the real one.
-  bool iwarp = false;
-  bool bare = false;  // With neither atomics nor windows.
-  bool takes_only_first_request = false;
-
-  ibv_context* context = nullptr;
-  ibv_context_ops real_ops = {};
-  ibv_transport_type real_transport = {};
-  int wr_lookups = 0;
-  std::vector<ibv_wr_opcode> signalled;  // Through ibv_post_send.
-} pose;
-
-int PostSend(ibv_qp* qp, ibv_send_wr* chain, ibv_send_wr** refused) {
-  for (const ibv_send_wr* work = chain; work != nullptr; work = work->next) {
-    if ((work->send_flags & IBV_SEND_SIGNALED) != 0 &&
-        work->opcode != IBV_WR_SEND) {
-      pose.signalled.push_back(work->opcode);
-    }
-  }
-  if (!pose.takes_only_first_request || chain->next == nullptr) {
-    return pose.real_ops.post_send(qp, chain, refused);
-  }
-  ibv_send_wr first = *chain;
-  first.next = nullptr;
-  EXPECT_EQ(pose.real_ops.post_send(qp, &first, refused), 0);
-  *refused = chain->next;
-  return ENOMEM;
-}
-
-void Disguise(ibv_context* context, ibv_device_attr& attributes) {
-  if (pose.vendor == 0) return;
-  attributes.vendor_id = pose.vendor;
-  if (pose.bare) {
-    attributes.atomic_cap = IBV_ATOMIC_NONE;
-    attributes.max_mw = 0;
-  }
-  if (std::exchange(pose.context, context) != nullptr) return;
-  pose.real_ops = context->ops;
-  pose.real_transport = context->device->transport_type;
-  context->ops.post_send = PostSend;
-  if (pose.iwarp) context->device->transport_type = IBV_TRANSPORT_IWARP;
-}
-
-class OtherDeviceTest : public FabricTest {
+class OtherDeviceTest : public PosingTest {
  protected:
-  ~OtherDeviceTest() override {
-    pairs_.clear();
-    if (pose.context != nullptr) {
-      pose.context->ops = pose.real_ops;
-      pose.context->device->transport_type = pose.real_transport;
-    }
-    pose = {};
-  }
-
   // Writes a lone transfer and a chain, and reads a chain back.
   void ExpectChainsLand(backend::Link& link) {
     constexpr size_t kThird = 4096;
@@ -123,7 +62,7 @@ using Opcodes = std::vector<ibv_wr_opcode>;
 TEST_F(OtherDeviceTest, AsItselfItUsesTheWrCalls) {
   Start();
   ExpectChainsLand(*Connect().dialler.link);
-  EXPECT_GT(pose.wr_lookups, 0);
+  EXPECT_GT(seen.wr_lookups, 0);
   EXPECT_TRUE(DisguisesAddresses());
 }
 
@@ -131,8 +70,8 @@ TEST_F(OtherDeviceTest, AnotherVendorGetsOnlyPostSend) {
   pose.vendor = kBroadcom;
   Start();
   ExpectChainsLand(*Connect().dialler.link);
-  EXPECT_EQ(pose.wr_lookups, 0);
-  EXPECT_EQ(pose.signalled, (Opcodes{IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}));
+  EXPECT_EQ(seen.wr_lookups, 0);
+  EXPECT_EQ(seen.Signalled(), (Opcodes{IBV_WR_RDMA_WRITE, IBV_WR_RDMA_READ}));
 }
 
 TEST_F(OtherDeviceTest, WithoutAtomicsAndWindowsTheCoreIsToldToDoThem) {
@@ -157,7 +96,7 @@ TEST_F(OtherDeviceTest, OnIwarpOnlyAReadSaysThatWritesHaveLanded) {
   link.Signal();
   ASSERT_TRUE(Run([&] { return link.transfers_done() == 7; }));
   Tick();  // Each end probes.
-  EXPECT_EQ(pose.signalled, Opcodes(5, IBV_WR_RDMA_READ));
+  EXPECT_EQ(seen.Signalled(), Opcodes(5, IBV_WR_RDMA_READ));
   EXPECT_TRUE(Exchange(pairs_.back(), 10, 10));
 }
 
@@ -169,9 +108,9 @@ TEST_F(OtherDeviceTest, OnIwarpOnlyAReadSaysThatSendsAreDelivered) {
   // Some of these counts end in a send that is signalled.
   for (int sends = 1; sends <= 8; ++sends) {
     for (int i = 0; i < sends; ++i) ASSERT_TRUE(Exchange(pair, 10, 0));
-    pose.signalled.clear();
+    seen.requests.clear();
     ASSERT_TRUE(Run([&] { return pair.dialler.link->Delivered(0); }));
-    EXPECT_EQ(pose.signalled, Opcodes{IBV_WR_RDMA_READ}) << sends;
+    EXPECT_EQ(seen.Signalled(), Opcodes{IBV_WR_RDMA_READ}) << sends;
   }
 }
 
@@ -210,21 +149,5 @@ TEST_F(OtherDeviceTest, AnInlineSizeThatTheDeviceRefusesIsNamed) {
 }
 
 }  // namespace
-
-// These take libibverbs' place.
-
-extern "C" int ibv_query_device(ibv_context* context,
-                                ibv_device_attr* device_attr) {
-  const int error = reinterpret_cast<decltype(&::ibv_query_device)>(dlvsym(
-      RTLD_NEXT, "ibv_query_device", "IBVERBS_1.1"))(context, device_attr);
-  if (error == 0) Disguise(context, *device_attr);
-  return error;
-}
-
-extern "C" ibv_qp_ex* ibv_qp_to_qp_ex(ibv_qp* qp) {
-  ++pose.wr_lookups;
-  return reinterpret_cast<decltype(&::ibv_qp_to_qp_ex)>(
-      dlsym(RTLD_NEXT, "ibv_qp_to_qp_ex"))(qp);
-}
 
 }  // namespace weft::verbs

@@ -51,36 +51,45 @@ Transitions DirectTransitions(uint8_t port, unsigned access,
 }
 
 absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::Create(
-    Completions& completions, const Port& port, const RdmaOptions& options,
-    Owner& owner) {
+    Completions& completions, AtomicLease& lease, const Port& port,
+    const RdmaOptions& options, Owner& owner) {
+  if (port.nic->failed()) return port.CheckUp();
   // An interface's MTU can change, so each link asks again.
   ibv_port_attr attributes;
   if (const int error =
           ibv_query_port(port.nic->context(), port.number, &attributes)) {
     return Cannot("query " + port.name(), error);
   }
+  auto page = port.nic->SharePage();
+  if (!page.ok()) return page.status();
   auto reservation = completions.Reserve(*port.nic, owner);
   if (!reservation.ok()) return reservation.status();
   QpHandle qp = port.nic->CreateQueuePair((*reservation)->queue());
   if (qp == nullptr) return Cannot("create a queue pair on " + port.name());
   return std::make_unique<QueuePair>(port, options, owner, attributes,
+                                     *std::move(page), lease.Take(*port.nic),
                                      *std::move(reservation), std::move(qp));
 }
 
 QueuePair::QueuePair(const Port& port, const RdmaOptions& options, Owner& owner,
                      const ibv_port_attr& port_attributes,
+                     std::shared_ptr<const Slab> page,
+                     AtomicLease::Share atomics,
                      std::unique_ptr<Completions::Reservation> reservation,
                      QpHandle qp)
     : port_(port),
       options_(options),
       owner_(owner),
       port_attributes_(port_attributes),
+      page_(std::move(page)),
+      atomics_(std::move(atomics)),
       reservation_(std::move(reservation)),
       qp_(std::move(qp)) {}
 
 Terms QueuePair::terms() const {
-  return {port_.nic->index(), port_attributes_.active_mtu, limits().read_depth,
-          limits().receive_depth};
+  return {port_.nic->index(),  port_attributes_.active_mtu,
+          limits().read_depth, limits().receive_depth,
+          atomics_ != nullptr, {page_->At(0, 0).Piece(0).addr, page_->rkey()}};
 }
 
 uint8_t QueuePair::ReadDepth(const Terms& peer) const {
@@ -88,6 +97,9 @@ uint8_t QueuePair::ReadDepth(const Terms& peer) const {
 }
 
 absl::Status QueuePair::Modify(Transition transition) {
+  if (atomics_ == nullptr) {
+    transition.attributes.qp_access_flags &= ~IBV_ACCESS_REMOTE_ATOMIC;
+  }
   const int error =
       ibv_modify_qp(qp_.get(), &transition.attributes, transition.mask);
   if (error == 0) return absl::OkStatus();
@@ -148,6 +160,19 @@ void QueuePair::PostEmpty(uint64_t id) {
     request.num_sge = 1;
     request.wr.rdma.rkey = 1;
   }
+  Post(&request);
+}
+
+void QueuePair::PostRead(uint64_t id, const ExposedWord& word) {
+  // Not in the cache line that peers read.
+  ibv_sge piece = page_->At(1, kSmallBuffer / 2).Piece(sizeof(uint64_t));
+  ibv_send_wr request = {};
+  request.wr_id = id;
+  request.sg_list = &piece;
+  request.num_sge = 1;
+  request.opcode = IBV_WR_RDMA_READ;
+  request.send_flags = IBV_SEND_SIGNALED;
+  request.wr.rdma = {word.address, word.rkey};
   Post(&request);
 }
 

@@ -11,6 +11,8 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/options.h"
+#include "weft/verbs/atomic_lease.h"
+#include "weft/verbs/buffers.h"
 #include "weft/verbs/completions.h"
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
@@ -51,10 +53,11 @@ class QueuePair {
   };
 
   static absl::StatusOr<std::unique_ptr<QueuePair>> Create(
-      Completions& completions, const Port& port, const RdmaOptions& options,
-      Owner& owner);
+      Completions& completions, AtomicLease& lease, const Port& port,
+      const RdmaOptions& options, Owner& owner);
   QueuePair(const Port& port, const RdmaOptions& options, Owner& owner,
             const ibv_port_attr& port_attributes,
+            std::shared_ptr<const Slab> page, AtomicLease::Share atomics,
             std::unique_ptr<Completions::Reservation> reservation, QpHandle qp);
 
   const Port& port() const { return port_; }
@@ -72,6 +75,7 @@ class QueuePair {
   // What both sides can do.
   uint8_t ReadDepth(const Terms& peer) const;
 
+  // Allows the peer atomics only with a share of the lease.
   absl::Status Modify(Transition transition);
   // Goes to RTR and RTS. The caller gives the path and the packet numbers; this
   // adds the options, and what it agrees with `peer`.
@@ -92,12 +96,16 @@ class QueuePair {
   // A signalled transfer of nothing, which the peer's device answers by itself
   // once it has all that was posted before.
   void PostEmpty(uint64_t id);
+  // A signalled read of the peer's `word`, whose value is dropped.
+  void PostRead(uint64_t id, const ExposedWord& word);
 
  private:
   const Port port_;
   const RdmaOptions& options_;
   Owner& owner_;
   const ibv_port_attr port_attributes_;
+  const std::shared_ptr<const Slab> page_;
+  const AtomicLease::Share atomics_;  // It outlasts the queue pair.
   const std::unique_ptr<Completions::Reservation> reservation_;
   const QpHandle qp_;
 };

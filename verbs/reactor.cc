@@ -8,7 +8,9 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <utility>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/base/descriptor.h"
@@ -31,19 +33,36 @@ absl::Status Reactor::Start() {
 
   absl::Status status = Watch(cm_channel_->fd, Source::kCm, 0);
   for (const std::unique_ptr<Nic>& nic : nics_.all()) {
+    pools_.push_back({{nic->pd(), capacity}, {nic->pd(), capacity}});
     const absl::StatusOr<int> channel = completions_.AddNic(*nic);
-    if (!channel.ok()) return channel.status();
+    if (!channel.ok()) {
+      if (absl::IsResourceExhausted(channel.status())) return channel.status();
+      nic->set_failed();  // Nothing else makes a device refuse.
+      continue;
+    }
     status.Update(Watch(*channel, Source::kCompletions, nic->index()));
     status.Update(
         Watch(nic->context()->async_fd, Source::kDevice, nic->index()));
-    pools_.push_back({{nic->pd(), capacity}, {nic->pd(), capacity}});
   }
   return status;
 }
 
+void Reactor::WatchPorts(absl::AnyInvocable<void()> on_change) {
+  on_change_ = std::move(on_change);
+  deaf_ = !watch_.Start();
+  const auto watch = [&](int fd, Source source, uint8_t nic) {
+    if (fd >= 0 && !Watch(fd, source, nic).ok()) deaf_ = true;
+  };
+  watch(watch_.bell_fd(), Source::kBell, 0);
+  watch(watch_.removals_fd(), Source::kRemovals, 0);
+  for (const std::unique_ptr<Nic>& nic : nics_.all()) {
+    watch(watch_.events_fd(*nic), Source::kPorts, nic->index());
+  }
+}
+
 absl::Status Reactor::Watch(int fd, Source source, uint8_t nic) {
   epoll_event event = {};
-  event.events = EPOLLIN;
+  event.events = source == Source::kBell ? EPOLLIN | EPOLLET : EPOLLIN;
   event.data.u64 = static_cast<uint64_t>(fd) << 16 |
                    static_cast<uint64_t>(source) << 8 | nic;
   if (epoll_ctl(epoll_.get(), EPOLL_CTL_ADD, fd, &event) != 0) {
@@ -66,7 +85,8 @@ bool Reactor::Arm() {
   int events = ReadDescriptors();
   expecting_ = true;
   if (!completions_.Arm()) {
-    Tick();  // Each link looks at its device.
+    ReadChanges();
+    ServeDue();
     return false;
   }
   events += completions_.Poll();
@@ -75,6 +95,7 @@ bool Reactor::Arm() {
 
 void Reactor::Tick() {
   for (const std::unique_ptr<Nic>& nic : nics_.all()) nic->CheckPresent();
+  if (ReadChanges() == 0 && deaf_) on_change_();
   for (Client* client = clients_.front(); client != nullptr;
        client = clients_.next(client)) {
     client->Tick();
@@ -101,15 +122,25 @@ int Reactor::ReadDescriptors() {
        std::span(ready).first(count > 0 ? count : 0)) {
     const uint64_t word = event.data.u64;
     const auto source = static_cast<Source>(word >> 8);
-    if (source == Source::kCm) {
-      events += ReadCmEvents();
-      continue;
-    }
     Nic& nic = *nics_.all()[word & 0xff];
-    if (source == Source::kCompletions) {
-      completions_.OnReadable(nic);
-    } else {
-      nic.ReadEvents(nics_.options().log);
+    switch (source) {
+      case Source::kCm:
+        events += ReadCmEvents();
+        continue;
+      case Source::kRemovals:
+        watch_.ReadRemovals();
+        continue;
+      case Source::kBell:
+        continue;
+      case Source::kCompletions:
+        completions_.OnReadable(nic);
+        break;
+      case Source::kDevice:
+        nic.ReadEvents(nic.context(), nics_.options().log);
+        break;
+      case Source::kPorts:
+        watch_.ReadEvents(nic);
+        break;
     }
     if ((event.events & (EPOLLERR | EPOLLHUP)) != 0) {
       // The device has been removed, and the descriptor stays ready for ever.
@@ -117,12 +148,20 @@ int Reactor::ReadDescriptors() {
                 nullptr);
       nic.set_failed();
     }
-    if (nic.failed()) {
-      Tick();  // Each link looks at its device.
-      ++events;
-    }
   }
-  return events;
+  return events + ReadChanges();
+}
+
+int Reactor::ReadChanges() {
+  uint64_t changes = 0;
+  for (const std::unique_ptr<Nic>& nic : nics_.all()) changes += nic->changes();
+  if (std::exchange(changes_, changes) == changes) return 0;
+  for (Client* client = clients_.front(); client != nullptr;
+       client = clients_.next(client)) {
+    client->CheckDevice();
+  }
+  if (on_change_) on_change_();
+  return 1;
 }
 
 int Reactor::ReadCmEvents() {

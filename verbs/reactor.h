@@ -10,15 +10,18 @@
 #include <string>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/base/list.h"
+#include "weft/verbs/atomic_lease.h"
 #include "weft/verbs/buffers.h"
 #include "weft/verbs/chain.h"
 #include "weft/verbs/completions.h"
 #include "weft/verbs/handles.h"
 #include "weft/verbs/nic.h"
+#include "weft/verbs/port_watch.h"
 
 namespace weft::verbs {
 
@@ -48,6 +51,8 @@ class Reactor {
                  public internal::ListNode<Due> {
    public:
     virtual void Tick() = 0;
+    // Some device may have failed.
+    virtual void CheckDevice() = 0;
     // Follows Schedule, outside any completion's handler.
     virtual void Serve() = 0;
 
@@ -55,7 +60,9 @@ class Reactor {
     ~Client() = default;
   };
 
-  explicit Reactor(const Nics& nics) : nics_(nics) {}
+  // All three are the fabric's.
+  Reactor(const Nics& nics, AtomicLease& lease, PortWatch& watch)
+      : nics_(nics), lease_(lease), watch_(watch) {}
   absl::Status Start();
 
   // As backend::Engine's.
@@ -63,6 +70,7 @@ class Reactor {
   int fd() const { return epoll_.get(); }
   bool Arm();
   void Tick();
+  void WatchPorts(absl::AnyInvocable<void()> on_change);
 
   // A client leaves by being destroyed.
   void Add(Client& client) { clients_.PushBack(&client); }
@@ -76,20 +84,31 @@ class Reactor {
   absl::Status Adopt(rdma_cm_id* id, CmHandler& handler);
 
   const Nics& nics() const { return nics_; }
+  AtomicLease& lease() { return lease_; }
   Chain& chain() { return chain_; }
   Completions& completions() { return completions_; }
   BufferPools& pools(const Nic& nic) { return pools_[nic.index()]; }
 
  private:
-  enum class Source : uint8_t { kCm, kCompletions, kDevice };
+  enum class Source : uint8_t {
+    kCm,
+    kCompletions,
+    kDevice,
+    kPorts,
+    kRemovals,
+    kBell
+  };
 
   absl::Status Watch(int fd, Source source, uint8_t nic);
   // Each returns the number of events that can matter to a client.
   int ReadDescriptors();
   int ReadCmEvents();
+  int ReadChanges();
   int ServeDue();
 
   const Nics& nics_;
+  AtomicLease& lease_;
+  PortWatch& watch_;
   internal::Descriptor epoll_;
   CmChannel cm_channel_;
   Chain chain_;
@@ -98,6 +117,9 @@ class Reactor {
   internal::List<Client, Ticked> clients_;
   internal::List<Client, Due> due_;
   bool expecting_ = false;  // Whether a descriptor is likely to be readable.
+  absl::AnyInvocable<void()> on_change_;
+  uint64_t changes_ = 0;  // The sum of the devices', as last seen.
+  bool deaf_ = false;     // Whether the watcher has to look at each tick.
 };
 
 }  // namespace weft::verbs

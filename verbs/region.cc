@@ -13,18 +13,23 @@
 #include <utility>
 #include <vector>
 
+#include "absl/base/log_severity.h"
 #include "absl/base/thread_annotations.h"
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/base/mutex.h"
 #include "weft/transport/internal/base/random.h"
 #include "weft/transport/link.h"
+#include "weft/transport/options.h"
 #include "weft/transport/slice.h"
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
 #include "weft/verbs/loopback.h"
 #include "weft/verbs/nic.h"
+#include "weft/verbs/registration.h"
 #include "weft/verbs/wire.h"
 
 namespace weft::verbs {
@@ -78,20 +83,49 @@ Window::~Window() {
 }
 
 absl::StatusOr<std::unique_ptr<backend::Region>> Region::Register(
-    const Nics& nics, std::span<std::byte> memory, bool writable, Access access,
-    Loopback* atomics) {
+    const Nics& nics, backend::Devices devices, std::span<std::byte> memory,
+    bool writable, Access access, Loopback* atomics) {
   const bool disguised = std::ranges::all_of(
       nics.all(), [](const auto& nic) { return nic->limits().honours_iova; });
   auto region =
       std::make_unique<Region>(memory, disguised, writable, access, atomics);
-  for (const std::unique_ptr<Nic>& nic : nics.all()) {
-    MrHandle mr(ibv_reg_mr_iova2(
-        nic->pd(), memory.data(), memory.size(), region->Address(memory.data()),
-        RegionFlags(nic->limits(), writable, access, atomics != nullptr)));
-    if (mr == nullptr) return backend::RegistrationError(memory.size(), errno);
-    region->mrs_.push_back(std::move(mr));
-  }
+  absl::Status status = region->Pin(nics, devices, memory);
+  if (!status.ok()) return status;
   return region;
+}
+
+absl::Status Region::Pin(const Nics& nics, backend::Devices devices,
+                         std::span<std::byte> memory) {
+  std::vector<Registration> registrations;
+  for (const std::unique_ptr<Nic>& nic : nics.all()) {
+    if ((devices & nic->bit()) == 0 || nic->failed()) continue;
+    registrations.push_back({nic.get(), RegionFlags(nic->limits(), writable_,
+                                                    access_, nic_atomics())});
+  }
+  if (registrations.empty()) {
+    return absl::UnavailableError(
+        "cannot register memory: none of the chosen RDMA devices works");
+  }
+  RegisterEach(registrations, memory, Address(data_));
+  devices_ = 0;
+  mrs_.resize(nics.all().size());
+  absl::Status failure;
+  for (auto& [nic, flags, mr, error] : registrations) {
+    if (mr != nullptr) {
+      devices_ |= nic->bit();
+      mrs_[nic->index()] = std::move(mr);
+      continue;
+    }
+    failure = backend::RegistrationError(memory.size(), error);
+    nic->CheckPresent();
+    // Any other code blames the memory, or the limit on locking it.
+    if (!absl::IsUnavailable(failure) && !nic->failed()) return failure;
+    if (const LogSink& log = nics.options().log) {
+      log(absl::LogSeverity::kWarning,
+          absl::StrCat(nic->name(), " is left out: ", failure.message()));
+    }
+  }
+  return devices_ != 0 ? absl::OkStatus() : failure;
 }
 
 Region::Region(std::span<std::byte> memory, bool disguised, bool writable,
@@ -114,6 +148,7 @@ std::string Region::PackKey() const {
   if (access_ == Access::kLocal) return "";
   Key key = {Address(data_), {}};
   for (size_t nic = 0; nic < mrs_.size(); ++nic) {
+    if (mrs_[nic] == nullptr) continue;
     key.entries.push_back({static_cast<uint8_t>(nic), mrs_[nic]->rkey});
   }
   return EncodeKey(key);
@@ -123,6 +158,7 @@ std::string Region::PackKey() const {
 std::vector<uint64_t> Region::hardware_keys() const {
   std::vector<uint64_t> keys;
   for (size_t nic = 0; nic < mrs_.size() && shift_ == 0; ++nic) {
+    if (mrs_[nic] == nullptr) continue;
     keys.push_back(uint64_t{nic} << 32 | mrs_[nic]->rkey);
   }
   return keys;
@@ -130,18 +166,19 @@ std::vector<uint64_t> Region::hardware_keys() const {
 
 absl::StatusOr<uint64_t> Region::ApplyAtomic(
     std::byte* word, uint64_t operand, std::optional<uint64_t> expected) const {
-  const Nic& nic = atomics_->nic();
-  if (access_ == Access::kReadWrite) {
-    return atomics_->Apply(Address(word), mrs_[nic.index()]->rkey, operand,
-                           expected);
-  }
-  // A grant has given more than the region's own key does.
-  const MrHandle own(
-      ibv_reg_mr_iova2(nic.pd(), word, sizeof(uint64_t), Address(word),
-                       IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC));
-  if (own == nullptr)
+  MrHandle own;
+  const auto key_on = [&](const Nic& nic) -> absl::StatusOr<uint32_t> {
+    if (access_ == Access::kReadWrite && IsOn(nic)) {
+      return mrs_[nic.index()]->rkey;
+    }
+    // A grant has given more than the region's own key does, or it has none.
+    own.reset(
+        ibv_reg_mr_iova2(nic.pd(), word, sizeof(uint64_t), Address(word),
+                         IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_ATOMIC));
+    if (own != nullptr) return own->rkey;
     return backend::RegistrationError(sizeof(uint64_t), errno);
-  return atomics_->Apply(Address(word), own->rkey, operand, expected);
+  };
+  return atomics_->Apply(Address(word), key_on, operand, expected);
 }
 
 std::unique_ptr<Window> Region::CreateWindow(const Nic& nic,
@@ -150,7 +187,8 @@ std::unique_ptr<Window> Region::CreateWindow(const Nic& nic,
                                              const backend::LinkEvents& events,
                                              size_t& live,
                                              ibv_send_wr& request) const {
-  if (!writable_ || memory.empty() || memory.size() > kMaxWindowSize) {
+  if (!IsOn(nic) || !writable_ || memory.empty() ||
+      memory.size() > kMaxWindowSize) {
     return nullptr;
   }
   // A device hands out a freed window again at once. One whose keys are all
@@ -180,8 +218,10 @@ std::unique_ptr<Window> Region::CreateWindow(const Nic& nic,
   request.opcode = IBV_WR_BIND_MW;
   request.bind_mw.mw = window.get();
   request.bind_mw.rkey = rkey;
-  request.bind_mw.bind_info = {mr, address, memory.size(),
-                               RemoteFlags(access, nic_atomics())};
+  request.bind_mw.bind_info = {
+      mr, address, memory.size(),
+      RemoteFlags(access,
+                  nic_atomics() && nic.limits().atomics != IBV_ATOMIC_NONE)};
   return std::make_unique<Window>(
       WindowHandles{std::move(own), std::move(window)},
       Key{address, {{nic.index(), rkey}}}, windows_, live);

@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/link.h"
@@ -58,13 +59,13 @@ class Window final : public backend::Window, public internal::ListNode<> {
   size_t& live_;
 };
 
-// Registered on every device of the fabric, under one address, which is
+// Registered on some of the fabric's devices, under one address, which is
 // disguised if they all allow that.
 class Region final : public backend::Region {
  public:
   static absl::StatusOr<std::unique_ptr<backend::Region>> Register(
-      const Nics& nics, std::span<std::byte> memory, bool writable,
-      Access access, Loopback* atomics);
+      const Nics& nics, backend::Devices devices, std::span<std::byte> memory,
+      bool writable, Access access, Loopback* atomics);
   Region(std::span<std::byte> memory, bool disguised, bool writable,
          Access access, Loopback* atomics);
   ~Region() override;
@@ -76,7 +77,8 @@ class Region final : public backend::Region {
       std::byte* word, uint64_t operand,
       std::optional<uint64_t> expected) const override;
 
-  // The disguise holds for local keys too.
+  bool IsOn(const Nic& nic) const { return (devices_ & nic.bit()) != 0; }
+  // For a device that it is on. The disguise holds for local keys too.
   ibv_sge Piece(size_t nic, const std::byte* data, size_t length) const {
     return {Address(data), static_cast<uint32_t>(length), mrs_[nic]->lkey};
   }
@@ -92,6 +94,8 @@ class Region final : public backend::Region {
                                        ibv_send_wr& request) const;
 
  private:
+  absl::Status Pin(const Nics& nics, backend::Devices devices,
+                   std::span<std::byte> memory);
   uint64_t Address(const std::byte* data) const {
     return reinterpret_cast<uintptr_t>(data) + shift_;
   }
@@ -101,16 +105,19 @@ class Region final : public backend::Region {
   const bool writable_;
   const Access access_;
   Loopback* const atomics_;    // Null unless the NICs serve them.
-  std::vector<MrHandle> mrs_;  // By Nic::index.
+  std::vector<MrHandle> mrs_;  // By Nic::index; some are null.
   const std::shared_ptr<WindowList> windows_;
 };
 
 struct RemoteRegion final : backend::RemoteRegion {
-  RemoteRegion(uint64_t address, uint32_t rkey)
-      : address(address), rkey(rkey) {}
+  RemoteRegion(uint64_t address, uint32_t rkey, backend::Devices own)
+      : address(address), rkey(rkey), own(own) {}
+
+  backend::Devices through() const override { return own; }
 
   const uint64_t address;
   const uint32_t rkey;
+  const backend::Devices own;
 };
 
 }  // namespace weft::verbs

@@ -13,13 +13,14 @@
 #include <span>
 #include <string>
 #include <utility>
-#include <vector>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
+#include "weft/transport/backend.h"
 #include "weft/transport/device.h"
-#include "weft/transport/internal/host/interfaces.h"
+#include "weft/transport/internal/host/ports.h"
+#include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/wire.h"
 
@@ -28,56 +29,36 @@ namespace {
 
 using backend::SocketAddress;
 
-// The best first.
-enum class Network { kInfiniBand, kIpv4, kIpv6, kLinkLocal, kRoceV1 };
-
-Network NetworkOf(GidType type, const std::array<uint8_t, 16>& gid) {
-  if (type == GidType::kInfiniBand) return Network::kInfiniBand;
-  if (type == GidType::kRoceV1) return Network::kRoceV1;
-  const auto ip = std::bit_cast<in6_addr>(gid);
-  if (IN6_IS_ADDR_V4MAPPED(&ip)) return Network::kIpv4;
-  return IN6_IS_ADDR_LINKLOCAL(&ip) ? Network::kLinkLocal : Network::kIpv6;
-}
-
 const char* NetworkName(const PortAddress& address) {
-  switch (NetworkOf(address.type, address.gid)) {
-    case Network::kInfiniBand:
+  switch (internal::KindOf(address.type, address.gid)) {
+    case backend::Port::Kind::kInfiniBand:
       return "InfiniBand";
-    case Network::kIpv4:
+    case backend::Port::Kind::kIpv4:
       return "RoCE v2 on IPv4";
-    case Network::kIpv6:
-    case Network::kLinkLocal:
+    case backend::Port::Kind::kIpv6:
       return "RoCE v2 on IPv6";
-    case Network::kRoceV1:
+    case backend::Port::Kind::kRoceV1:
       break;
   }
   return "RoCE v1";
 }
 
-// As a Gid spells it: IPv4 is mapped, and IPv6 has no scope.
-std::string AsGid(const SocketAddress& address) {
-  const std::string host = address.host();
-  return address.family() == AF_INET ? "::ffff:" + host
-                                     : host.substr(0, host.find('%'));
-}
-
 }  // namespace
 
 absl::StatusOr<GidChoice> ChooseGid(std::span<const Device> ports,
-                                    const std::vector<std::string>& interfaces,
+                                    const TransportOptions& options,
                                     const SocketAddress& local,
                                     const std::string& local_interface) {
   const bool narrowed = local.family() != AF_UNSPEC && !local.is_wildcard();
   const auto eligible = [&](const Device& port, const Gid& gid) {
-    if (gid.type == GidType::kInfiniBand) {
-      return !narrowed ||
-             std::ranges::count(port.interfaces, local_interface) > 0;
-    }
-    return internal::Allows(interfaces, gid.interface) &&
-           (!narrowed || gid.address == AsGid(local));
+    if (!internal::Allows(options, gid)) return false;
+    if (!narrowed) return true;
+    return gid.type == GidType::kInfiniBand
+               ? std::ranges::count(port.interfaces, local_interface) > 0
+               : internal::BytesOf(gid) == internal::BytesOf(local);
   };
   const auto rank = [](const Device& port, const Gid& gid) {
-    return std::pair(NetworkOf(gid.type, GidBytes(gid)), -port.gbps);
+    return std::pair(internal::Rank(gid), -port.gbps);
   };
   std::optional<GidChoice> best;
   for (const Device& port : ports) {
@@ -89,19 +70,24 @@ absl::StatusOr<GidChoice> ChooseGid(std::span<const Device> ports,
     }
   }
   if (best) return *best;
-  return absl::UnavailableError(
-      narrowed ? "no allowed RDMA port has the address " + local.host()
-               : "no allowed RDMA port has an address");
+  std::string message =
+      "no allowed RDMA port has " +
+      (narrowed ? "the address " + local.host() : "an address");
+  if (options.rdma.gid_index) {
+    absl::StrAppend(&message, " at rdma.gid_index ", *options.rdma.gid_index);
+  }
+  return absl::UnavailableError(message);
 }
 
-std::array<uint8_t, 16> GidBytes(const Gid& gid) {
-  std::array<uint8_t, 16> bytes = {};
-  inet_pton(AF_INET6, gid.address.c_str(), bytes.data());
-  return bytes;
+Gid GidOf(int index, const internal::GidBytes& bytes, GidType type,
+          std::string interface) {
+  std::array<char, INET6_ADDRSTRLEN> text;
+  return {index, inet_ntop(AF_INET6, bytes.data(), text.data(), text.size()),
+          type, std::move(interface)};
 }
 
 PortAddress AddressOf(const Gid& gid, const ibv_port_attr& port) {
-  return {gid.type, GidBytes(gid), port.lid,
+  return {gid.type, internal::BytesOf(gid), port.lid,
           (port.flags & IBV_QPF_GRH_REQUIRED) != 0};
 }
 

@@ -5,14 +5,14 @@
 
 #include <infiniband/verbs.h>
 
-#include <array>
 #include <cstdint>
 #include <span>
 #include <string>
-#include <vector>
 
 #include "absl/status/statusor.h"
 #include "weft/transport/device.h"
+#include "weft/transport/internal/host/ports.h"
+#include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/wire.h"
 
@@ -23,16 +23,16 @@ struct GidChoice {
   const Gid* gid;
 };
 
-// The GID that a peer is most likely to reach: InfiniBand, RoCE v2 on IPv4, on
-// IPv6, on a link-local address, then RoCE v1. Among equals, the fastest port.
-// A specific `local` address, which is on `local_interface`, narrows the
-// choice.
+// The allowed GID that a peer is most likely to reach. Among equals, the
+// fastest port's. A specific `local` address, which is on `local_interface`,
+// narrows the choice.
 absl::StatusOr<GidChoice> ChooseGid(std::span<const Device> ports,
-                                    const std::vector<std::string>& interfaces,
+                                    const TransportOptions& options,
                                     const backend::SocketAddress& local,
                                     const std::string& local_interface);
 
-std::array<uint8_t, 16> GidBytes(const Gid& gid);
+Gid GidOf(int index, const internal::GidBytes& bytes, GidType type,
+          std::string interface);
 PortAddress AddressOf(const Gid& gid, const ibv_port_attr& port);
 // "10.0.0.2", "fd00::2" or "LID 7".
 std::string AddressName(const PortAddress& address);

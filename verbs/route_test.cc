@@ -12,6 +12,8 @@
 #include "absl/status/status.h"
 #include "gtest/gtest.h"
 #include "weft/transport/device.h"
+#include "weft/transport/internal/host/ports.h"
+#include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/wire.h"
 
@@ -37,7 +39,7 @@ Device PortWith(const std::string& name, double gbps,
 }
 
 PortAddress AddressOf(GidType type, const std::string& gid, uint16_t lid = 0) {
-  return {type, GidBytes({0, gid, type, ""}), lid, false};
+  return {type, internal::BytesOf(Gid{0, gid, type, ""}), lid, false};
 }
 
 class GidTest : public ::testing::Test {
@@ -46,11 +48,13 @@ class GidTest : public ::testing::Test {
   std::string Choose(const std::vector<std::string>& interfaces = {},
                      const SocketAddress& local = {},
                      const std::string& local_interface = "") {
-    const auto choice = ChooseGid(ports_, interfaces, local, local_interface);
+    options_.interfaces = interfaces;
+    const auto choice = ChooseGid(ports_, options_, local, local_interface);
     if (!choice.ok()) return std::string(choice.status().message());
     return choice->port->name + "/" + std::to_string(choice->gid->index);
   }
 
+  TransportOptions options_;
   std::vector<Device> ports_ = {
       PortWith("roce", 25,
                {{0, "::ffff:10.0.0.1", GidType::kRoceV1, "eth0"},
@@ -69,6 +73,15 @@ TEST_F(GidTest, RanksIpv4ThenIpv6ThenLinkLocalThenV1) {
 
 TEST_F(GidTest, KeepsToTheAllowedInterfaces) {
   EXPECT_EQ(Choose({"eth0.7"}), "roce/4");
+}
+
+TEST_F(GidTest, KeepsToTheGivenIndex) {
+  options_.rdma.gid_index = 0;
+  EXPECT_EQ(Choose(), "roce/0");
+  options_.rdma.gid_index = 4;
+  EXPECT_EQ(
+      Choose({}, Ipv4("10.0.0.1"), "eth0"),
+      "no allowed RDMA port has the address 10.0.0.1 at rdma.gid_index 4");
 }
 
 TEST_F(GidTest, PrefersAFasterPortUnlessAnAddressIsGiven) {

@@ -52,6 +52,24 @@ std::optional<Terms> ReadTerms(Decoder& in) {
   return Terms{nic, static_cast<ibv_mtu>(mtu), read_depth, receive_depth};
 }
 
+// Zeros are the defaults, because InfiniBand pads private data with them.
+void AddLaterTerms(Encoder& out, const Terms& terms) {
+  if (terms.serves_atomics && terms.word == ExposedWord{}) return;
+  out.Add<uint8_t>(!terms.serves_atomics)
+      .Add<uint64_t>(terms.word.address)
+      .Add<uint32_t>(terms.word.rkey);
+}
+
+Terms WithLaterTerms(Terms terms, Decoder& in) {
+  const bool serves_atomics = in.Read<uint8_t>() == 0;
+  const ExposedWord word = {in.Read<uint64_t>(), in.Read<uint32_t>()};
+  if (in.ok()) {
+    terms.serves_atomics = serves_atomics;
+    terms.word = word;
+  }
+  return terms;
+}
+
 absl::Status Malformed(const std::string& what) {
   return absl::InvalidArgumentError(
       "the verbs " + what + " is malformed, or from another version of Weft");
@@ -62,13 +80,17 @@ absl::Status Malformed(const std::string& what) {
 std::string EncodeTerms(const Terms& terms) {
   Encoder out;
   AddTerms(out.Add<uint16_t>(kUcxLengthAndStatus), terms);
-  return out.Add<uint8_t>(kUnknownUcxVersion).Finish();
+  AddLaterTerms(out.Add<uint8_t>(kUnknownUcxVersion), terms);
+  return out.Finish();
 }
 
 absl::StatusOr<Terms> DecodeTerms(std::string_view bytes) {
   Decoder in(bytes);
   if (in.Read<uint16_t>() == kUcxLengthAndStatus) {
-    if (const std::optional<Terms> terms = ReadTerms(in)) return *terms;
+    if (const std::optional<Terms> terms = ReadTerms(in)) {
+      in.Read<uint8_t>();  // UCX's version.
+      return WithLaterTerms(*terms, in);
+    }
   }
   return absl::UnavailableError(
       "the peer does not speak this version of Weft's verbs protocol");
@@ -108,11 +130,12 @@ std::string EncodeTicket(const Ticket& ticket) {
   AddTerms(out, ticket.terms);
   out.Add<uint8_t>(static_cast<uint8_t>(ticket.address.type));
   for (const uint8_t byte : ticket.address.gid) out.Add<uint8_t>(byte);
-  return out.Add<uint16_t>(ticket.address.lid)
+  out.Add<uint16_t>(ticket.address.lid)
       .Add<uint8_t>(ticket.address.needs_grh)
       .Add<uint32_t>(ticket.queue_pair)
-      .Add<uint32_t>(ticket.first_packet)
-      .Finish();
+      .Add<uint32_t>(ticket.first_packet);
+  AddLaterTerms(out, ticket.terms);
+  return out.Finish();
 }
 
 absl::StatusOr<Ticket> DecodeTicket(std::string_view bytes) {
@@ -125,11 +148,11 @@ absl::StatusOr<Ticket> DecodeTicket(std::string_view bytes) {
   ticket.address.needs_grh = in.Read<uint8_t>() != 0;
   ticket.queue_pair = in.Read<uint32_t>();
   ticket.first_packet = in.Read<uint32_t>();
-  if (!terms || !in.finished() || ticket.address.type > GidType::kRoceV2 ||
+  if (!terms || !in.ok() || ticket.address.type > GidType::kRoceV2 ||
       ticket.queue_pair > kMax24Bits || ticket.first_packet > kMax24Bits) {
     return Malformed("ticket");
   }
-  ticket.terms = *terms;
+  ticket.terms = WithLaterTerms(*terms, in);
   return ticket;
 }
 
@@ -161,7 +184,7 @@ absl::StatusOr<Key> DecodeKey(std::string_view bytes) {
     entry.nic = in.Read<uint8_t>();
     entry.rkey = in.Read<uint32_t>();
   }
-  if (version != kVersion || !in.finished()) return Malformed("key");
+  if (version != kVersion || !in.ok()) return Malformed("key");
   return key;
 }
 

@@ -59,17 +59,29 @@ struct Header {
   Credits credits;
 };
 
+// A word that peers may read, through a strict key: see confirmations.h.
+struct ExposedWord {
+  uint64_t address = 0;  // 0 if there is none.
+  uint32_t rkey = 0;
+
+  bool operator==(const ExposedWord&) const = default;
+};
+
+// Terms, tickets and keys grow only at their ends. A reader gives what is
+// missing there its default, and ignores what it does not know.
+
 // What each side states before a link comes up: rdma_cm's private data.
 struct Terms {
   uint8_t nic = 0;  // Which of the sender's devices carries the link.
   ibv_mtu mtu = IBV_MTU_256;
   uint8_t read_depth = 0;      // Reads and atomics in flight, either way.
   uint16_t receive_depth = 0;  // Small buffers that are posted at the start.
+  bool serves_atomics = true;  // Whether its queue pair takes them.
+  ExposedWord word = {};
 
   bool operator==(const Terms&) const = default;
 };
 std::string EncodeTerms(const Terms& terms);
-// Ignores what follows them, because InfiniBand pads private data.
 absl::StatusOr<Terms> DecodeTerms(std::string_view bytes);
 
 // The private data of a rejection. The kernel's own rejections have none.

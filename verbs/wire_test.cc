@@ -83,16 +83,30 @@ TEST(WireTest, KeyIsPinned) {
   EXPECT_EQ(kKey.RkeyOn(1), std::nullopt);
 }
 
-TEST(WireTest, RefusesKeysAndTicketsOfAnyOtherLength) {
-  const std::string key = EncodeKey(kKey) + "x";
-  for (size_t size = 0; size <= key.size(); ++size) {
-    EXPECT_EQ(DecodeKey(key.substr(0, size)).ok(), size == key.size() - 1);
+TEST(WireTest, LaterTermsArePinnedAtTheEnd) {
+  Ticket ticket = kTicket;
+  ticket.terms.serves_atomics = false;
+  ticket.terms.word = {0x1112131415161718, 0x21222324};
+  const std::string later =
+      absl::HexStringToBytes("01181716151413121124232221");
+  EXPECT_EQ(EncodeTicket(ticket), EncodeTicket(kTicket) + later);
+  EXPECT_EQ(DecodeTicket(EncodeTicket(ticket) + "newer").value(), ticket);
+  EXPECT_EQ(EncodeTerms(ticket.terms), EncodeTerms(kTerms) + later);
+  EXPECT_EQ(DecodeTerms(EncodeTerms(ticket.terms) + "newer").value(),
+            ticket.terms);
+}
+
+TEST(WireTest, RefusesKeysAndTicketsThatAreCutShortButNotLongerOnes) {
+  const std::string key = EncodeKey(kKey);
+  for (size_t size = 0; size < key.size(); ++size) {
+    EXPECT_FALSE(DecodeKey(key.substr(0, size)).ok());
   }
-  const std::string ticket = EncodeTicket(kTicket) + "x";
-  for (size_t size = 0; size <= ticket.size(); ++size) {
-    EXPECT_EQ(DecodeTicket(ticket.substr(0, size)).ok(),
-              size == ticket.size() - 1);
+  EXPECT_EQ(DecodeKey(key + "x").value(), kKey);
+  const std::string ticket = EncodeTicket(kTicket);
+  for (size_t size = 0; size < ticket.size(); ++size) {
+    EXPECT_FALSE(DecodeTicket(ticket.substr(0, size)).ok());
   }
+  EXPECT_EQ(DecodeTicket(ticket + "x").value(), kTicket);
 }
 
 }  // namespace
