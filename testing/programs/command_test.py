@@ -51,6 +51,9 @@ class CommandLineTest(Case):
             (["info", "--frob"], "unknown flag"),
             (["info", "more"], "no address"),
             (["info", "--once"], "does not take --once"),
+            (["info", "--max-rails=2"], "does not take --max-rails"),
+            (["serve", "--max-rails=0"], "from 1 to 8"),
+            (["perf", "127.0.0.1:0", "--max-rails=9"], "from 1 to 8"),
             (["info", "--interfaces=lo", "--backend=pigeon"], "unknown backend"),
             (["info", "--interfaces=nowhere0"], "nowhere0"),
             (["serve", "127.0.0.1"], "has no port"),
@@ -108,12 +111,12 @@ class PairTest(Case):
         return client
 
     def test_sweep(self):
-        self.serve("--once")
-        result = weft("perf", self.address, "--json", "--sizes=1,5000,3M", "--time=2ms")
+        self.serve("--once", "--max-rails=2")
+        result = weft("perf", self.address, "--json", "--max-rails=1", "--sizes=1,5000,3M", "--time=2ms")
         self.expect(result, 0)
         self.assertEqual(result.stderr, "")
         report = json.loads(result.stdout)
-        self.assertEqual((report["backend"], report["path"]), ("tcp", "mapped"))
+        self.assertEqual((report["backend"], report["path"], report["rails"]), ("tcp", "mapped", []))
         rows = report["results"]
         self.assertEqual(
             [(row["test"], row["size"]) for row in rows],

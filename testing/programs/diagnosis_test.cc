@@ -7,6 +7,7 @@
 #include "gmock/gmock.h"
 #include "gtest/gtest.h"
 #include "weft/tools/cli/host.h"
+#include "weft/tools/cli/info.h"
 #include "weft/transport/device.h"
 
 namespace weft::cli {
@@ -32,6 +33,35 @@ void ExpectProblem(const Host& host, const char* what, const char* fix) {
   ASSERT_EQ(problems.size(), 1);
   EXPECT_THAT(problems[0].what, HasSubstr(what));
   EXPECT_THAT(problems[0].fix, HasSubstr(fix));
+}
+
+std::string Info(const Host& host, bool json) {
+  ::testing::internal::CaptureStdout();
+  PrintInfo(host, json);
+  return ::testing::internal::GetCapturedStdout();
+}
+
+TEST(Info, SaysWhereEachPortSits) {
+  Host host = HealthyHost();
+  EXPECT_THAT(Info(host, false), HasSubstr("NUMA node unknown, PCI path none"));
+  EXPECT_THAT(Info(host, true),
+              HasSubstr(R"("numa_node":null,"pci_path":null)"));
+  host.ports[0].numa_node = 1;
+  host.ports[0].pci_path = "pci0000:80/0000:80:01.0";
+  EXPECT_THAT(Info(host, false),
+              HasSubstr("NUMA node 1, PCI path pci0000:80/0000:80:01.0\n"));
+  EXPECT_THAT(
+      Info(host, true),
+      HasSubstr(R"("numa_node":1,"pci_path":"pci0000:80/0000:80:01.0")"));
+}
+
+TEST(Info, MarksAnNvSwitchManagerAndFindsNoFaultWithIt) {
+  Host host = HealthyHost();
+  host.ports[0].state = PortState::kInit;
+  host.nvswitch_managers = {"mlx5_0"};
+  EXPECT_THAT(Info(host, false), HasSubstr("not used: it only manages"));
+  EXPECT_THAT(Info(host, true), HasSubstr(R"("manages_nvswitch":true)"));
+  EXPECT_TRUE(Diagnose(host).empty());
 }
 
 TEST(Diagnosis, FindsNothingOnAHealthyHost) {

@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/internal/host/limits.h"
+#include "weft/transport/internal/host/sysfs.h"
 #include "weft/weft.h"
 
 namespace weft::cli {
@@ -82,7 +83,7 @@ Host SurveyHost(const TransportOptions& options) {
   anywhere.devices = {};
   TransportOptions strict = options;
   strict.require_rdma = true;
-  return {
+  Host host = {
       .ucx = TryBackend(plain, "ucx"),
       .verbs = TryBackend(plain, "verbs"),
       .tcp = TryBackend(anywhere, "tcp"),
@@ -90,9 +91,16 @@ Host SurveyHost(const TransportOptions& options) {
       .ucx_has_rdma = TryBackend(strict, "ucx").ok(),
       .has_usable_port = FindDevices(options.devices, options.interfaces).ok(),
       .ports = ListDevices(),
+      .nvswitch_managers = {},
       .locked_memory = LockedMemoryLimit(),
       .shared_memory = FreeSharedMemory(),
       .ucx_transports_set = std::getenv("UCX_TLS") != nullptr};
+  for (const Device& port : host.ports) {
+    if (internal::ManagesNvSwitch("/sys", port)) {
+      host.nvswitch_managers.insert(port.name);
+    }
+  }
+  return host;
 }
 
 std::vector<Problem> Diagnose(const Host& host) {
@@ -104,7 +112,10 @@ std::vector<Problem> Diagnose(const Host& host) {
          "`rdma link add rxe0 type rxe netdev INTERFACE` makes one in "
          "software"});
   }
-  for (const Device& port : host.ports) DiagnosePort(port, problems);
+  for (const Device& port : host.ports) {
+    if (!host.nvswitch_managers.contains(port.name))
+      DiagnosePort(port, problems);
+  }
   if (!host.ucx.ok()) {
     problems.push_back({"UCX does not start: " + host.ucx.detail,
                         "install UCX 1.13 or later, or set WEFT_UCX_LIBRARY to "

@@ -5,6 +5,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -30,8 +31,9 @@ struct Host {
   bool ucx_has_rdma = false;
   bool has_usable_port = false;  // Active, and on an allowed interface.
   std::vector<Device> ports;
-  std::optional<uint64_t> locked_memory;  // Unset if there is no limit.
-  uint64_t shared_memory = 0;             // Free in /dev/shm.
+  std::set<std::string> nvswitch_managers;  // Devices that lead to no peer.
+  std::optional<uint64_t> locked_memory;    // Unset if there is no limit.
+  uint64_t shared_memory = 0;               // Free in /dev/shm.
   bool ucx_transports_set = false;  // By UCX_TLS, in place of Weft's choice.
 };
 

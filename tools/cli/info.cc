@@ -27,13 +27,17 @@ const char* Name(LinkLayer layer) {
   return layer == LinkLayer::kEthernet ? "Ethernet" : "InfiniBand";
 }
 
-void PrintPort(const Device& port) {
+void PrintPort(const Host& host, const Device& port) {
   absl::PrintF("  %s:%d  %s, %s, %g Gb/s", port.name, port.port,
                Name(port.state), Name(port.link_layer), port.gbps);
   if (port.mtu != 0) absl::PrintF(", MTU %d", port.mtu);
-  if (port.numa_node >= 0) absl::PrintF(", NUMA node %d", port.numa_node);
   for (const std::string& name : port.interfaces) absl::PrintF(", %s", name);
-  absl::PrintF("\n");
+  absl::PrintF("\n    NUMA node %s, PCI path %s\n",
+               port.numa_node >= 0 ? std::to_string(port.numa_node) : "unknown",
+               port.pci_path.empty() ? "none" : port.pci_path);
+  if (host.nvswitch_managers.contains(port.name)) {
+    absl::PrintF("    not used: it only manages this host's NVSwitches\n");
+  }
   for (const Gid& gid : port.gids) {
     absl::PrintF("    GID %-3d %-10s %s %s\n", gid.index, Name(gid.type),
                  gid.address, gid.interface);
@@ -51,7 +55,7 @@ void PrintText(const Host& host) {
                host.choice.detail);
 
   absl::PrintF("\nRDMA ports\n%s", host.ports.empty() ? "  none\n" : "");
-  for (const Device& port : host.ports) PrintPort(port);
+  for (const Device& port : host.ports) PrintPort(host, port);
 
   absl::PrintF("\nLimits\n  locked memory  %s\n  /dev/shm       %d MiB free\n",
                host.locked_memory
@@ -70,7 +74,7 @@ Json AsJson(const Attempt& attempt) {
   return Json::Object({{"usable", attempt.ok()}, {"detail", attempt.detail}});
 }
 
-Json AsJson(const Device& port) {
+Json AsJson(const Host& host, const Device& port) {
   std::vector<Json> gids;
   for (const Gid& gid : port.gids) {
     gids.push_back(Json::Object({{"index", gid.index},
@@ -88,13 +92,15 @@ Json AsJson(const Device& port) {
        {"gbps", port.gbps},
        {"mtu", port.mtu != 0 ? Json(port.mtu) : Json()},
        {"numa_node", port.numa_node >= 0 ? Json(port.numa_node) : Json()},
+       {"pci_path", port.pci_path.empty() ? Json() : Json(port.pci_path)},
+       {"manages_nvswitch", host.nvswitch_managers.contains(port.name)},
        {"interfaces", Json::Array(interfaces)},
        {"gids", Json::Array(gids)}});
 }
 
 Json AsJson(const Host& host) {
   std::vector<Json> ports;
-  for (const Device& port : host.ports) ports.push_back(AsJson(port));
+  for (const Device& port : host.ports) ports.push_back(AsJson(host, port));
   std::vector<Json> problems;
   for (const Problem& problem : Diagnose(host)) {
     problems.push_back(

@@ -34,6 +34,8 @@ ABSL_FLAG(std::string, backend, "auto",
 ABSL_FLAG(std::vector<std::string>, interfaces, {},
           "The network interfaces to use. Default: all.");
 ABSL_FLAG(bool, require_rdma, false, "Refuse to run on TCP.");
+ABSL_FLAG(int, max_rails, 8,
+          "serve, perf: how many pairs of RDMA ports a connection may use.");
 ABSL_FLAG(absl::Duration, timeout, absl::Seconds(30),
           "serve, perf: how long to wait for the other side.");
 ABSL_FLAG(weft::tools::ByteSize, max_memory, weft::tools::ByteSize{256 << 20},
@@ -137,7 +139,8 @@ ExitStatus Report(const absl::Status& status, bool started = false) {
 TransportOptions ReadTransportOptions() {
   return {.backend = absl::GetFlag(FLAGS_backend),
           .require_rdma = absl::GetFlag(FLAGS_require_rdma),
-          .interfaces = absl::GetFlag(FLAGS_interfaces)};
+          .interfaces = absl::GetFlag(FLAGS_interfaces),
+          .rdma = {.max_rails = absl::GetFlag(FLAGS_max_rails)}};
 }
 
 // Runs `command` on a transport with these options.
@@ -158,6 +161,10 @@ absl::Status ReadOptions(const std::string& address, Options& options,
   if (options.timeout <= absl::ZeroDuration()) {
     return Mistake("--timeout must be above 0");
   }
+  if (const int rails = absl::GetFlag(FLAGS_max_rails);
+      rails < 1 || rails > 8) {
+    return Mistake("--max-rails must be from 1 to 8");
+  }
   transport = ReadTransportOptions();
   return FitToAddress(address, transport);
 }
@@ -165,7 +172,8 @@ absl::Status ReadOptions(const std::string& address, Options& options,
 ExitStatus RunInfo(const std::vector<std::string>& words) {
   if (words.size() > 1) return Report(Mistake("info takes no address"));
   const absl::Status status = RefuseFlags(
-      "info", {"timeout", "max_memory", "once", "tests", "sizes", "time"});
+      "info",
+      {"max_rails", "timeout", "max_memory", "once", "tests", "sizes", "time"});
   if (!status.ok()) return Report(status);
   const Host host = SurveyHost(ReadTransportOptions());
   if (host.choice.bad_option) return Report(Mistake(host.choice.detail));

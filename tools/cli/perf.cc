@@ -17,6 +17,7 @@
 #include "weft/tools/cli/json.h"
 #include "weft/tools/cli/probe.h"
 #include "weft/tools/cli/protocol.h"
+#include "weft/tools/cli/rail_report.h"
 #include "weft/weft.h"
 
 namespace weft::cli {
@@ -107,6 +108,7 @@ absl::Status Perf(Transport& transport, const PerfOptions& options,
       verified_bytes += row->verified_bytes;
     }
   }
+  const std::vector<Rail> rails = probe.description().rails;
   if (status = probe.Close(); !status.ok()) return status;
 
   if (options.json) {
@@ -116,12 +118,13 @@ absl::Status Perf(Transport& transport, const PerfOptions& options,
                                        {"lanes", description.lanes},
                                        {"rdma", description.rdma},
                                        {"path", PathName(probe.path())},
+                                       {"rails", RailsAsJson(rails)},
                                        {"verified_bytes", verified_bytes},
                                        {"results", Json::Array(rows)}})
                              .text());
   } else {
-    absl::PrintF("\nLatencies are round trips.\nverified %d bytes\n",
-                 verified_bytes);
+    absl::PrintF("%s\nLatencies are round trips.\nverified %d bytes\n",
+                 RailsAsText(rails), verified_bytes);
   }
   return absl::OkStatus();
 }
