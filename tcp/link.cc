@@ -112,7 +112,7 @@ bool Link::SeemsDead() {
   if (state_ == State::kEnded) return true;
   if (silence_.Lasts(fd(), options_.peer_timeout)) {
     send_failure_.Update(SilenceError());
-    shutdown(fd(), SHUT_RDWR);
+    shutdown(fd(), SHUT_RD);  // The peer may yet go on without this socket.
   }
   pollfd end = {fd(), POLLRDHUP, 0};
   return poll(&end, 1, /*timeout=*/0) > 0;
@@ -245,6 +245,7 @@ void Link::OnReadEnded(ssize_t result) {
       result == 0
           ? absl::UnavailableError("the peer closed the connection, or died")
           : internal::SystemError("the connection was lost");
+  if (result == 0 && send_failure_.ok()) ending_ = Ending::kHungUp;
   Fail(send_failure_.ok() ? cause : send_failure_);
 }
 

@@ -46,6 +46,7 @@ class Link final : public backend::Link,
   void Tick();
 
   bool SeemsDead() override;
+  Ending ending() const override { return ending_; }
   bool Delivered(uint64_t spare) override;
   backend::LinkTraits traits() const override { return {.gathers = true}; }
   Description Describe() const override;
@@ -87,6 +88,7 @@ class Link final : public backend::Link,
   backend::LinkEvents& events_;
 
   State state_ = State::kConnecting;
+  Ending ending_ = Ending::kLost;
   bool greeted_ = false;
   bool reserved_lately_ = false;
   bool awaits_room_ = false;

@@ -9,6 +9,7 @@
 #include <string>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_split.h"
 #include "weft/testing/configuration.h"
 #include "weft/testing/process.h"
 #include "weft/transport/device.h"
@@ -104,6 +105,13 @@ Configuration UcxRdma() {
   return c;
 }
 
+// With every interface of the guest, which has at least two.
+Configuration WithRails(Configuration c) {
+  c.options.interfaces =
+      absl::StrSplit(FromEnvironment("WEFT_RDMA_INTERFACES"), ',');
+  return c;
+}
+
 [[maybe_unused]] const bool registered =
     RegisterConfiguration("tcp_checked", [] { return Checked("tcp"); }) &&
     RegisterConfiguration("tcp_mapped", [] { return Mapped("tcp"); }) &&
@@ -113,7 +121,9 @@ Configuration UcxRdma() {
     RegisterConfiguration("ucx_native", UcxNative) &&
     RegisterConfiguration("ucx_tcp", [] { return OnWire("ucx"); }) &&
     RegisterConfiguration("verbs", Verbs) &&
-    RegisterConfiguration("ucx_rdma", UcxRdma);
+    RegisterConfiguration("verbs_rails", [] { return WithRails(Verbs()); }) &&
+    RegisterConfiguration("ucx_rdma", UcxRdma) &&
+    RegisterConfiguration("ucx_rails", [] { return WithRails(UcxRdma()); });
 
 }  // namespace
 }  // namespace weft::testing

@@ -1,6 +1,8 @@
 // The configurations of the in-memory backend: its default, and each native
 // fabric with the faults that a correct program does not notice.
 
+#include <cstddef>
+
 #include "weft/testing/configuration.h"
 #include "weft/testing/memory/memory.h"
 #include "weft/testing/process.h"
@@ -19,20 +21,18 @@ Configuration Default() {
 }
 
 // A process has one configuration, so the options can stay for good.
-Configuration Native(MemoryFabric fabric) {
-  static const ScopedMemoryOptions scope({fabric,
-                                          {.seed = 1,
-                                           .delay = 0.2,
-                                           .split = 0.1,
-                                           .full = 0.1,
-                                           .reuse_keys = true}});
+Configuration Native(MemoryFabric fabric, size_t ports = 0) {
+  static const ScopedMemoryOptions scope(
+      {fabric,
+       {.seed = 1, .delay = 0.2, .split = 0.1, .full = 0.1, .reuse_keys = true},
+       ports});
   Configuration c = Default();
   c.registered_path = c.allocated_path = c.read_only_path = Path::kNative;
   return c;
 }
 
-Configuration Ordered() {
-  Configuration c = Native(MemoryFabric::kOrdered);
+Configuration Ordered(size_t ports) {
+  Configuration c = Native(MemoryFabric::kOrdered, ports);
   c.grant_path = Path::kNative;
   return c;
 }
@@ -41,7 +41,8 @@ Configuration Unordered() { return Native(MemoryFabric::kUnordered); }
 
 [[maybe_unused]] const bool registered =
     RegisterConfiguration("memory", Default) &&
-    RegisterConfiguration("memory_ordered", Ordered) &&
+    RegisterConfiguration("memory_ordered", [] { return Ordered(0); }) &&
+    RegisterConfiguration("memory_rails", [] { return Ordered(2); }) &&
     RegisterConfiguration("memory_unordered", Unordered);
 
 }  // namespace

@@ -63,8 +63,9 @@ class Key {
   }
 
   uint64_t id() const { return id_; }
-  std::string Pack() const {
+  std::string Pack(backend::Devices devices = backend::kAllDevices) const {
     return internal::Encoder()
+        .Add<uint64_t>(devices)
         .Add<uint64_t>(id_)
         .Add<uint64_t>(address_)
         .Finish();
@@ -79,16 +80,25 @@ class Key {
 class Region final : public backend::Region {
  public:
   Region(std::span<std::byte> memory, Access access, bool nic_atomics,
-         const void* key_pool)
+         const void* key_pool, backend::Devices devices)
       : identity_({}),
         key_({memory, access, identity_.id()},
              {key_pool, static_cast<size_t>(
                             std::bit_width(memory.size() / kSmallestClass))}),
-        nic_atomics_(nic_atomics) {}
+        nic_atomics_(nic_atomics) {
+    devices_ = devices;
+  }
 
-  std::string PackKey() const override { return key_.Pack(); }
+  std::string PackKey() const override { return key_.Pack(devices_); }
   std::vector<uint64_t> hardware_keys() const override { return {key_.id()}; }
   bool nic_atomics() const override { return nic_atomics_; }
+  absl::StatusOr<uint64_t> ApplyAtomic(
+      std::byte* word, uint64_t operand,
+      std::optional<uint64_t> expected) const override {
+    return internal::AtomicRequest{expected.has_value(), operand,
+                                   expected.value_or(0)}
+        .Apply(word);
+  }
 
   static uint64_t IdOf(const backend::Region* region) {
     if (region == nullptr) return 0;
@@ -120,6 +130,9 @@ class Window final : public backend::Window {
 };
 
 struct RemoteRegion final : backend::RemoteRegion {
+  backend::Devices through() const override { return device; }
+
+  backend::Devices device = 0;
   uint64_t key = 0;
   uint64_t address = 0;
 };
@@ -146,6 +159,7 @@ class Link final : public backend::Link, private Source {
         free_windows_(traits_.ordered ? setup.limits.verbs.max_windows : 0),
         inlined_(traits_.max_transfers * traits_.max_inline) {
     end_.link = this;
+    end_.worker = &setup.mailbox;
     end_.options = setup.options;
     end_.dice = Dice(setup.options.faults.seed);
     end_.Resize(depth_);
@@ -156,20 +170,37 @@ class Link final : public backend::Link, private Source {
 
   ~Link() override {
     const Lock lock = LockNetwork();
-    wire_->Break("the peer disconnected");
-    Network::Get().wires.erase(wire_.get());
+    End& peer = wire_->peer_of(end_);
+    if (end_.failure.ok()) {
+      peer.hung_up_on = peer.failure.ok() && connected_;
+      wire_->Break("the peer disconnected");
+    }
+    if (peer.link == nullptr) Network::Get().wires.erase(wire_.get());
     end_.link = nullptr;
     Unlink();
   }
 
-  backend::LinkTraits traits() const override { return traits_; }
+  void Sever(const absl::Status& cause) override {
+    const Lock lock = LockNetwork();
+    wire_->Sever(end_, cause);
+  }
+  Ending ending() const override {
+    const Lock lock = LockNetwork();
+    return end_.hung_up_on ? Ending::kHungUp : Ending::kLost;
+  }
+
+  backend::LinkTraits traits() const override {
+    backend::LinkTraits traits = traits_;
+    if (end_.options.ports > 0) traits.port = wire_->port;
+    return traits;
+  }
   Description Describe() const override {
     return {.backend = {}, .peer = peer_, .device = "none", .lanes = "memory"};
   }
 
   std::span<std::byte> Reserve() override;
   size_t Borrowable(size_t staged, const Loan& loan) override {
-    if (beyond_ || loan.bytes.size() < kMinLoan ||
+    if (beyond_ || !Knows(loan.region) || loan.bytes.size() < kMinLoan ||
         staged + kMinLoan > kPacketSize) {
       return 0;
     }
@@ -194,6 +225,7 @@ class Link final : public backend::Link, private Source {
   void Read(std::span<const Transfer> chain) override {
     Post(Kind::kRead, chain, /*signal=*/true);
   }
+  bool reaches_atomics() const override { return wire_->port == 0; }
   void FetchAdd(const Transfer& word, uint64_t addend) override {
     Post(Kind::kAtomic, {&word, 1}, /*signal=*/true, {false, addend});
   }
@@ -213,9 +245,18 @@ class Link final : public backend::Link, private Source {
 
  private:
   const MemoryFaults& faults() const { return end_.options.faults; }
+  backend::Devices device() const { return backend::Devices{1} << wire_->port; }
+  bool Knows(const backend::Region* region) const {
+    return region == nullptr || (region->devices() & device()) != 0;
+  }
 
   void Post(Kind kind, std::span<const Transfer> chain, bool signal,
             internal::AtomicRequest atomic = {});
+  // For one that has something to send, and so finds out.
+  bool Lost() {
+    if (wire_->broken()) wire_->Break("the peer stopped answering");
+    return wire_->broken();
+  }
   void Push(const Work& work);
   void Ring();
   void Poll(Lock& lock) override;
@@ -239,7 +280,7 @@ class Link final : public backend::Link, private Source {
 
 std::span<std::byte> Link::Reserve() {
   const Lock lock = LockNetwork();
-  if (wire_->broken()) return {};
+  if (Lost()) return {};
   const uint64_t unread = end_.sent - end_.consumed;
   beyond_ = unread >= depth_;
   if (!beyond_) end_.stretched = false;
@@ -264,7 +305,7 @@ std::span<std::byte> Link::Reserve() {
 
 void Link::Send(size_t staged, const Loan& loan) {
   const Lock lock = LockNetwork();
-  if (wire_->broken()) return;
+  if (Lost()) return;
   Packet& packet = end_.packet(end_.sent++);
   end_.unread_bytes += staged + loan.bytes.size();
   packet.size = staged;
@@ -279,9 +320,11 @@ absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(
   if (traits_.max_transfers == 0) return nullptr;
   internal::Decoder in(key);
   auto remote = std::make_unique<RemoteRegion>();
+  remote->device = in.Read<uint64_t>() & device();
   remote->key = in.Read<uint64_t>();
   remote->address = in.Read<uint64_t>() + skip;
   if (!in.finished()) return absl::InvalidArgumentError("the key is malformed");
+  if (remote->device == 0) return nullptr;
   const Lock lock = LockNetwork();
   if (end_.dice.Chance(faults().refusal)) return InjectedRefusal();
   return remote;
@@ -306,8 +349,10 @@ void Link::Post(Kind kind, std::span<const Transfer> chain, bool signal,
           &inlined_[end_.posted % traits_.max_transfers * traits_.max_inline];
       work.local_region = 0;
       std::memcpy(work.local, transfer.local, work.length);
-    } else if (work.local_region == 0 || work.length > traits_.max_transfer) {
-      wire_->Break("the core posted an invalid transfer");
+    } else if (work.local_region == 0 || !Knows(transfer.region) ||
+               work.length > traits_.max_transfer ||
+               (kind == Kind::kAtomic && !reaches_atomics())) {
+      wire_->Deny(end_, "the core posted an invalid transfer");
     }
     Push(work);
   }
@@ -318,7 +363,7 @@ std::unique_ptr<backend::Window> Link::Bind(const backend::Region& region,
                                             std::span<std::byte> memory,
                                             Access access) {
   const Lock lock = LockNetwork();
-  if (end_.dice.Chance(faults().refusal)) return nullptr;
+  if (!Knows(&region) || end_.dice.Chance(faults().refusal)) return nullptr;
   auto window = std::make_unique<Window>(
       Exposure{memory, access, Region::IdOf(&region), wire_.get(), false},
       faults().reuse_keys ? this : nullptr,
@@ -330,9 +375,9 @@ std::unique_ptr<backend::Window> Link::Bind(const backend::Region& region,
 
 void Link::Push(const Work& work) {
   if (end_.posted - transfers_done_ >= traits_.max_transfers) {
-    wire_->Break("the core overran the send queue");
+    wire_->Deny(end_, "the core overran the send queue");
   }
-  if (!wire_->broken()) end_.work(end_.posted++) = work;
+  if (!Lost()) end_.work(end_.posted++) = work;
 }
 
 // Unordered work waits for a progress call, so that later bytes overtake it.
@@ -395,8 +440,14 @@ std::unique_ptr<backend::Link> MakeLink(std::shared_ptr<Wire> wire, End& end,
 
 std::unique_ptr<backend::Region> MakeRegion(std::span<std::byte> memory,
                                             Access access, bool nic_atomics,
-                                            const void* key_pool) {
-  return std::make_unique<Region>(memory, access, nic_atomics, key_pool);
+                                            const void* key_pool,
+                                            backend::Devices devices) {
+  return std::make_unique<Region>(memory, access, nic_atomics, key_pool,
+                                  devices);
+}
+
+backend::Devices DevicesOf(std::string_view key) {
+  return internal::Decoder(key).Read<uint64_t>();
 }
 
 }  // namespace weft::testing::memory

@@ -7,6 +7,7 @@
 #include <memory>
 #include <span>
 #include <string>
+#include <string_view>
 
 #include "weft/testing/memory/memory.h"
 #include "weft/testing/memory/network.h"
@@ -31,7 +32,9 @@ std::unique_ptr<backend::Link> MakeLink(std::shared_ptr<Wire> wire, End& end,
 // Regions with the same `key_pool`, if not null, reuse each other's keys.
 std::unique_ptr<backend::Region> MakeRegion(std::span<std::byte> memory,
                                             Access access, bool nic_atomics,
-                                            const void* key_pool);
+                                            const void* key_pool,
+                                            backend::Devices devices);
+backend::Devices DevicesOf(std::string_view key);
 
 }  // namespace weft::testing::memory
 

@@ -2,18 +2,25 @@
 
 #include "weft/testing/memory/memory.h"
 
+#include <netinet/in.h>
 #include <sys/eventfd.h>
+#include <sys/socket.h>
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
 #include "weft/testing/memory/dice.h"
 #include "weft/testing/memory/link.h"
 #include "weft/testing/memory/network.h"
@@ -106,6 +113,24 @@ struct Settings {
   Dice dice;
 };
 
+class PortWatcher final : public Source {
+ public:
+  PortWatcher(Mailbox& mailbox, absl::AnyInvocable<void()> on_change)
+      : Source(mailbox), on_change_(std::move(on_change)) {
+    Network::Get().port_watchers.insert(this);
+  }
+  ~PortWatcher() {
+    const Lock lock = LockNetwork();
+    Network::Get().port_watchers.erase(this);
+    Unlink();
+  }
+
+ private:
+  void Poll(Lock& /*lock*/) override { on_change_(); }
+
+  absl::AnyInvocable<void()> on_change_;
+};
+
 class Engine final : public backend::Engine {
  public:
   Engine(Settings& settings, internal::Descriptor event) : settings_(settings) {
@@ -115,6 +140,7 @@ class Engine final : public backend::Engine {
   int Progress(bool /*clock_moved*/) override {
     Lock lock = LockNetwork();
     mailbox_.armed = false;
+    MendPorts();
     internal::List<Source> due;
     due.TakeAll(mailbox_.awake);
     int events = 0;
@@ -146,6 +172,20 @@ class Engine final : public backend::Engine {
 
   absl::StatusOr<std::unique_ptr<backend::Link>> Connect(
       const SocketAddress& address, backend::LinkEvents& events) override {
+    return ConnectFrom({}, address, events);
+  }
+
+  // A site's order is its port, and so the same on both sides.
+  absl::StatusOr<backend::Site> ChooseSite(
+      const backend::Meeting& meeting) override {
+    const sockaddr_in any = {AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
+    return backend::Site{SocketAddress(reinterpret_cast<const sockaddr*>(&any)),
+                         static_cast<uint16_t>(meeting.port.value_or(0))};
+  }
+
+  absl::StatusOr<std::unique_ptr<backend::Link>> ConnectFrom(
+      const backend::Site& own, const SocketAddress& address,
+      backend::LinkEvents& events) override {
     const Lock lock = LockNetwork();
     if (settings_.Refuses()) return InjectedRefusal();
     const auto port = Network::Get().ports.find(address.port());
@@ -153,6 +193,7 @@ class Engine final : public backend::Engine {
       return absl::UnavailableError("connection refused: nobody listens there");
     }
     const auto wire = std::make_shared<Wire>();
+    wire->port = own.order;
     SocketAddress caller = address;
     caller.set_port(FreePort());
     port->second->Ring(std::make_unique<Call>(wire, caller));
@@ -170,7 +211,25 @@ class Engine final : public backend::Engine {
     return MakeLink(wire, wire->answerer, Setup(call->caller(), events));
   }
 
+  bool IsUp(size_t port) override {
+    const Lock lock = LockNetwork();
+    return Network::Get().IsUp(port);
+  }
+  void WatchPorts(absl::AnyInvocable<void()> on_change) override {
+    const Lock lock = LockNetwork();
+    watcher_.emplace(mailbox_, std::move(on_change));
+  }
+
  private:
+  // Those that a fault has taken down.
+  void MendPorts() {
+    const uint32_t down = Network::Get().ports_down;
+    if (down != 0 && settings_.options.faults.rail_failure > 0 &&
+        settings_.dice.Chance(0.1)) {
+      Network::Get().SetPort(std::countr_zero(down), /*up=*/true);
+    }
+  }
+
   LinkSetup Setup(const SocketAddress& peer, backend::LinkEvents& events) {
     MemoryOptions options = settings_.options;
     options.faults.seed = settings_.dice.Next();
@@ -179,11 +238,24 @@ class Engine final : public backend::Engine {
 
   Settings& settings_;
   Source::Mailbox mailbox_;
+  std::optional<PortWatcher> watcher_;
 };
 
 class Fabric final : public backend::Fabric {
  public:
-  explicit Fabric(const Settings& settings) : settings_(settings) {}
+  explicit Fabric(const Settings& settings) : settings_(settings) {
+    for (uint8_t i = 0; i < settings.options.ports; ++i) {
+      ports_.push_back({.name = absl::StrCat("mem", i, ":1"),
+                        .device = i,
+                        .address = {i},
+                        .prefix = 8});
+    }
+  }
+
+  std::span<const backend::Port> ports() const override { return ports_; }
+  backend::Devices DevicesOf(std::string_view key) const override {
+    return memory::DevicesOf(key);
+  }
 
   bool has_rdma() const override { return false; }
   std::string Describe() const override { return "a network in this process"; }
@@ -197,7 +269,13 @@ class Fabric final : public backend::Fabric {
   }
 
   absl::StatusOr<std::unique_ptr<backend::Region>> Register(
-      std::span<std::byte> memory, bool /*writable*/, Access access) override {
+      std::span<std::byte> memory, bool writable, Access access) override {
+    return RegisterOn(backend::kAllDevices, memory, writable, access);
+  }
+
+  absl::StatusOr<std::unique_ptr<backend::Region>> RegisterOn(
+      backend::Devices devices, std::span<std::byte> memory, bool /*writable*/,
+      Access access) override {
     const Lock lock = LockNetwork();
     if (settings_.Refuses()) return InjectedRefusal();
     const MemoryFabric fabric = settings_.options.fabric;
@@ -205,11 +283,12 @@ class Fabric final : public backend::Fabric {
     return MakeRegion(
         memory, access,
         fabric == MemoryFabric::kOrdered && !settings_.limits.verbs.cpu_atomics,
-        settings_.options.faults.reuse_keys ? this : nullptr);
+        settings_.options.faults.reuse_keys ? this : nullptr, devices);
   }
 
  private:
   Settings settings_;
+  std::vector<backend::Port> ports_;
 };
 
 absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
@@ -228,6 +307,7 @@ absl::StatusOr<std::unique_ptr<backend::Fabric>> CreateFabric(
 MemoryOptions ExchangeOptions(const MemoryOptions& options) {
   const Lock lock = LockNetwork();
   Network::Get().fabrics = 0;
+  Network::Get().ports_down = 0;
   return std::exchange(Network::Get().options, options);
 }
 
@@ -238,6 +318,11 @@ ScopedMemoryOptions::ScopedMemoryOptions(const MemoryOptions& options)
     : outer_(memory::ExchangeOptions(options)) {}
 
 ScopedMemoryOptions::~ScopedMemoryOptions() { memory::ExchangeOptions(outer_); }
+
+void SetMemoryPort(size_t port, bool up) {
+  const memory::Lock lock = memory::LockNetwork();
+  memory::Network::Get().SetPort(port, up);
+}
 
 void BreakMemoryLinks() {
   const memory::Lock lock = memory::LockNetwork();

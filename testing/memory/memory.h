@@ -18,6 +18,7 @@
 #ifndef WEFT_TESTING_MEMORY_MEMORY_H_
 #define WEFT_TESTING_MEMORY_MEMORY_H_
 
+#include <cstddef>
 #include <cstdint>
 
 namespace weft::testing {
@@ -50,11 +51,20 @@ struct MemoryFaults {
   // Not a chance: a key that is freed goes to the next window, or region of a
   // like size, as on some NICs. A correct program does not notice.
   bool reuse_keys = false;
+
+  // With several ports. A busy rail that is not an endpoint's last fails: one
+  // side notices, or both do, or its port goes down for a while. Keep to one
+  // connection between any two workers.
+  double rail_failure = 0;
+  double slow_rail = 0;  // As `delay`, on the last port alone.
 };
 
 struct MemoryOptions {
   MemoryFabric fabric = MemoryFabric::kChecked;
   MemoryFaults faults = {};
+  // How many ports, "mem0:1" and so on, each transport has: up to 32. Each
+  // reaches the peer's of the same name, and only the first serves atomics.
+  size_t ports = 0;
 };
 
 // A transport keeps the options that were in force, on any thread, when it was
@@ -73,6 +83,8 @@ class ScopedMemoryOptions {
 // Breaks every in-memory connection of the process, as `failure` does. New ones
 // can be made at once. Thread-safe.
 void BreakMemoryLinks();
+// Takes that port of every transport down, or brings it back. Thread-safe.
+void SetMemoryPort(size_t port, bool up);
 
 }  // namespace weft::testing
 

@@ -2,6 +2,7 @@
 
 #include <sys/eventfd.h>
 
+#include <cstddef>
 #include <utility>
 
 namespace weft::testing::memory {
@@ -16,6 +17,11 @@ void Source::Wake() {
 Network& Network::Get() {
   static auto* const network = new Network;  // Never destroyed.
   return *network;
+}
+
+void Network::SetPort(size_t port, bool up) {
+  ports_down = (ports_down & ~(1U << port)) | (up ? 0 : 1U << port);
+  for (Source* watcher : port_watchers) watcher->Wake();
 }
 
 }  // namespace weft::testing::memory

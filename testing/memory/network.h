@@ -77,6 +77,11 @@ struct Network {
   uint64_t last_key = 0;
   std::vector<std::pair<uint64_t, KeyPool>> free_keys;
   std::set<Wire*> wires;
+
+  void SetPort(size_t port, bool up);
+  bool IsUp(size_t port) const { return (ports_down >> port & 1) == 0; }
+  uint32_t ports_down = 0;
+  std::set<Source*> port_watchers;
 };
 
 inline Lock LockNetwork() { return Lock(Network::Get().mutex); }

@@ -1,5 +1,6 @@
 #include "weft/testing/memory/wire.h"
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -10,6 +11,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/strings/str_cat.h"
 #include "weft/transport/slice.h"
 
 namespace weft::testing::memory {
@@ -44,9 +46,54 @@ void End::Resize(size_t size) {
 }
 
 void Wire::Break(std::string_view why) {
+  broken_ = true;
   for (End* end : {&dialler, &answerer}) {
     end->failure.Update(absl::UnavailableError(std::string(why)));
     end->Wake();
+  }
+  if (HasSpare()) return;
+  // As retries that run out would.
+  for (Wire* other : Network::Get().wires) {
+    if (other->broken_ && IsBeside(*other) &&
+        (other->dialler.failure.ok() || other->answerer.failure.ok())) {
+      other->Break(why);
+    }
+  }
+}
+
+void Wire::Sever(End& end, const absl::Status& cause) {
+  broken_ = true;
+  end.failure.Update(cause);
+  end.Wake();
+  const End& peer = peer_of(end);
+  if (!HasSpare() || peer.arrived != peer.sent || peer.done != peer.posted) {
+    Break("the peer stopped answering");
+  }
+}
+
+bool Wire::IsBeside(const Wire& other) const {
+  return std::minmax(dialler.worker, answerer.worker) ==
+         std::minmax(other.dialler.worker, other.answerer.worker);
+}
+
+bool Wire::HasSpare() const {
+  const Network& network = Network::Get();
+  return std::ranges::any_of(network.wires, [&](const Wire* other) {
+    return other->port != port && !other->broken_ && IsBeside(*other) &&
+           network.IsUp(other->port) && other->dialler.consumed > 0 &&
+           other->answerer.consumed > 0;
+  });
+}
+
+void Wire::FailAsARail(End& from) {
+  constexpr const char* kWhy = "an injected failure of a rail";
+  switch (from.dice.Between(0, 2)) {
+    case 0:
+      return Break(kWhy);
+    case 1:
+      return Sever(from, absl::UnavailableError(kWhy));
+    default:
+      return Network::Get().SetPort(port, /*up=*/false);
   }
 }
 
@@ -58,7 +105,14 @@ void Wire::Deny(End& end, std::string_view why) {
 bool Wire::Allow(End& from) {
   const MemoryFaults& faults = from.options.faults;
   if (from.dice.Chance(faults.failure)) Break("an injected failure");
-  return !broken() && !from.dice.Chance(faults.delay);
+  if (!Network::Get().IsUp(port)) {
+    Break(absl::StrCat("mem", port, ":1 is down"));
+  } else if (from.dice.Chance(faults.rail_failure) && HasSpare()) {
+    FailAsARail(from);
+  }
+  return !broken() && !from.dice.Chance(faults.delay) &&
+         !(port + 1 == from.options.ports &&
+           from.dice.Chance(faults.slow_rail));
 }
 
 bool Wire::IsRegistered(uint64_t region) {

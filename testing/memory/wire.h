@@ -54,9 +54,11 @@ struct End {
   }
 
   Source* link = nullptr;
+  const Source::Mailbox* worker = nullptr;
   MemoryOptions options;
   Dice dice{0};
   absl::Status failure;
+  bool hung_up_on = false;
 
   std::vector<std::unique_ptr<Packet>> packets;
   size_t unread_bytes = 0;
@@ -76,11 +78,14 @@ struct End {
 class Wire {
  public:
   End& peer_of(const End& end) { return &end == &dialler ? answerer : dialler; }
-  bool broken() const { return !dialler.failure.ok(); }
+  bool broken() const { return broken_; }
 
   // Drops all that is on its way. The first cause holds.
   void Break(std::string_view why);
-  // The same, and `end` hears PermissionDenied.
+  // The same, but while another rail can tell the peer, that hears of it only
+  // when it has something on its way.
+  void Sever(End& end, const absl::Status& cause);
+  // The same as Break, and `end` hears PermissionDenied.
   void Deny(End& end, std::string_view why);
 
   // Each moves what `from` has sent, as far as its faults allow, and wakes
@@ -91,14 +96,22 @@ class Wire {
   End dialler;
   End answerer;
   bool answered = false;
+  size_t port = 0;
 
  private:
   // Whether a step may happen now. It may break the wire.
   bool Allow(End& from);
+  void FailAsARail(End& from);
+  // Whether it joins the same two workers.
+  bool IsBeside(const Wire& other) const;
+  // Whether one that is so, and on another port, is up at both ends.
+  bool HasSpare() const;
   bool IsRegistered(uint64_t region);
   void Execute(End& from, Work& work);
   // Null if the key does not allow it.
   std::byte* Target(const Work& work) const;
+
+  bool broken_ = false;
 };
 
 }  // namespace weft::testing::memory

@@ -49,7 +49,8 @@ void Abort(Side& side, size_t /*size*/) {
   const auto form = side.dice.Between(0, 2);
   const bool lingers = form == 1 || (form == 2 && WorkerMayLinger());
   side.dropped_cleanly |= lingers && !side.disturbed && !side.closed &&
-                          !side.peer->closed && !LinkCanStall();
+                          !side.peer->closed && !LinkCanStall() &&
+                          !side.rails_stall;
   side.disturbed = side.aborted = true;
   if (!lingers) side.endpoint.Abort();
   if (form == 1) side.endpoint = {};
@@ -152,6 +153,9 @@ bool Episode::Prepare(Side& side) {
   side.arena.resize(std::min<size_t>(largest_ * 200, 2 << 20));
 
   TransportOptions options = rules_.options;
+  if (&side == &sides_[1] && rules_.for_dialler) rules_.for_dialler(options);
+  side.rails_fail = rules_.rails_fail;
+  side.rails_stall = rules_.disturb != nullptr;
   options.window =
       dice_.Between(4 << 10, dice_.Chance(0.5) ? 8 << 10 : 1 << 20);
   options.connect_timeout = options.close_timeout = 2 * Patience();
@@ -210,6 +214,7 @@ void Episode::Wander() {
     if (step < 2 || dice_.Chance(0.02)) {
       pace[turn] = std::array{0.02, 0.2, 0.5, 0.8}[dice_.Between(0, 3)];
     }
+    if (rules_.disturb && dice_.Chance(0.01)) rules_.disturb(dice_.Next());
     if (dice_.Chance(pace[turn])) {
       callbacks_act_ = true;
       Progress(sides_[turn]);

@@ -34,7 +34,30 @@ size_t PlayWithFaults(uint64_t seed) {
   return model::PlayEpisode(seed, rules);
 }
 
+// Where no fault is allowed to cost an operation, but for an atomic.
+size_t PlayOnRails(uint64_t seed) {
+  Dice dice(~seed);
+  const auto chance = [&] {
+    return std::array{0.0, 0.1, 0.5, 0.8}[dice.Between(0, 3)];
+  };
+  const ScopedMemoryOptions scope(
+      {.fabric = static_cast<MemoryFabric>(seed % 3),
+       .faults = {.seed = seed,
+                  .delay = chance(),
+                  .split = chance(),
+                  .full = chance(),
+                  .reuse_keys = dice.Chance(0.5),
+                  .rail_failure = std::array{0.002, 0.02, 0.2}[seed / 3 % 3],
+                  .slow_rail = chance()},
+       .ports = dice.Between(2, 4)});
+  model::Rules rules = {.options = configuration().options, .rails_fail = true};
+  rules.options.peer_timeout = absl::InfiniteDuration();
+  rules.options.rdma.ack_timeout = absl::Microseconds(100);
+  return model::PlayEpisode(seed, rules);
+}
+
 TEST(Model, HoldsUnderFaults) { model::PlaySeeds(PlayWithFaults); }
+TEST(Model, HoldsAsRailsFail) { model::PlaySeeds(PlayOnRails); }
 
 }  // namespace
 }  // namespace weft::testing

@@ -128,7 +128,12 @@ Effect* Follow(Side& side, const char* name, Pending::Kind kind, bool usable,
   for (const Touch& touch : effect.touches) what.buffers.push_back(touch.local);
   what.on_withdrawn = [&side, &effect] { side.memory.Withdraw(effect); };
   what.on_taken = [&side, &effect] { side.memory.NoteSeen(effect); };
-  what.foresees = [&effect](const absl::Status& error) {
+  what.foresees = [&side, &effect](const absl::Status& error) {
+    if (absl::IsDataLoss(error) && effect.kind == Kind::kAtomic &&
+        side.rails_fail) {
+      side.memory.Withdraw(effect);  // It may not have happened.
+      return true;
+    }
     return absl::IsAborted(error)
                ? effect.refusable || effect.withdrawn
                : absl::IsPermissionDenied(error) && effect.refusable;

@@ -13,6 +13,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <functional>
 
 #include "weft/transport/options.h"
 
@@ -21,6 +22,13 @@ namespace weft::testing::model {
 struct Rules {
   TransportOptions options;
   bool lossy = false;  // Whether the backend may refuse or fail by itself.
+  // Whether rails may fail. That loses an atomic's answer, and nothing else.
+  bool rails_fail = false;
+  // If set, it is called now and then with a random number, to harm or mend a
+  // rail. One that it cuts may stall a cancel.
+  std::function<void(uint64_t)> disturb = {};
+  // If set, it makes the options of the side that dials from `options`.
+  std::function<void(TransportOptions&)> for_dialler = {};
 };
 
 // Plays one connection's life, and returns how many operations it started.

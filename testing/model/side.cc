@@ -97,7 +97,9 @@ void Side::Reap() {
 
 void Side::Withdrawn(const Pending& op) {
   if (over()) {
-    if (op.kind == Kind::kHolding || op.kind == Kind::kClose) {
+    // A window moves to another rail only as its owner progresses.
+    const bool stalls = rails_stall || (rails_fail && memory.UsedAWindow());
+    if (op.kind == Kind::kHolding || op.kind == Kind::kClose || stalls) {
       disturbed = aborted = true;
     } else if (!disturbed && !closed && !peer->closed) {
       Fail(std::string("Cancelling ") + op.name +

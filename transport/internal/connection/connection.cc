@@ -50,7 +50,7 @@ void Connection::OnConnected() {
   if (session_.failed()) return;
   phase_ = Phase::kOpen;
   timer_.Stop();
-  one_sided_.Open();
+  one_sided_.Open(links_.rail_set());
   lanes_.Open(handshake().peer());
   session_.context()->Log(absl::LogSeverity::kInfo,
                           "connected: " + session_.description().ToString());
@@ -63,7 +63,8 @@ void Connection::OnBytes(std::span<const std::byte> bytes) {
   if (session_.failed()) return;
   if (phase_ == Phase::kLingering) [[unlikely]] {
     // All that matters now is whether the peer still reads.
-    parser_.Feed(bytes, [this](const Frame& frame, auto /*payload*/) {
+    parser_.Feed(bytes, [this](const Frame& frame, auto payload) {
+      if (frame.type == FrameType::kRail) OnControl(frame, payload);
       link_failed_ |=
           frame.type == FrameType::kReject || frame.type == FrameType::kClose;
       return true;
@@ -183,6 +184,8 @@ void Connection::OnControl(const Frame& frame,
     revocations_.OnAnnounced(frame, text);
   } else if (type == FrameType::kHeard) {
     revocations_.OnHeard(frame);
+  } else if (type == FrameType::kRail && links_.rail_set() != nullptr) {
+    links_.rail_set()->OnFrame(frame, text);
   } else if (!frame.optional()) {
     session_.Violation(
         absl::StrFormat("a frame of type %d", static_cast<int>(type)));

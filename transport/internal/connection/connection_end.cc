@@ -18,6 +18,7 @@
 #include "weft/transport/internal/base/ref.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/connection/connection.h"
+#include "weft/transport/internal/connection/rail_set.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/session/session_op.h"
 #include "weft/transport/internal/wire/frame.h"
@@ -169,6 +170,7 @@ bool Connection::AwaitFabricFor(absl::Duration patience,
   };
   uint64_t count = finished();
   for (Instant since = Now();;) {
+    if (RailSet* const rails = links_.rail_set()) rails->Pump();
     loans_.Collect();
     one_sided_.Collect();
     if (done()) return true;

@@ -15,9 +15,12 @@ namespace weft::internal {
 
 absl::StatusOr<FabricTicket> FabricSetup::Prepare(
     const backend::Meeting& meeting) {
-  // The port that the socket is on, if it is on one, and else the best.
-  auto invitation = engine_.Invite(meeting.local);
-  if (absl::IsUnavailable(invitation.status())) invitation = engine_.Invite({});
+  auto invitation = meeting.port ? engine_.InviteOn(*meeting.port)
+                                 : engine_.Invite(meeting.local);
+  // The socket is on no port.
+  if (!meeting.port && absl::IsUnavailable(invitation.status())) {
+    invitation = engine_.Invite({});
+  }
   if (!invitation.ok()) return invitation.status();
   invitation_ = *std::move(invitation);
   if (invitation_ == nullptr) {

@@ -1,12 +1,12 @@
 #include "weft/transport/internal/connection/link_set.h"
 
-#include <algorithm>
 #include <cstdint>
 #include <memory>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <utility>
+#include <vector>
 
 #include "absl/base/log_severity.h"
 #include "absl/status/status.h"
@@ -16,15 +16,13 @@
 #include "weft/transport/internal/base/random.h"
 #include "weft/transport/internal/host/sharing.h"
 #include "weft/transport/internal/loop/context.h"
+#include "weft/transport/internal/loop/meters.h"
 
 namespace weft::internal {
 namespace {
 
-// A link that is late may only lack the peer's progress. So it is given up only
-// after the peer has answered this many times on the socket.
-constexpr int kChecks = 10;
+// How soon a peer that has answered a check on the socket is asked again.
 constexpr absl::Duration kTimeBetweenChecks = absl::Milliseconds(20);
-constexpr absl::Duration kLongestTrial = absl::Seconds(30);
 
 Hello OwnHello(const Context& context, bool dialler, uint64_t invitation) {
   const bool rdma = context.fabric != nullptr && context.fabric->has_rdma();
@@ -40,11 +38,6 @@ Hello OwnHello(const Context& context, bool dialler, uint64_t invitation) {
                       (prefers ? uint64_t{Hello::kPrefers} : 0),
           .domain = context.sharing ? context.sharing->domain() : 0,
           .backend = context.backend};
-}
-
-Frame Decline(Offered offered, absl::StatusCode code) {
-  return {FrameType::kDecline, static_cast<uint8_t>(offered), 0,
-          static_cast<uint64_t>(code)};
 }
 
 }  // namespace
@@ -80,12 +73,29 @@ void LinkSet::Adopt(Engines::Kind kind, LinkFactory make_link) {
 void LinkSet::Cut() {
   Leave();
   Stop();
+  described_ = Rails();
+  for (Rail& rail : described_) rail.state = Rail::State::kDown;
   chosen_ = nullptr;
+  rails_.reset();
   dialler_.reset();
   ring_.reset();
   setup_.reset();
   fabric_.reset();
   first_.reset();
+}
+
+bool LinkSet::SeemsDead() {
+  if (rails_ != nullptr && (first_ == nullptr || !first_->failure().ok())) {
+    return rails_->SeemsDead();
+  }
+  return first_->link().SeemsDead();
+}
+
+std::vector<Rail> LinkSet::Rails() const {
+  if (rails_ != nullptr) return rails_->rails();
+  std::vector<Rail> rails = described_;
+  if (open() && !rails.empty()) rails[0].bytes = session_.rail_bytes();
+  return rails;
 }
 
 void LinkSet::OnActivity() {
@@ -101,10 +111,12 @@ void LinkSet::WakePeer() {
 }
 
 void LinkSet::Pump() {
+  if (rails_ != nullptr) return PumpRails();
   if (dialling() && !session_.failed()) PumpDialler();
   if (first_ == nullptr) return;
   if (!session_.failed()) Greet();
-  for (const auto* slot : {&first_, &fabric_, &ring_}) TakeFrames(*slot);
+  for (const auto* slot : {&first_, &fabric_, &ring_}) TakeFrames(slot->get());
+  if (rails_ != nullptr) return PumpRails();
   if (fabric_ != nullptr && !session_.failed()) PumpFabric();
   if (dialler_ != nullptr && Redial()) return;
   WatchForLoss();
@@ -141,6 +153,7 @@ void LinkSet::Greet() {
     const backend::LinkEnds ends = first_->link().ends();
     local_ = ends.local;
     if (on_socket_) handshake_.SetEnds(local_.ToString(), ends.peer.ToString());
+    ListPorts();
   }
   if (const std::optional<std::string> hello = handshake_.TakeHello()) {
     first_->Say({FrameType::kHello, 0, 0, kHelloMagic}, *hello);
@@ -148,7 +161,7 @@ void LinkSet::Greet() {
 }
 
 // No frame destroys the slot that it came on.
-void LinkSet::TakeFrames(const std::unique_ptr<LinkSlot>& slot) {
+void LinkSet::TakeFrames(LinkSlot* slot) {
   if (slot == nullptr || slot->handed_over()) return;
   slot->Flush();
   while (!session_.failed() && !slot->handed_over()) {
@@ -168,6 +181,9 @@ void LinkSet::OnFrame(LinkSlot& slot, const Frame& frame,
   }
   if (on_socket_ && handshake_.greeted()) {
     if (frame.type == FrameType::kWake) return;
+    if (frame.type == FrameType::kRail && rails_ != nullptr) {
+      return rails_->OnSocketFrame(frame, payload);
+    }
     if (&slot == first_.get() && frame.type == FrameType::kDecline) {
       return OnDecline(frame, payload);
     }
@@ -183,12 +199,13 @@ void LinkSet::OnFrame(LinkSlot& slot, const Frame& frame,
 
   // The dialler's last frame chooses the link, and the answer comes on it.
   LinkSlot& best = ring_ ? *ring_ : carrier();
-  if (&slot != &best ||
+  chosen_ = &slot;
+  if (!handshake_.dialler()) with_rails_ = frame.detail != 0;
+  if (&slot != &best || (with_rails_ && !ChosenPorts()) ||
       (on_socket_ && handshake_.insisted() && fabric_ == nullptr)) {
     return session_.Fail(absl::UnavailableError(
         "protocol error: the peer chose the wrong link"));
   }
-  chosen_ = &slot;
   if (handshake_.dialler()) Open();
 }
 
@@ -203,14 +220,13 @@ void LinkSet::OnGreeted() {
         common.message())));
   }
   Greet();
+  if (const absl::Status status = MeetPorts(); !status.ok()) {
+    return Reject(status);
+  }
   const bool possible = on_socket_ && worker_.engines().fabric() != nullptr;
   if (possible && !common.ok()) fallback_ = std::string(common.message());
   fabric_tried_ = !possible || !common.ok();
-  if (fabric_tried_ || !handshake_.dialler()) return;
-
-  const absl::StatusOr<FabricTicket> ticket = StartFabric();
-  if (!ticket.ok()) return GiveUpFabric(ticket.status(), /*tell_peer=*/true);
-  SayTicket(Offered::kFabric, ticket->Encode());
+  if (!fabric_tried_ && handshake_.dialler()) OfferFabric();
 }
 
 void LinkSet::SayTicket(Offered offered, std::string_view payload) {
@@ -219,11 +235,11 @@ void LinkSet::SayTicket(Offered offered, std::string_view payload) {
 
 void LinkSet::OnTicket(Offered offered, std::string_view payload) {
   // It may have crossed this side's kDecline, and its choice.
-  if (chosen_ != nullptr) return;
+  if (chosen_ != nullptr || open()) return;
   if (offered == Offered::kFabric) {
-    if (fabric_tried_ && setup_ == nullptr) return;
+    if (fabric_tried_ && fabric_ == nullptr) return;
     const absl::Status status = OnFabricTicket(payload);
-    if (!status.ok()) GiveUpFabric(status, /*tell_peer=*/true);
+    if (!status.ok()) OnFabricFailure(status);
   } else if (offered == Offered::kRing && handshake_.dialler()) {
     ring_taken_ = ring_ != nullptr;
   } else if (offered == Offered::kRing && StartRing(payload)) {
@@ -239,88 +255,13 @@ void LinkSet::OnDecline(const Frame& frame, std::string_view payload) {
     worker_.timers().Start(*this, After(kTimeBetweenChecks));
   }
   if (offered == Offered::kRing && chosen_ == nullptr) ring_.reset();
+  if (offered == Offered::kPorts && handshake_.dialler() &&
+      fabric_ != nullptr && !payload.empty() && payload[0] == attempt_) {
+    OnFabricFailure(PeersReason(frame, payload.substr(1)));
+  }
   if (offered == Offered::kFabric && (fabric_ != nullptr || !fabric_tried_)) {
     GiveUpFabric(PeersReason(frame, payload), /*tell_peer=*/false);
   }
-}
-
-// ---- The fabric's link ----
-
-absl::StatusOr<FabricTicket> LinkSet::StartFabric() {
-  fabric_tried_ = true;
-  Observer& observer = *this;
-  fabric_ =
-      std::make_unique<LinkSlot>(observer, worker_.engines(), Engines::kFabric);
-  setup_ = std::make_unique<FabricSetup>(*worker_.engines().fabric(), *fabric_,
-                                         observer, handshake_.dialler());
-  const Hello& own = handshake_.own();
-  const Hello& peer = handshake_.peer();
-  return setup_->Prepare(
-      {.local = local_,
-       .rdma = handshake_.both_have_rdma(),
-       .relayed = own.local != peer.peer || own.peer != peer.local});
-}
-
-absl::Status LinkSet::OnFabricTicket(std::string_view payload) {
-  const absl::StatusOr<FabricTicket> theirs = FabricTicket::Decode(payload);
-  if (!theirs.ok()) return theirs.status();
-  if (setup_ == nullptr) {
-    if (auto own = StartFabric(); !own.ok()) return own.status();
-  }
-  const auto answer = setup_->OnTicket(*theirs);
-  if (answer.ok() && *answer) SayTicket(Offered::kFabric, (*answer)->Encode());
-  if (handshake_.dialler() && !handshake_.insisted()) {
-    // The rest of the time is for falling back. Two invitations that could
-    // connect directly have spent some of theirs on that.
-    const bool second_try =
-        handshake_.own().invitation != 0 && !theirs->invitation.empty();
-    const absl::Duration share =
-        absl::Nanoseconds(deadline_ - Now()) / (second_try ? 4 : 2);
-    worker_.timers().Start(*this, After(std::min(share, kLongestTrial)));
-  }
-  return answer.status();
-}
-
-void LinkSet::PumpFabric() {
-  absl::Status status = setup_ ? setup_->Pump() : absl::OkStatus();
-  if (fabric_->connected()) {
-    Stop();
-    setup_.reset();
-  }
-  if (chosen_ == nullptr) status.Update(fabric_->failure());
-  // A link that fails because the peer has gone is no cause to fall back.
-  if (!status.ok() && first_->failure().ok()) {
-    GiveUpFabric(status, /*tell_peer=*/true);
-  }
-}
-
-void LinkSet::Fire() {
-  if (setup_ == nullptr || fabric_->connected() || session_.failed()) return;
-  if (checks_++ < kChecks) return SayTicket(Offered::kNothing, {});
-  GiveUpFabric(absl::UnavailableError(
-                   "the two sides' ports did not reach each other in time"),
-               /*tell_peer=*/true);
-  worker_.Activate(*this);
-}
-
-void LinkSet::GiveUpFabric(const absl::Status& cause, bool tell_peer) {
-  const absl::Status failure(
-      absl::IsResourceExhausted(cause) ? cause.code()
-                                       : absl::StatusCode::kUnavailable,
-      absl::StrFormat("no %s link: %s", handshake_.own().backend,
-                      cause.message()));
-  if (handshake_.insisted() || chosen_ != nullptr || ring_ != nullptr) {
-    return tell_peer ? Reject(failure) : session_.Fail(failure);
-  }
-  if (tell_peer) {
-    first_->Say(Decline(Offered::kFabric, failure.code()),
-                std::string(cause.message()));
-  }
-  Stop();
-  fabric_tried_ = true;
-  setup_.reset();
-  fabric_.reset();
-  fallback_ = std::string(failure.message());
 }
 
 // ---- The choice ----
@@ -353,7 +294,10 @@ void LinkSet::Choose() {
                     [this](const Frame& frame, std::string_view payload) {
                       chosen_->Say(frame, payload);
                     });
-  chosen_->Say(handshake_.TakeLast());
+  with_rails_ = MayHaveRails();
+  Frame ready = handshake_.TakeLast();
+  ready.detail = with_rails_ ? 1 : 0;
+  chosen_->Say(ready);
 }
 
 void LinkSet::WatchForLoss() {
@@ -385,16 +329,26 @@ void LinkSet::Admit() {
 
 void LinkSet::Open() {
   setup_.reset();
-  session_.AttachLink(chosen_->link());
   session_.set_description(Describe());
   if (!fallback_.empty()) {
     session_.counters().fallbacks = 1;
+    worker_.meters().CountFallback(Fallback::kConnection);
     session_.context()->Log(
         absl::LogSeverity::kWarning,
         absl::StrFormat("%s is served without %s, as %s", session_.Name(),
                         handshake_.own().backend, fallback_));
   }
   if (fabric_ != nullptr) first_->Rest();
+  const std::optional<PortPair> ports = ChosenPorts();
+  if (with_rails_) return OpenRails(*ports);
+  if (ports) {
+    described_ = {
+        {plan_->own()[ports->own].name, plan_->peer().ports[ports->peer].name}};
+    session_.CountOnRail(
+        worker_.meters().Rail(described_[0].local, described_[0].remote));
+  }
+  plan_.reset();
+  session_.AttachLink(chosen_->link());
   chosen_->HandOver(events_);
 }
 

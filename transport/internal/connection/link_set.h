@@ -7,7 +7,8 @@
 //   ring     on one host, unless the fabric's link is RDMA
 //
 // The last of these carries the session. The one before a ring carries its
-// wake-ups. The end of any is the end of the connection.
+// wake-ups. The end of any is the end of the connection, unless the backend's
+// link has become the first of several rails: see rail_set.h.
 
 #ifndef WEFT_TRANSPORT_INTERNAL_CONNECTION_LINK_SET_H_
 #define WEFT_TRANSPORT_INTERNAL_CONNECTION_LINK_SET_H_
@@ -17,6 +18,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
@@ -27,6 +29,8 @@
 #include "weft/transport/internal/connection/dialler.h"
 #include "weft/transport/internal/connection/fabric_setup.h"
 #include "weft/transport/internal/connection/link_slot.h"
+#include "weft/transport/internal/connection/rail_plan.h"
+#include "weft/transport/internal/connection/rail_set.h"
 #include "weft/transport/internal/connection/worker_state.h"
 #include "weft/transport/internal/loop/engines.h"
 #include "weft/transport/internal/loop/event_loop.h"
@@ -34,6 +38,7 @@
 #include "weft/transport/internal/session/open_handshake.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/wire/frame.h"
+#include "weft/transport/internal/wire/rail_format.h"
 #include "weft/transport/link.h"
 #include "weft/transport/socket_address.h"
 
@@ -64,7 +69,12 @@ class LinkSet final : public LoopMember,
   // After this the fabric holds no buffer.
   void Cut();
 
-  bool SeemsDead() { return first_->link().SeemsDead(); }
+  bool SeemsDead();
+
+  // Null unless the session runs on it.
+  RailSet* rail_set() const { return rails_.get(); }
+  // For Description.
+  std::vector<Rail> Rails() const;
 
   const OpenHandshake& handshake() const { return handshake_; }
   // This end of the first link. Unspecified if that has no address.
@@ -74,28 +84,48 @@ class LinkSet final : public LoopMember,
 
  private:
   void Pump() override;
+  void Tick() override {
+    if (rails_ != nullptr) rails_->Tick();
+  }
   void Shutdown() override { worker_.Add(*this); }  // Until Cut.
   void OnActivity() override;
   void WakePeer() override;
   void Fire() override;
 
   bool dialling() const { return dialler_ != nullptr && first_ == nullptr; }
-  bool open() const { return chosen_ != nullptr && chosen_->handed_over(); }
+  bool open() const {
+    return rails_ != nullptr || (chosen_ != nullptr && chosen_->handed_over());
+  }
   LinkSlot& carrier() const { return fabric_ ? *fabric_ : *first_; }
 
   void PumpDialler();
   bool Redial();
   void Greet();
-  void TakeFrames(const std::unique_ptr<LinkSlot>& slot);
+  void TakeFrames(LinkSlot* slot);
   void OnFrame(LinkSlot& slot, const Frame& frame, std::string_view payload);
   void OnGreeted();
   void OnTicket(Offered offered, std::string_view payload);
   void OnDecline(const Frame& frame, std::string_view payload);
 
+  // These are in link_set_fabric.cc.
+  void ListPorts();
+  absl::Status MeetPorts();
+  void OfferFabric();
   absl::StatusOr<FabricTicket> StartFabric();
+  void SayFabricTicket(FabricTicket ticket);
   absl::Status OnFabricTicket(std::string_view payload);
+  void StartTrial(const FabricTicket& theirs);
   void PumpFabric();
+  void DropFabric();
+  void OnFabricFailure(const absl::Status& cause);
+  bool TryOtherPorts();
   void GiveUpFabric(const absl::Status& cause, bool tell_peer);
+  // The ports of the link that is chosen, if it is between two that are known.
+  std::optional<PortPair> ChosenPorts() const;
+  bool MayHaveRails() const;
+  void OpenRails(PortPair ports);
+  void PumpRails();
+
   // Attaches the ring of that name, or creates one. False if there can be none.
   bool StartRing(std::optional<std::string_view> name);
   void SayTicket(Offered offered, std::string_view payload);
@@ -128,6 +158,18 @@ class LinkSet final : public LoopMember,
   std::unique_ptr<FabricSetup> setup_;  // Until the fabric's link is up.
   std::unique_ptr<LinkSlot> ring_;
   LinkSlot* chosen_ = nullptr;
+
+  // Where both sides list ports.
+  std::optional<RailPlan> plan_;
+  PortSet ports_told_ = 0;
+  uint8_t first_port_ = FabricTicket::kNoPort;  // The first link's.
+  std::optional<PortPair> ports_;               // The fabric's link's.
+  bool ports_named_ = false;  // Whether the tickets say so, or the socket.
+  int attempt_ = -1;
+  Instant fabric_deadline_ = 0;
+  bool with_rails_ = false;
+  std::unique_ptr<RailSet> rails_;  // It has taken the slot that was chosen.
+  std::vector<Rail> described_;     // While there is none.
 };
 
 }  // namespace weft::internal

@@ -21,8 +21,8 @@ constexpr size_t kMaxPayload = size_t{64} << 10;
 
 bool BelongsToOpening(const Frame& frame) {
   using enum FrameType;
-  constexpr std::array kTypes = {kHello,  kReady,   kReject, kWelcome,
-                                 kTicket, kDecline, kWake,   kRevoked};
+  constexpr std::array kTypes = {kHello,   kReady, kReject,  kWelcome, kTicket,
+                                 kDecline, kWake,  kRevoked, kRail};
   return std::ranges::count(kTypes, frame.type) > 0 &&
          frame.length <= kMaxPayload;
 }
@@ -51,6 +51,7 @@ void LinkSlot::Flush() {
     const size_t size =
         output_.copy(reinterpret_cast<char*>(buffer.data()), buffer.size());
     output_.erase(0, size);
+    sent_ += size;
     link_->Send(size, {});
   }
 }
@@ -106,6 +107,7 @@ void LinkSlot::OnBytes(std::span<const std::byte> bytes) {
 
 void LinkSlot::Keep(std::span<const std::byte> bytes) {
   input_.append(reinterpret_cast<const char*>(bytes.data()), bytes.size());
+  received_ += bytes.size();
   observer_.OnActivity();
 }
 

@@ -7,6 +7,7 @@
 #define WEFT_TRANSPORT_INTERNAL_CONNECTION_LINK_SLOT_H_
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -63,6 +64,11 @@ class LinkSlot final : public RingLink::Events {
   // From now on `target` gets the events, starting with those not yet taken.
   void HandOver(backend::LinkEvents& target);
   bool handed_over() const { return target_ != nullptr; }
+  // For one that has been handed over, and has nothing left to say.
+  void Redirect(backend::LinkEvents& target) { target_ = &target; }
+  // The link's bytes before it was handed over.
+  uint64_t sent() const { return sent_; }
+  uint64_t received() const { return received_; }
   // Says that only the link's end is still of interest.
   void Rest() { use_.reset(); }
 
@@ -90,6 +96,8 @@ class LinkSlot final : public RingLink::Events {
   std::string input_;
   // Of the input. An optional frame may take it past the end.
   size_t taken_ = 0;
+  uint64_t sent_ = 0;
+  uint64_t received_ = 0;
 };
 
 }  // namespace weft::internal

@@ -8,6 +8,7 @@
 
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/base/owner.h"
+#include "weft/transport/internal/connection/port_watch.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/event_loop.h"
 #include "weft/transport/internal/loop/resolver.h"
@@ -24,6 +25,7 @@ class WorkerState final : public EventLoop {
 
   RegionReader& regions() { return regions_; }
   Resolver& resolver() { return resolver_; }
+  PortWatch& ports() { return ports_; }
 
  private:
   WorkerState(std::shared_ptr<Context> context,
@@ -32,6 +34,7 @@ class WorkerState final : public EventLoop {
 
   RegionReader regions_;
   Resolver resolver_{post_queue()};
+  PortWatch ports_{context()->fabric.get(), engines()};
 };
 
 void Release(WorkerState* worker);

@@ -9,6 +9,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/loop/meters.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 
@@ -50,10 +51,9 @@ absl::Status BindOp::CheckWindows() const {
 void BindOp::FallBack(const absl::Status& cause) {
   const absl::Status why = Annotate("the grant cannot be native", cause);
   if (require_native_) return set_status(session_.Refusal(name(), why));
-  if (session_.traits().max_transfers == 0 ||
-      !std::has_single_bit(++session_.counters().grant_fallbacks)) {
-    return;
-  }
+  if (session_.traits().max_transfers == 0) return;
+  session_.loop().meters().CountFallback(Fallback::kGrant);
+  if (!std::has_single_bit(++session_.counters().grant_fallbacks)) return;
   session_.context()->Log(
       absl::LogSeverity::kWarning,
       absl::StrFormat("%s: %s (fall-back %d to the checked path)",
@@ -77,8 +77,7 @@ bool BindOp::Bind(NativePath& path) {
     // The handle may have gone while this waited its turn.
     if (segment.region->native != nullptr &&
         session_.link().free_windows() > 0) {
-      window = path.Bind(*this, *segment.region->native, segment.memory,
-                         grant_.key.access);
+      window = path.Bind(*this, grant_);
     }
     if (window == nullptr) {
       FallBack(absl::ResourceExhaustedError(

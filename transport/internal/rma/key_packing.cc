@@ -60,7 +60,12 @@ absl::Status Import(backend::Link& link, const PackedKey& packed,
   for (const PackedKey::Segment& segment : packed.segments) {
     auto remote =
         link.Import(segment.key, packed.shared.empty() ? packed.preamble : 0);
-    if (!remote.ok() || *remote == nullptr) return remote.status();
+    if (!remote.ok() || *remote == nullptr) {
+      // The owner may have registered it on other devices.
+      key.atomics_relayed |= key.atomics == Atomics::kNic;
+      return remote.status();
+    }
+    key.through &= (*remote)->through();
     segments.push_back({end += segment.length, *std::move(remote)});
   }
   if (segments.empty()) return absl::OkStatus();

@@ -44,6 +44,7 @@ struct KeyState {
   // The native path, and a NIC's atomics on mapped memory: the only segment, or
   // null if there are several.
   const backend::RemoteRegion* remote = nullptr;
+  backend::Devices through = backend::kAllDevices;  // To all its segments.
 
   uint64_t size = 0;
   Atomics atomics = Atomics::kNone;

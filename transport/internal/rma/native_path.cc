@@ -10,6 +10,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/host/copy.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/rma/page_cursor.h"
@@ -22,7 +23,7 @@ namespace {
 constexpr size_t kMaxChain = backend::Link::kMaxChain;
 // A chain starts only below this many bytes in flight, and ends at as many, so
 // that a send on the same queue pair waits for little. It covers 40 us of
-// round trip at 400 Gb/s.
+// round trip at 400 Gb/s. Each rail may have as many.
 constexpr size_t kMaxBytes = size_t{2} << 20;
 // Lone transfers up to this size do not count as bytes in flight.
 constexpr size_t kMaxUntracked = size_t{16} << 10;
@@ -78,7 +79,9 @@ bool MayHaveNeighbours(const PageRow& row, size_t first) {
 
 }  // namespace
 
-void NativePath::Open() {
+void NativePath::Open(RailRoutes* rails) {
+  rails_ = rails;
+  open_ = true;
   const backend::LinkTraits& traits = session_.traits();
   depth_ = traits.max_transfers;
   signal_every_ = depth_ / 4;
@@ -93,7 +96,9 @@ inline size_t NativePath::RoomForChain(const OneSidedOp& op,
   // the queue is ever unsignalled, so that much room always comes.
   const size_t longest = std::min(kMaxChain, (depth_ + 1) / 2);
   if (room() < std::min(longest, wanted) ||
-      (bytes_in_flight_ >= kMaxBytes && !op.express)) {
+      (bytes_in_flight_ >= kMaxBytes && !op.express &&
+       (rails_ == nullptr ||
+        bytes_in_flight_ >= kMaxBytes * rails_->width()))) {
     return 0;
   }
   return std::min(longest, room());
@@ -246,6 +251,12 @@ inline bool NativePath::IssueScattered(OneSidedOp& op, size_t most) {
   return true;
 }
 
+bool NativePath::ReachesAtomics(const Run& word) {
+  return rails_ == nullptr
+             ? AlwaysReachesAtomics()
+             : rails_->ReachesAtomics(ToTransfer(word, kWordSize).remote);
+}
+
 bool NativePath::IssueAtomic(OneSidedOp& op) {
   backend::Transfer word = ToTransfer(op.cursor.run, kWordSize);
   Bounced bounced;
@@ -256,6 +267,7 @@ bool NativePath::IssueAtomic(OneSidedOp& op) {
     session_.link().FetchAdd(word, op.atomic.operand);
   }
   ++session_.counters().doorbells;
+  bounced.atomic = true;
   Track(op, 1, /*lent=*/false, 0, &bounced);
   return true;
 }
@@ -283,10 +295,12 @@ bool NativePath::Bounce(backend::Transfer& transfer, bool write,
 }
 
 std::unique_ptr<backend::Window> NativePath::Bind(OneSidedOp& op,
-                                                  const backend::Region& region,
-                                                  std::span<std::byte> memory,
-                                                  Access access) {
-  auto window = session_.link().Bind(region, memory, access);
+                                                  GrantState& grant) {
+  const GrantState::Segment& segment = grant.segments[grant.windows.size()];
+  auto window = rails_ != nullptr
+                    ? rails_->BindNext(grant)
+                    : session_.link().Bind(*segment.region->native,
+                                           segment.memory, grant.key.access);
   // Until it is done, the fabric holds the region as it would a buffer.
   if (window != nullptr) Track(op, 1, /*lent=*/true);
   return window;
@@ -305,8 +319,14 @@ void NativePath::Signal() {
   signalled_ = ++posted_;
 }
 
-[[gnu::noinline]] void NativePath::Unbounce(const MultipartOp& op) {
+[[gnu::noinline]] void NativePath::Unbounce(MultipartOp& op, uint64_t number) {
   const Bounced bounced = bounced_.Pop();
+  if (bounced.atomic && rails_ != nullptr && rails_->TakeUnknown(number)) {
+    op.FinishWith(Annotate(
+        session_.Name(),
+        absl::DataLossError("its rail failed while it was under way, so it may "
+                            "or may not have taken effect")));
+  }
   // An operation that is already done was cancelled: its buffer is gone.
   if (!op.done()) CopyBytes(bounced.to, bounced.from, bounced.size);
   bounce_.Release(bounced.mark);
@@ -317,7 +337,7 @@ void NativePath::CollectDone() {
   while (!records_.empty() && records_.front().number <= done_) {
     const Record record = records_.Pop();
     if (record.bounced) [[unlikely]] {
-      Unbounce(*record.op);
+      Unbounce(*record.op, record.number);
     }
     bytes_in_flight_ -= record.bytes;
     record.op->EndPart(record.lent);
@@ -332,6 +352,8 @@ void NativePath::Trim() {
 }
 
 void NativePath::End(const absl::Status& error) {
+  open_ = false;
+  rails_ = nullptr;
   done_ = posted_;
   while (!records_.empty()) records_.Pop().op->FailPart(error);
   Trim();

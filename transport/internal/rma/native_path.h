@@ -8,13 +8,14 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
 
 #include "absl/status/status.h"
 #include "weft/transport/internal/base/fifo.h"
 #include "weft/transport/internal/rma/bounce_ring.h"
+#include "weft/transport/internal/rma/grant_state.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
 #include "weft/transport/internal/rma/piece_cursor.h"
+#include "weft/transport/internal/rma/rail_routes.h"
 #include "weft/transport/internal/rma/retired_keys.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/session/session_op.h"
@@ -26,7 +27,8 @@ class NativePath {
  public:
   NativePath(Session& session, RetiredKeys& retired)
       : session_(session), retired_(retired) {}
-  void Open();
+  // `rails` is the session's link, if that has any.
+  void Open(RailRoutes* rails);
 
   bool idle() const { return posted_ == done_; }
   bool has_room() const { return posted_ < done_ + depth_; }
@@ -73,17 +75,24 @@ class NativePath {
   // bytes that are copied.
   bool Issue(OneSidedOp& op, size_t& budget);
   bool IssuePages(OneSidedOp& op, size_t& budget);
+  // Whether the link leads to the NIC that serves the peer's atomics: always,
+  // and now for this word.
+  bool AlwaysReachesAtomics() const {
+    return rails_ == nullptr && session_.link().reaches_atomics();
+  }
+  bool ReachesAtomics(const Run& word);
   bool IssueAtomic(OneSidedOp& op);
-  // Each of these needs has_room().
-  std::unique_ptr<backend::Window> Bind(OneSidedOp& op,
-                                        const backend::Region& region,
-                                        std::span<std::byte> memory,
-                                        Access access);
+  // Each of these needs has_room(). The window is for the next segment.
+  std::unique_ptr<backend::Window> Bind(OneSidedOp& op, GrantState& grant);
   // Gives `op` a part that ends once all that is posted is done.
   void Cover(OneSidedOp& op);
 
   // Sees to it that idle() comes true, if there is room to.
   void Signal();
+
+  void Fence() {
+    if (open_) session_.link().Fence();
+  }
 
   void Collect() {
     if (!idle()) CollectDone();
@@ -106,6 +115,7 @@ class NativePath {
     const std::byte* from = nullptr;
     std::byte* to = nullptr;
     size_t size = 0;
+    bool atomic = false;
   };
 
   size_t room() const { return depth_ - (posted_ - done_); }
@@ -144,11 +154,13 @@ class NativePath {
   void TrackChain(OneSidedOp& op, size_t transfers, size_t bytes, bool lent,
                   const Bounced& bounced);
   bool Bounce(backend::Transfer& transfer, bool write, Bounced& bounced);
-  void Unbounce(const MultipartOp& op);
+  void Unbounce(MultipartOp& op, uint64_t number);
   void CollectDone();
 
   Session& session_;
   RetiredKeys& retired_;
+  RailRoutes* rails_ = nullptr;
+  bool open_ = false;
   // From the link's traits.
   size_t depth_ = 0;
   size_t signal_every_ = 0;

@@ -51,8 +51,8 @@ unsigned Needs(const OneSidedOp& op) {
 
 }  // namespace
 
-void OneSided::Open() {
-  native_.Open();
+void OneSided::Open(RailRoutes* rails) {
+  native_.Open(rails);
   ordered_ = Bit(Path::kChecked) |
              (session_.traits().ordered ? Bit(Path::kNative) : 0);
 }
@@ -149,7 +149,11 @@ Op<uint64_t> OneSided::Atomic(const char* name, RemoteSlice word,
   op->atomic = request;
   op->cursor.run =
       Run(SliceAccess::Unregistered({&op->result, kWordSize}), word);
-  Submit(*op, Bit(AtomicPath(*op->cursor.run.key)), /*small=*/true);
+  Paths paths = Bit(AtomicPath(*op->cursor.run.key));
+  if (paths == Bit(Path::kNative) && !native_.AlwaysReachesAtomics()) {
+    paths |= Bit(Path::kChecked);
+  }
+  Submit(*op, paths, /*small=*/true);
   return OpAccess::Wrap<uint64_t>(op);
 }
 
@@ -237,7 +241,9 @@ void OneSided::Fence() {
 }
 
 void OneSided::EnterEpoch(uint64_t epoch) {
-  if (std::exchange(issuing_epoch_, epoch) != epoch) checked_.Fence();
+  if (std::exchange(issuing_epoch_, epoch) == epoch) return;
+  checked_.Fence();
+  native_.Fence();
 }
 
 // A gate watches only the puts, so a send does not also wait for a long get.
@@ -373,7 +379,10 @@ bool OneSided::IssueAtomic(OneSidedOp& op) {
   const Run& run = op.cursor.run;
   switch (AtomicPath(*run.key)) {
     case Path::kNative:
-      return native_.IssueAtomic(op);
+      if (!native_.has_room() || native_.ReachesAtomics(run)) {
+        return native_.IssueAtomic(op);
+      }
+      [[fallthrough]];
     case Path::kChecked:
       return checked_.IssueAtomic(op);
     case Path::kMapped:

@@ -18,6 +18,7 @@
 #include "weft/transport/internal/rma/native_path.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
 #include "weft/transport/internal/rma/piece_cursor.h"
+#include "weft/transport/internal/rma/rail_routes.h"
 #include "weft/transport/internal/rma/retired_keys.h"
 #include "weft/transport/internal/rma/transfer_queue.h"
 #include "weft/transport/internal/session/loans.h"
@@ -43,7 +44,7 @@ class OneSided final : private OneSidedOp::Owner {
       : session_(session),
         native_(session, retired),
         checked_(session, loans) {}
-  void Open();
+  void Open(RailRoutes* rails);
 
   // For a run that its path can take whole, now, with no place on the queue.
   // If it cannot, each does nothing, and gives an empty Op or false.

@@ -27,8 +27,10 @@ struct Run {
         length(here.size()) {}
   explicit Run(const Piece& piece) : Run(piece.local, piece.remote) {}
 
+  // Null unless a device that leads to the key knows the local memory.
   const backend::Region* native() const {
-    return region == nullptr ? nullptr : region->native.get();
+    const backend::Region* known = region ? region->native.get() : nullptr;
+    return known && (known->devices() & key->through) != 0 ? known : nullptr;
   }
 
   std::byte* local = nullptr;

@@ -36,6 +36,7 @@ class OpenHandshake {
     own_.local = std::move(local);
     own_.peer = std::move(peer);
   }
+  void SetPorts(std::string ports) { own_.ports = std::move(ports); }
 
   // For a dialler whose link has failed before the answer.
   void Restart() { hello_sent_ = false; }

@@ -13,8 +13,8 @@
 namespace weft::internal {
 
 std::string Hello::Encode() const {
-  return Encoder()
-      .Add<uint16_t>(kWireVersion)  // The oldest that this side speaks.
+  Encoder out;
+  out.Add<uint16_t>(kWireVersion)   // The oldest that this side speaks.
       .Add<uint16_t>(kWireVersion)  // The newest.
       .Add<uint64_t>(incarnation)
       .Add<uint64_t>(connection)
@@ -25,8 +25,9 @@ std::string Hello::Encode() const {
       .Add<uint64_t>(domain)
       .AddString(backend)
       .AddString(local)
-      .AddString(peer)
-      .Finish();
+      .AddString(peer);
+  if (!ports.empty()) out.AddString(ports);
+  return out.Finish();
 }
 
 absl::StatusOr<Hello> Hello::Decode(std::string_view payload) {
@@ -54,16 +55,22 @@ absl::StatusOr<Hello> Hello::Decode(std::string_view payload) {
   if (!decoder.ok() || hello.window < kMinWindow || hello.window > kMaxWindow) {
     return absl::UnavailableError("protocol error: a malformed handshake");
   }
+  hello.ports = decoder.ReadString();
   return hello;
 }
 
 std::string FabricTicket::Encode() const {
-  return Encoder()
-      .AddString(invitation)
+  Encoder out;
+  out.AddString(invitation)
       .AddString(address)
       .Add<uint16_t>(order)
-      .AddString(method)
-      .Finish();
+      .AddString(method);
+  if (senders_port != kNoPort) {
+    out.Add<uint8_t>(senders_port)
+        .Add<uint8_t>(receivers_port)
+        .Add<uint8_t>(attempt);
+  }
+  return out.Finish();
 }
 
 absl::StatusOr<FabricTicket> FabricTicket::Decode(std::string_view payload) {
@@ -75,6 +82,11 @@ absl::StatusOr<FabricTicket> FabricTicket::Decode(std::string_view payload) {
   ticket.method = decoder.ReadString();
   if (!decoder.ok()) {
     return absl::UnavailableError("protocol error: a malformed ticket");
+  }
+  if (decoder.rest().size() >= 3) {
+    ticket.senders_port = decoder.Read<uint8_t>();
+    ticket.receivers_port = decoder.Read<uint8_t>();
+    ticket.attempt = decoder.Read<uint8_t>();
   }
   return ticket;
 }

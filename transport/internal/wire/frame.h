@@ -30,7 +30,7 @@ inline constexpr size_t kMaxListedForGets = 256 * kMaxListed;
 
 enum class FrameType : uint8_t {
   kHello = 1,      // value: kHelloMagic; payload: Hello
-  kReady = 2,      // value: the connection; on the link that is chosen
+  kReady = 2,      // value: the connection; detail: 1 if it is to have rails
   kReject = 3,     // detail: Farewell; value: status code; payload: text
   kClose = 4,      // detail: CloseHandshake's flags; value: lane bytes received
   kData = 5,       // detail: lane; payload: its next bytes
@@ -66,6 +66,7 @@ enum class FrameType : uint8_t {
   kLayer = 31,
   kPutPages = 32,  // as kPut, but value is a position in the layer's pages
   kGetPages = 33,  // as kGet, likewise
+  kRail = 34,      // detail: RailFrame; only after a kReady that asks for rails
   // One of this type or higher is ignored by a peer that does not know it.
   kFirstOptional = 128,
 };
@@ -83,7 +84,9 @@ enum KeyKind : uint8_t { kHandleKey, kGrantKey, kKeyKinds };
 
 // A link that comes up from what is said on the socket.
 // One of an unknown kind is declined, and kNothing only asks for that answer.
-enum class Offered : uint8_t { kFabric, kRing, kNothing };
+// To decline kPorts is to ask for the fabric's link between other ports; the
+// payload starts with the attempt that has failed.
+enum class Offered : uint8_t { kFabric, kRing, kNothing, kPorts };
 
 // Independent byte sequences, each with its own credits. All but the stream
 // hold messages: a 64-bit size, a 64-bit tag, and the bytes.
@@ -165,6 +168,7 @@ struct Hello {
   // The sender's end of the socket and the receiver's, as the sender sees them.
   std::string local = {};
   std::string peer = {};
+  std::string ports = {};  // A PortList.
 
   std::string Encode() const;
   // FailedPrecondition if the two sides have no version in common.
@@ -173,15 +177,26 @@ struct Hello {
 
 // The payload of a kTicket for the fabric.
 struct FabricTicket {
+  static constexpr uint8_t kNoPort = UINT8_MAX;
+
   std::string invitation = {};  // The backend's ticket, if it has invitations.
   // Otherwise its backend::Site. The port is 0 unless the sender listens.
   std::string address = {};
   uint16_t order = 0;
   std::string method = {};
+  // Where the link is to be, as places in the two sides' lists of ports.
+  uint8_t senders_port = kNoPort;
+  uint8_t receivers_port = kNoPort;
+  uint8_t attempt = 0;  // A later one replaces the first link so far.
 
   std::string Encode() const;
   static absl::StatusOr<FabricTicket> Decode(std::string_view payload);
 };
+
+inline Frame Decline(Offered offered, absl::StatusCode code) {
+  return {FrameType::kDecline, static_cast<uint8_t>(offered), 0,
+          static_cast<uint64_t>(code)};
+}
 
 // What the peer says in a kReject or a kDecline, as text.
 absl::Status PeersReason(const Frame& frame, std::string_view payload);

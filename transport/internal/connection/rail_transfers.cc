@@ -1,0 +1,320 @@
+#include "weft/transport/internal/connection/rail_transfers.h"
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <limits>
+#include <optional>
+#include <span>
+
+#include "weft/transport/internal/base/clock.h"
+#include "weft/transport/internal/host/copy.h"
+
+namespace weft::internal {
+namespace {
+
+using backend::Link;
+using backend::Transfer;
+
+// A call that moves less stays on the first rail.
+constexpr size_t kMinStriped = size_t{16} << 10;
+// A rail on another NUMA node counts as this much busier.
+constexpr size_t kDistance = 4 * RailTransfers::kStripe;
+// A rail's pace is that of about this many of its last bytes.
+constexpr double kTimedBytes = 8.0 * RailTransfers::kStripe;
+// The slowest still gets a stripe now and then, which shows if it is better.
+constexpr double kSlowest = 16;
+constexpr int kMaxResets = 2;
+
+// The core gives a link back only what Import has made.
+RailKey& KeyOf(const backend::RemoteRegion* remote) {
+  return const_cast<RailKey&>(static_cast<const RailKey&>(*remote));
+}
+
+// In nanoseconds for a byte. 0 if it is not known.
+double Pace(const RailState& rail) {
+  return rail.bytes_timed > 0 ? rail.time_taken / rail.bytes_timed : 0;
+}
+
+void Time(RailState& rail, size_t bytes) {
+  const Instant now = Now();
+  const double kept = kTimedBytes / (kTimedBytes + static_cast<double>(bytes));
+  rail.bytes_timed = rail.bytes_timed * kept + static_cast<double>(bytes);
+  rail.time_taken =
+      rail.time_taken * kept + static_cast<double>(now - rail.busy_since + 1);
+  rail.busy_since = now;
+  rail.outstanding -= bytes;
+}
+
+}  // namespace
+
+size_t RailTransfers::Move(std::span<const Transfer> pieces,
+                           std::span<const uint8_t> counts, bool write,
+                           bool signal) {
+  size_t bytes = 0;
+  for (const Transfer& piece : pieces) bytes += piece.length;
+  const uint64_t first = done_ + entries_.size();
+  for (size_t i = 0; !pieces.empty(); ++i, ++waiting_) {
+    Entry entry = {.kind = write ? Kind::kWrite : Kind::kRead,
+                   .state = State::kWaiting,
+                   .gathered = !counts.empty(),
+                   .striped = bytes >= kMinStriped,
+                   .pieces = counts.empty() ? uint8_t{1} : counts[i],
+                   .first_piece = pieces_done_ + pieces_.size()};
+    for (const Transfer& transfer : pieces.first(entry.pieces)) {
+      Piece piece;
+      piece.transfer = transfer;
+      if (write && !entry.gathered && transfer.length <= max_inline_) {
+        CopyBytes(piece.copy.data(), transfer.local, transfer.length);
+        piece.transfer.region = nullptr;
+      }
+      pieces_.Push(piece);
+      entry.bytes += static_cast<uint32_t>(transfer.length);
+    }
+    pieces = pieces.subspan(entry.pieces);
+    entries_.Push(entry);
+  }
+  Post(first, signal);
+  return bytes;
+}
+
+void RailTransfers::Signal() { Track(nullptr, Kind::kOther); }
+
+size_t RailTransfers::outstanding() const {
+  size_t bytes = 0;
+  for (const auto& rail : rails_) bytes += rail->outstanding;
+  return bytes;
+}
+
+// ---- Posting ----
+
+bool RailTransfers::Translate(const Entry& entry, const RailState& rail,
+                              Transfer* into) {
+  for (size_t i = 0; i < entry.pieces; ++i) {
+    Piece& own = piece(entry.first_piece + i);
+    into[i] = own.transfer;
+    if (!rail.Knows(into[i].region)) return false;
+    if (into[i].region == nullptr) into[i].local = own.copy.data();
+    into[i].remote = KeyOf(into[i].remote).On(rail, rails_);
+    if (into[i].remote == nullptr) return false;
+  }
+  return true;
+}
+
+RailState* RailTransfers::Choose(const Entry& entry) {
+  double fastest = std::numeric_limits<float>::max();
+  for (const auto& rail : rails_) {
+    if (entry.striped && rail->up() && Pace(*rail) > 0) {
+      fastest = std::min(fastest, Pace(*rail));
+    }
+  }
+  const backend::Region* const region =
+      piece(entry.first_piece).transfer.region;
+  std::array<Transfer, Link::kMaxPieces> unused;
+  RailState* best = nullptr;
+  double soonest = 0;
+  bool any = false;
+  for (const auto& rail : rails_) {
+    if (!rail->up() || !Translate(entry, *rail, unused.data())) continue;
+    any = true;
+    if (rail->room() == 0) continue;
+    if (!entry.striped) return rail.get();
+    const bool far = region != nullptr && (region->nearest & rail->device) == 0;
+    const double finish = static_cast<double>(rail->outstanding + kStripe +
+                                              (far ? kDistance : 0)) *
+                          std::clamp(Pace(*rail), fastest, kSlowest * fastest);
+    if (best == nullptr || finish < soonest) {
+      best = rail.get();
+      soonest = finish;
+    }
+  }
+  if (!any) NoteLack(entry);
+  return best;
+}
+
+void RailTransfers::NoteLack(const Entry& entry) {
+  const Transfer& transfer = piece(entry.first_piece).transfer;
+  RailKey& key = KeyOf(transfer.remote);
+  if (windows_.Ask(key) || FirstUp(rails_) == nullptr) return;
+  lack_ = {.peer = key.peers(), .needed = true};
+  if (transfer.region != nullptr) lack_->own = transfer.region->devices();
+}
+
+void RailTransfers::Post(uint64_t number, bool signal) {
+  posting_ = true;
+  while (waiting_ > 0 && number < done_ + entries_.size()) {
+    RailState* const rail = entry(number).state == State::kWaiting
+                                ? Choose(entry(number))
+                                : nullptr;
+    number += rail == nullptr ? 1 : PostChain(number, *rail, signal);
+  }
+  // What is signalled counts only after all before it, on whatever rail.
+  if (signal) PostSignals();
+  posting_ = false;
+  Advance();
+}
+
+size_t RailTransfers::PostChain(uint64_t number, RailState& rail, bool signal) {
+  const Entry first = entry(number);
+  const size_t most = std::min(
+      {Link::kMaxChain, rail.room(), done_ + entries_.size() - number});
+  std::array<Transfer, Link::kMaxChain * Link::kMaxPieces> pieces;
+  std::array<uint8_t, Link::kMaxChain> counts;
+  size_t count = 0;
+  size_t piece_count = 0;
+  size_t bytes = 0;
+  for (; count < most && bytes < kStripe; ++count) {
+    Entry& next = entry(number + count);
+    if (next.state != State::kWaiting || next.kind != first.kind ||
+        next.gathered != first.gathered || next.striped != first.striped ||
+        !Translate(next, rail, &pieces[piece_count])) {
+      break;
+    }
+    next.state = State::kPosted;
+    rail.queue.Push({number + count, ++rail.posted});
+    piece_count += counts[count] = next.pieces;
+    bytes += next.bytes;
+  }
+  waiting_ -= count;
+  rail.Count(bytes);
+  if (first.striped) {
+    if (rail.outstanding == 0) rail.busy_since = Now();
+    rail.outstanding += bytes;
+  }
+
+  const bool write = first.kind == Kind::kWrite;
+  const std::span<const Transfer> chain(pieces.data(), piece_count);
+  rail.unsignalled = !signal && !first.striped;
+  if (first.gathered) {
+    rail.link().MoveGathered(chain, {counts.data(), count}, write);
+  } else if (write) {
+    rail.link().Write(chain, !rail.unsignalled);
+  } else {
+    rail.link().Read(chain);
+  }
+  return count;
+}
+
+void RailTransfers::PostSignals() {
+  owes_signal_ = false;
+  for (const auto& rail : rails_) {
+    if (!rail->unsignalled || !rail->up()) continue;
+    if (rail->room() == 0) {
+      owes_signal_ = true;
+      continue;
+    }
+    rail->unsignalled = false;
+    ++rail->posted;
+    rail->link().Signal();
+  }
+}
+
+// For what has just been posted, and is never posted again.
+void RailTransfers::Track(RailState* rail, Kind kind) {
+  const uint64_t number = done_ + entries_.size();
+  entries_.Push({kind, rail == nullptr ? State::kDone : State::kPosted});
+  if (rail != nullptr) {
+    rail->queue.Push({number, rail->posted});
+    Collect(*rail);
+  }
+  Post(number, /*signal=*/true);
+}
+
+RailState* RailTransfers::AtomicRail(
+    const backend::RemoteRegion* remote) const {
+  for (const auto& rail : rails_) {
+    if (rail->up() && rail->link().reaches_atomics() && rail->room() > 0 &&
+        KeyOf(remote).On(*rail, rails_) != nullptr) {
+      return rail.get();
+    }
+  }
+  return nullptr;
+}
+
+void RailTransfers::Atomic(const Transfer& word, uint64_t operand,
+                           std::optional<uint64_t> expected) {
+  RailState& rail = *AtomicRail(word.remote);
+  Transfer own = word;
+  own.remote = KeyOf(word.remote).On(rail, rails_);
+  ++rail.posted;
+  expected ? rail.link().CompareSwap(own, *expected, operand)
+           : rail.link().FetchAdd(own, operand);
+  Track(&rail, Kind::kAtomic);
+}
+
+void RailTransfers::NoteBind(RailState* rail) { Track(rail, Kind::kOther); }
+
+std::optional<RailWish> RailTransfers::Pump() {
+  lack_.reset();
+  if (waiting()) Post(done_, /*signal=*/true);
+  return lack_;
+}
+
+// ---- Ending ----
+
+void RailTransfers::Collect(RailState& rail) {
+  const uint64_t done = rail.link().transfers_done();
+  size_t timed = 0;
+  while (!rail.queue.empty() && rail.queue.front().done_at <= done) {
+    Entry& finished = entry(rail.queue.Pop().number);
+    finished.state = State::kDone;
+    if (finished.striped) timed += finished.bytes;
+  }
+  if (timed > 0) Time(rail, timed);
+  if (!posting_) Advance();
+}
+
+void RailTransfers::Advance() {
+  while (!entries_.empty() && entries_.front().state >= State::kDone) {
+    const Entry finished = entries_.Pop();
+    pieces_.Drop(finished.pieces);
+    pieces_done_ += finished.pieces;
+    ++done_;
+    if (finished.state == State::kUnknown) unknown_.Push(done_);
+  }
+}
+
+bool RailTransfers::TakeUnknown(uint64_t count) {
+  if (unknown_.empty() || unknown_.front() != count) return false;
+  unknown_.Pop();
+  return true;
+}
+
+void RailTransfers::OnStopped(RailState& rail) {
+  rail.outstanding = 0;
+  for (size_t left = rail.queue.size(); left > 0; --left) {
+    const RailState::Posted posted = rail.queue.Pop();
+    Entry& lost = entry(posted.number);
+    if (lost.kind == Kind::kOther) {
+      lost.state = State::kDone;
+    } else if (lost.kind == Kind::kRead && !rail.reset) {
+      lost.state = State::kWaiting;
+      ++waiting_;
+    } else {
+      rail.queue.Push(posted);
+    }
+  }
+  Advance();
+}
+
+bool RailTransfers::Release(RailState& rail) {
+  bool good = true;
+  while (!rail.queue.empty()) {
+    Entry& lost = entry(rail.queue.Pop().number);
+    const bool repeats = lost.kind != Kind::kAtomic;
+    lost.state = repeats ? State::kWaiting : State::kUnknown;
+    waiting_ += repeats ? 1 : 0;
+    good &= !rail.reset || ++lost.resets <= kMaxResets;
+  }
+  Advance();
+  return good;
+}
+
+void RailTransfers::Trim() {
+  entries_.Trim();
+  pieces_.Trim();
+  for (const auto& rail : rails_) rail->queue.Trim();
+}
+
+}  // namespace weft::internal
