@@ -166,7 +166,7 @@ void Channel::SendStage(size_t staged, const backend::Loan& loan) {
     pieces[request.num_sge++] =
         static_cast<const Region*>(loan.region)
             ->Piece(queue_pair_.port().nic->index(), loan.bytes.data(),
-                    loan.bytes.size());
+                    loan.bytes.size(), /*relaxed=*/true);
     request.send_flags = IBV_SEND_SIGNALED;
   } else if (pieces[0].length <= inline_size_) {
     request.send_flags = IBV_SEND_INLINE;

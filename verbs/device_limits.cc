@@ -28,8 +28,7 @@ constexpr int kDefaultReceiveDepth = 16;
 // 400 Gb/s over a round trip of 20 us.
 constexpr int kDeepTransfers = 256;
 constexpr uint64_t kPlentyOfLockedMemory = uint64_t{1} << 30;
-// Soft-RoCE takes 7 to mean "for ever".
-constexpr int kDefaultRetries = 6;
+constexpr size_t kDefaultMinRelaxedRegion = size_t{1} << 20;
 constexpr int kMaxReadDepth = 16;
 
 constexpr uint32_t kMellanox = 0x0002c9;
@@ -44,22 +43,51 @@ absl::Duration AckTimeout(int exponent) {
   return absl::Nanoseconds(int64_t{4096} << exponent);
 }
 
-uint8_t AckExponent(const TransportOptions& options, int retries) {
+struct Retries {
+  int count;
+  int exponent;
+};
+
+// A probe leaves within a quarter of the peer timeout, the core may need
+// another to try other rails, and so the retries get half.
+Retries ChooseRetries(const ibv_device_attr& device,
+                      const TransportOptions& options) {
+  const bool software = IsSoftware(device);
+  const bool connectx = device.vendor_id == kMellanox;
+  // Soft-RoCE takes 7 to mean "for ever".
+  Retries retries = {options.rdma.retry_count.value_or(software ? 6 : 7), 1};
+  auto& [count, exponent] = retries;
   if (options.rdma.ack_timeout) {
-    uint8_t exponent = 1;  // 0 would mean no timeout.
+    // From 1, as 0 would mean no timeout.
     while (exponent < 31 && AckTimeout(exponent) < *options.rdma.ack_timeout) {
       ++exponent;
     }
-    return exponent;
+    return retries;
   }
-  // A probe leaves within a quarter of the peer timeout, and its retries get
-  // half. Above 268 ms, one lost packet would cost too much.
-  uint8_t exponent = 16;
-  while (exponent > 1 &&
-         (retries + 1) * AckTimeout(exponent) > options.peer_timeout / 2) {
-    --exponent;
-  }
-  return exponent;
+  // InfiniBand lets a device wait four times as long as it is told. A ConnectX
+  // waits twice as long, and its firmware takes anything below 16 for that.
+  const int stretch = software ? 1 : connectx ? 2 : 4;
+  const int least = connectx ? 16 : 1;
+  const auto too_long = [&] {
+    return (retries.count + 1) * stretch * AckTimeout(retries.exponent) >
+           options.peer_timeout / 2;
+  };
+  // A lost last packet costs one timeout: at most 1 s, or 268 ms in software.
+  exponent = software ? 16 : 18;
+  while (exponent > least && too_long()) --exponent;
+  while (!options.rdma.retry_count && count > 1 && too_long()) --count;
+  return retries;
+}
+
+// The second registration is pinned and charged again, so by default it needs
+// memory that has no limit, and a device that is known to gain from it.
+size_t MinRelaxedRegion(const ibv_device_attr& device, const RdmaOptions& rdma,
+                        uint64_t locked_memory_limit) {
+  if (rdma.relaxed_ordering)
+    return *rdma.relaxed_ordering ? kMinBulk : SIZE_MAX;
+  return device.vendor_id == kMellanox && locked_memory_limit == UINT64_MAX
+             ? kDefaultMinRelaxedRegion
+             : SIZE_MAX;
 }
 
 absl::Status TooLarge(const char* option, int value, int limit) {
@@ -67,12 +95,16 @@ absl::Status TooLarge(const char* option, int value, int limit) {
       "rdma.", option, " is ", value, ", but the device allows ", limit));
 }
 
-// iWARP runs on TCP, which retransmits as it sees fit.
+// iWARP runs on TCP, which retransmits as it sees fit, and follows IP's routes.
 absl::Status CheckIwarp(const RdmaOptions& rdma) {
-  if (!rdma.retry_count && !rdma.ack_timeout) return absl::OkStatus();
+  const char* const option = rdma.retry_count     ? "retry_count"
+                             : rdma.ack_timeout   ? "ack_timeout"
+                             : rdma.gid_index     ? "gid_index"
+                             : rdma.partition_key ? "partition_key"
+                                                  : nullptr;
+  if (option == nullptr) return absl::OkStatus();
   return absl::InvalidArgumentError(
-      absl::StrCat("rdma.", rdma.retry_count ? "retry_count" : "ack_timeout",
-                   " cannot be set on an iWARP device"));
+      absl::StrCat("rdma.", option, " cannot be set on an iWARP device"));
 }
 
 }  // namespace
@@ -109,7 +141,7 @@ absl::StatusOr<DeviceLimits> ChooseLimits(const ibv_device_attr& device,
     if (absl::Status status = CheckIwarp(rdma); !status.ok()) return status;
   }
 
-  const int retries = rdma.retry_count.value_or(kDefaultRetries);
+  const Retries retries = ChooseRetries(device, options);
   // On iWARP, a bind's completion would count earlier writes as landed.
   const bool has_windows =
       !iwarp &&
@@ -127,8 +159,8 @@ absl::StatusOr<DeviceLimits> ChooseLimits(const ibv_device_attr& device,
                 : std::clamp<int>(std::min(device.max_sge, device.max_sge_rd),
                                   1, backend::Link::kMaxPieces)),
       .read_depth = static_cast<uint8_t>(read_depth),
-      .retry_count = static_cast<uint8_t>(retries),
-      .ack_timeout = AckExponent(options, retries),
+      .retry_count = static_cast<uint8_t>(retries.count),
+      .ack_timeout = static_cast<uint8_t>(retries.exponent),
       .windows = static_cast<size_t>(
           has_windows ? std::min(options.verbs.max_windows, device.max_mw) : 0),
       .atomics = device.atomic_cap,
@@ -139,6 +171,7 @@ absl::StatusOr<DeviceLimits> ChooseLimits(const ibv_device_attr& device,
                              device.vendor_id == kSoftRoce),
       .honours_iova = device.vendor_id != kSoftIwarp,
       .windows_drain = device.vendor_id != kSoftRoce,
+      .min_relaxed_region = MinRelaxedRegion(device, rdma, locked_memory_limit),
   };
 }
 
@@ -168,6 +201,11 @@ unsigned RegionFlags(const DeviceLimits& limits, bool writable, Access access,
   // On iWARP, the answer to a read arrives as a remote write.
   if (limits.iwarp) flags |= IBV_ACCESS_REMOTE_WRITE;
   return flags;
+}
+
+unsigned RelaxedFlags(unsigned flags) {
+  return (flags & ~(IBV_ACCESS_REMOTE_ATOMIC | IBV_ACCESS_MW_BIND)) |
+         IBV_ACCESS_RELAXED_ORDERING;
 }
 
 uint64_t DisguisedAddress(uintptr_t address, uint64_t random) {

@@ -25,6 +25,9 @@ inline constexpr uint32_t kFixedBudgets =
 // A send gathers its staged bytes and a loan.
 inline constexpr int kSendPieces = 2;
 
+// A chain that moves this much is bulk data, and may use relaxed keys.
+inline constexpr size_t kMinBulk = 4 << 10;
+
 struct DeviceLimits {
   uint32_t send_queue() const {
     // On iWARP, a read follows each signalled write.
@@ -50,6 +53,8 @@ struct DeviceLimits {
   // Whether freeing a window waits for the accesses that have begun. Soft-RoCE
   // (Linux 6.12) holds only the region while it copies a packet.
   bool windows_drain = true;
+  // Regions of this size or more get a second key, with PCI relaxed ordering.
+  size_t min_relaxed_region = SIZE_MAX;
 };
 
 // InvalidArgument, naming the option, if the device cannot honour one.
@@ -64,6 +69,9 @@ unsigned RemoteFlags(Access access, bool atomics);
 // Those for a registration.
 unsigned RegionFlags(const DeviceLimits& limits, bool writable, Access access,
                      bool atomics);
+
+// Those for the relaxed twin of a registration with `flags`.
+unsigned RelaxedFlags(unsigned flags);
 
 // An address for peers to know the memory at `address` by. The device recycles
 // rkeys, but a stale key then points outside the new region.

@@ -84,6 +84,9 @@ TEST_F(DeviceLimitsTest, RefusesByNameWhatTheDeviceCannotDo) {
   options_.rdma = {.ack_timeout = absl::Seconds(1)};
   EXPECT_EQ(Error(), absl::InvalidArgumentError(
                          "rdma.ack_timeout cannot be set on an iWARP device"));
+  options_.rdma = {.gid_index = 0};
+  EXPECT_EQ(Error(), absl::InvalidArgumentError(
+                         "rdma.gid_index cannot be set on an iWARP device"));
 }
 
 TEST_F(DeviceLimitsTest, ADeviceWithoutReadsIsUnusable) {
@@ -111,7 +114,37 @@ TEST_F(DeviceLimitsTest, OnlyProvidersThatAreKnownToBatchGetTheWrCalls) {
   EXPECT_FALSE(Make().wr_calls);
 }
 
-TEST_F(DeviceLimitsTest, RetriesEndWithinHalfThePeerTimeout) {
+TEST_F(DeviceLimitsTest, ANicRetriesForAsLongAsThePeerTimeoutAllows) {
+  const auto retries = [&](uint32_t vendor, int seconds) {
+    device_.vendor_id = vendor;
+    options_.peer_timeout = absl::Seconds(seconds);
+    return std::pair<int, int>(Make().retry_count, Make().ack_timeout);
+  };
+  // Broadcom's may take 4.3 s for these eight tries, and Mellanox's does.
+  EXPECT_EQ(retries(0x14e4, 10), std::pair(7, 15));
+  EXPECT_EQ(retries(0x02c9, 10), std::pair(7, 16));
+  EXPECT_EQ(retries(0x02c9, 3600), std::pair(7, 18));
+  // That one has a floor, so it makes fewer tries instead.
+  EXPECT_EQ(retries(0x14e4, 5), std::pair(7, 14));
+  EXPECT_EQ(retries(0x02c9, 5), std::pair(3, 16));
+  EXPECT_EQ(retries(0x02c9, 1), std::pair(1, 16));
+  options_.rdma.retry_count = 5;
+  EXPECT_EQ(retries(0x02c9, 1), std::pair(5, 16));
+}
+
+TEST_F(DeviceLimitsTest, RelaxesByDefaultOnlyWhereNoRegistrationCanSuffer) {
+  EXPECT_EQ(Make(UINT64_MAX).min_relaxed_region, SIZE_MAX);
+  device_.vendor_id = 0x02c9;
+  EXPECT_EQ(Make(UINT64_MAX).min_relaxed_region, 1 << 20);
+  EXPECT_EQ(Make(uint64_t{1} << 40).min_relaxed_region, SIZE_MAX);
+  options_.rdma.relaxed_ordering = false;
+  EXPECT_EQ(Make(UINT64_MAX).min_relaxed_region, SIZE_MAX);
+  options_.rdma.relaxed_ordering = true;
+  EXPECT_EQ(Make().min_relaxed_region, kMinBulk);
+}
+
+TEST_F(DeviceLimitsTest, SoftRocesRetriesEndWithinHalfThePeerTimeout) {
+  device_.vendor_id = 0xffffff;
   for (const int seconds : {1, 2, 10, 3600}) {
     options_.peer_timeout = absl::Seconds(seconds);
     const DeviceLimits limits = Make();

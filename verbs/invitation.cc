@@ -82,10 +82,13 @@ absl::Status InvitedLink::Start() {
   const absl::StatusOr<ibv_ah_attr> path =
       PathBetween(ours_.address, port, gid_index_, theirs_.address);
   if (!path.ok()) return path.status();
+  const absl::StatusOr<uint16_t> partition =
+      queue_pair().port().FindPartition(reactor().nics().options().rdma);
+  if (!partition.ok()) return partition.status();
 
   const auto [init, receive, send] = DirectTransitions(
-      port, RemoteFlags(Access::kReadWrite, /*atomics=*/true), *path,
-      theirs_.queue_pair, theirs_.first_packet, ours_.first_packet);
+      port, *partition, RemoteFlags(Access::kReadWrite, /*atomics=*/true),
+      *path, theirs_.queue_pair, theirs_.first_packet, ours_.first_packet);
   absl::Status status = queue_pair().Modify(init);
   if (status.ok()) status = OpenChannel();
   if (status.ok()) status = queue_pair().Start(receive, send, theirs_.terms);

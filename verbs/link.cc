@@ -82,6 +82,7 @@ void Link::Connected() {
   if (!connecting()) return;
   state_ = State::kOpen;
   transfer_id_ = queue_pair_->reservation().Id(Work::kTransfer);
+  has_relaxed_keys_ = queue_pair_->limits().min_relaxed_region != SIZE_MAX;
   extended_ = queue_pair_->extended();
   if (extended_ != nullptr) extended_->wr_id = transfer_id_;
   ChoosePosting();
@@ -131,6 +132,10 @@ void Link::CheckDevice() {
 void Link::Tick() {
   CheckDevice();  // It may have joined since the device failed.
   if (!open()) return;
+  if (!std::exchange(relaxed_lately_, false)) {
+    relaxing_ = false;
+    ChoosePosting();
+  }
   channel_->Tick();
   if (reactor_.nics().options().peer_timeout != absl::InfiniteDuration()) {
     channel_->Probe();
@@ -151,8 +156,7 @@ void Link::Stretch() {
 }
 
 void Link::ServeParking() {
-  channel_->ServeParking(transfers_posted_ !=
-                         static_cast<uint16_t>(transfers_done_));
+  channel_->ServeParking(posted() != transfers_done_);
   may_hold_ = channel_->parking();
   bytes_held_ = channel_->bytes_held();
 }

@@ -1,5 +1,19 @@
 // A link on one queue pair. Subclasses bring the queue pair up: see cm_link.h
 // and invitation.h.
+//
+// Bulk data may use keys with PCI relaxed ordering. On the peer's bus, such a
+// write can pass any earlier one, even one that has been acknowledged, while a
+// strict write or a read passes none. So:
+//  - Words, inline writes, atomics, windows and receive buffers are strict.
+//  What
+//    they carry is seen only after all that came before.
+//  - After a fence, all is strict until a read has shown that what came before
+//    it has landed. One strict write would not do: the next could pass both.
+//  - While a link makes relaxed writes, a write is done only once it has
+//  landed,
+//    as on a rail, so that none passes one that was done. Starting on that
+//    counts as a fence.
+//  - A get may land through a relaxed key, since its completion is strict.
 
 #ifndef WEFT_VERBS_LINK_H_
 #define WEFT_VERBS_LINK_H_
@@ -58,6 +72,7 @@ class Link : public backend::Link,
   void MovePages(const backend::PageChain& pages, bool write) final;
   void MoveGathered(std::span<const backend::Transfer> pieces,
                     std::span<const uint8_t> counts, bool write) final;
+  void Fence() final { fence_ = posted(); }
   bool reaches_atomics() const final;
   void FetchAdd(const backend::Transfer& word, uint64_t addend) final;
   void CompareSwap(const backend::Transfer& word, uint64_t expected,
@@ -118,30 +133,39 @@ class Link : public backend::Link,
   absl::Status ExplainFailure() const;
   bool open() const { return state_ == State::kOpen; }
 
-  // Sets `direct_` and `confirms_` from the rest of the state.
+  // Sets `confirms_` and the copies of `extended_` from the rest of the state.
   void ChoosePosting();
   Confirmations& confirmations();
-  uint64_t posted() const;
+  uint64_t posted() const {
+    return transfers_done_ +
+           static_cast<uint16_t>(transfers_posted_ - transfers_done_);
+  }
+  // Whether the next chain may use relaxed keys: `repeats` times these pieces.
+  // It may post a read first.
+  bool MayRelax(std::span<const backend::Transfer> pieces, bool write,
+                size_t repeats = 1);
   // Has all that is posted counted as done once a read has followed it.
   void Confirm();
   // Posts a transfer that is signalled, or confirmed.
   void PostLast(ibv_send_wr& work);
   uint64_t NextTransferId(size_t count = 1);
   template <ibv_wr_opcode kOpcode>
-  void Build(ibv_qp_ex* qp, const backend::Transfer& transfer,
-             unsigned flags) const;
+  void Build(ibv_qp_ex* qp, const backend::Transfer& transfer, unsigned flags,
+             bool relax) const;
+  void PostOne(ibv_qp_ex* qp, const backend::Transfer& one, bool signal);
   template <ibv_wr_opcode kOpcode>
   void PostTransfers(std::span<const backend::Transfer> chain, bool signal);
   template <ibv_wr_opcode kOpcode>
   void PostDirectly(ibv_qp_ex* qp, std::span<const backend::Transfer> chain,
-                    bool signal);
+                    bool signal, bool relax);
   template <ibv_wr_opcode kOpcode>
-  void PostList(std::span<const backend::Transfer> chain, bool signal);
+  void PostList(std::span<const backend::Transfer> chain, bool signal,
+                bool relax);
   template <ibv_wr_opcode kOpcode>
   void PostWithCare(std::span<const backend::Transfer> chain, bool signal);
   template <ibv_wr_opcode kOpcode>
   void PostPages(ibv_qp_ex* qp, const backend::PageChain& pages,
-                 unsigned last_flags);
+                 unsigned last_flags, bool relax);
   void PostAtomic(ibv_wr_opcode opcode, const backend::Transfer& word,
                   uint64_t compare_or_add, uint64_t swap);
 
@@ -152,12 +176,19 @@ class Link : public backend::Link,
   bool severed_ = false;  // Whether that is the core's own.
   Ending ending_ = Ending::kLost;
   bool rail_ = false;
+  bool has_relaxed_keys_ = false;  // Whether one may turn up, of either side's.
+  bool relaxing_ = false;          // Whether it makes relaxed writes.
+  bool relaxed_lately_ = false;    // Since the last tick.
+  uint64_t fence_ = 0;             // How many transfers came before the last.
   bool confirms_ = false;  // Whether only a read makes a write count as done.
   std::string peer_name_;
   Terms peer_;
   // Copies of what every transfer needs.
-  ibv_qp_ex* extended_ = nullptr;  // While open, if it has the ibv_wr_ calls.
-  ibv_qp_ex* direct_ = nullptr;    // The same, unless transfers need more care.
+  // While it is open, if it has the ibv_wr_ calls. The second is null if it
+  // confirms, and the third also if there are keys to choose from.
+  ibv_qp_ex* extended_ = nullptr;
+  ibv_qp_ex* unconfirmed_ = nullptr;
+  ibv_qp_ex* direct_ = nullptr;
   size_t nic_ = 0;
   size_t inline_size_ = 0;
   uint64_t transfer_id_ = 0;       // Without a sequence number.

@@ -2,19 +2,21 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <optional>
 #include <span>
 #include <string_view>
+#include <utility>
 
 #include "absl/status/statusor.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 #include "weft/verbs/chain.h"
 #include "weft/verbs/confirmations.h"
+#include "weft/verbs/device_limits.h"
 #include "weft/verbs/link.h"
 #include "weft/verbs/queue_pair.h"
 #include "weft/verbs/region.h"
@@ -32,15 +34,37 @@ const RemoteRegion& RemoteOf(const Transfer& transfer) {
   return *static_cast<const RemoteRegion*>(transfer.remote);
 }
 
+// A flag or a counter, which must neither tear nor pass the data before it.
+bool IsWord(const Transfer& transfer) {
+  return transfer.length <= sizeof(uint64_t);
+}
+
+[[gnu::always_inline]] inline void BuildInline(ibv_qp_ex* qp,
+                                               const Transfer& write,
+                                               unsigned flags) {
+  const RemoteRegion& remote = RemoteOf(write);
+  qp->wr_flags = flags | IBV_SEND_INLINE;
+  ibv_wr_rdma_write(qp, remote.rkeys[0], remote.address + write.offset);
+  ibv_wr_set_inline_data(qp, write.local, write.length);
+}
+
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(
     std::string_view key, uint64_t skip) {
   const absl::StatusOr<Key> decoded = DecodeKey(key);
   if (!decoded.ok()) return decoded.status();
-  const std::optional<uint32_t> rkey = decoded->RkeyOn(peer_.nic);
-  if (!rkey) return nullptr;
-  return std::make_unique<RemoteRegion>(decoded->address + skip, *rkey,
+  const Key::Entry* const found = decoded->On(peer_.nic);
+  if (found == nullptr) return nullptr;
+  Key::Entry keys = *found;
+  if (reactor_.nics().options().rdma.relaxed_ordering == false) {
+    keys.relaxed_rkey = 0;
+  }
+  if (keys.relaxed_rkey != 0) {
+    has_relaxed_keys_ = true;
+    ChoosePosting();
+  }
+  return std::make_unique<RemoteRegion>(decoded->address + skip, keys,
                                         queue_pair_->port().nic->bit());
 }
 
@@ -50,8 +74,10 @@ void Link::BecomeRail() {
 }
 
 void Link::ChoosePosting() {
-  confirms_ = rail_ || (queue_pair_ != nullptr && queue_pair_->limits().iwarp);
-  direct_ = confirms_ ? nullptr : extended_;
+  confirms_ = rail_ || relaxing_ ||
+              (queue_pair_ != nullptr && queue_pair_->limits().iwarp);
+  unconfirmed_ = confirms_ ? nullptr : extended_;
+  direct_ = has_relaxed_keys_ ? nullptr : unconfirmed_;
 }
 
 Confirmations& Link::confirmations() {
@@ -63,16 +89,34 @@ Confirmations& Link::confirmations() {
   return *confirmations_;
 }
 
-uint64_t Link::posted() const {
-  return transfers_done_ +
-         static_cast<uint16_t>(transfers_posted_ - transfers_done_);
+bool Link::MayRelax(std::span<const Transfer> pieces, bool write,
+                    size_t repeats) {
+  size_t bytes = 0;
+  for (const Transfer& piece : pieces) {
+    if (!IsWord(piece) && (!write || RemoteOf(piece).has_relaxed_key())) {
+      bytes += piece.length;
+    }
+  }
+  if (bytes * repeats < kMinBulk) return false;
+  if (write && !rail_) {
+    relaxed_lately_ = true;
+    if (!std::exchange(relaxing_, true)) {
+      ChoosePosting();
+      Fence();
+    }
+  }
+  if (fence_ <= (rail_ ? transfers_done_ : confirmations().landed())) {
+    return true;
+  }
+  confirmations().Request(fence_);
+  return false;
 }
 
 void Link::Confirm() {
   if (!open()) return;
   // On iWARP, an empty read stands for the acknowledgement that writes lack.
-  rail_ ? confirmations().Request(posted())
-        : queue_pair_->PostEmpty(transfer_id_ | transfers_posted_);
+  rail_ || relaxing_ ? confirmations().Request(posted())
+                     : queue_pair_->PostEmpty(transfer_id_ | transfers_posted_);
 }
 
 inline uint64_t Link::NextTransferId(size_t count) {
@@ -84,20 +128,21 @@ inline uint64_t Link::NextTransferId(size_t count) {
 template <ibv_wr_opcode kOpcode>
 [[gnu::always_inline]] inline void Link::Build(ibv_qp_ex* qp,
                                                const Transfer& transfer,
-                                               unsigned flags) const {
-  const RemoteRegion& remote = RemoteOf(transfer);
+                                               unsigned flags,
+                                               bool relax) const {
   if (kOpcode == IBV_WR_RDMA_WRITE && transfer.length <= inline_size_)
       [[likely]] {
-    qp->wr_flags = flags | IBV_SEND_INLINE;
-    ibv_wr_rdma_write(qp, remote.rkey, remote.address + transfer.offset);
-    return ibv_wr_set_inline_data(qp, transfer.local, transfer.length);
+    return BuildInline(qp, transfer, flags);
   }
+  const bool relaxed = relax && !IsWord(transfer);
+  const RemoteRegion& remote = RemoteOf(transfer);
+  const uint32_t rkey = remote.rkeys[relaxed];
   qp->wr_flags = flags;
   kOpcode == IBV_WR_RDMA_WRITE
-      ? ibv_wr_rdma_write(qp, remote.rkey, remote.address + transfer.offset)
-      : ibv_wr_rdma_read(qp, remote.rkey, remote.address + transfer.offset);
+      ? ibv_wr_rdma_write(qp, rkey, remote.address + transfer.offset)
+      : ibv_wr_rdma_read(qp, rkey, remote.address + transfer.offset);
   const ibv_sge piece =
-      LocalOf(transfer).Piece(nic_, transfer.local, transfer.length);
+      LocalOf(transfer).Piece(nic_, transfer.local, transfer.length, relaxed);
   ibv_wr_set_sge(qp, piece.lkey, piece.addr, piece.length);
 }
 
@@ -108,25 +153,27 @@ template <ibv_wr_opcode kOpcode>
   if (qp == nullptr) [[unlikely]] {
     return PostWithCare<kOpcode>(chain, signal);
   }
-  PostDirectly<kOpcode>(qp, chain, signal);
+  PostDirectly<kOpcode>(qp, chain, signal, /*relax=*/false);
 }
 
 template <ibv_wr_opcode kOpcode>
 [[gnu::noinline]] void Link::PostWithCare(std::span<const Transfer> chain,
                                           bool signal) {
   if (!open()) return;
+  const bool relax =
+      has_relaxed_keys_ && MayRelax(chain, kOpcode == IBV_WR_RDMA_WRITE);
   const bool confirm = signal && kOpcode == IBV_WR_RDMA_WRITE && confirms_;
   if (extended_ != nullptr) {
-    PostDirectly<kOpcode>(extended_, chain, signal && !confirm);
+    PostDirectly<kOpcode>(extended_, chain, signal && !confirm, relax);
   } else {
-    PostList<kOpcode>(chain, signal && !confirm);
+    PostList<kOpcode>(chain, signal && !confirm, relax);
   }
   if (confirm) Confirm();
 }
 
 template <ibv_wr_opcode kOpcode>
 [[gnu::always_inline]] inline void Link::PostDirectly(
-    ibv_qp_ex* qp, std::span<const Transfer> chain, bool signal) {
+    ibv_qp_ex* qp, std::span<const Transfer> chain, bool signal, bool relax) {
   ibv_wr_start(qp);
   // One id serves: only the last completes, unless the link fails, and then any
   // of the link's will do.
@@ -134,9 +181,9 @@ template <ibv_wr_opcode kOpcode>
   if (signal) qp->wr_id = id;
 #pragma GCC unroll 4
   for (const Transfer& transfer : chain.first(chain.size() - 1)) {
-    Build<kOpcode>(qp, transfer, 0);
+    Build<kOpcode>(qp, transfer, 0, relax);
   }
-  Build<kOpcode>(qp, chain.back(), signal ? IBV_SEND_SIGNALED : 0);
+  Build<kOpcode>(qp, chain.back(), signal ? IBV_SEND_SIGNALED : 0, relax);
   if (const int error = ibv_wr_complete(qp)) [[unlikely]] {
     OnPostFailed(error);
   }
@@ -145,7 +192,8 @@ template <ibv_wr_opcode kOpcode>
 // With ibv_post_send, which every provider has. On rxe it takes 60 more
 // instructions for a lone transfer, and 30 for each of a chain.
 template <ibv_wr_opcode kOpcode>
-inline void Link::PostList(std::span<const Transfer> chain, bool signal) {
+inline void Link::PostList(std::span<const Transfer> chain, bool signal,
+                           bool relax) {
   const uint64_t id = NextTransferId(chain.size());
   const std::span requests =
       std::span(reactor_.chain().requests).last(chain.size());
@@ -156,14 +204,17 @@ inline void Link::PostList(std::span<const Transfer> chain, bool signal) {
       piece.addr = reinterpret_cast<uintptr_t>(transfer.local);
       piece.length = static_cast<uint32_t>(transfer.length);
       work.send_flags = IBV_SEND_INLINE;
+      work.wr.rdma.rkey = RemoteOf(transfer).rkeys[0];
     } else {
-      piece = LocalOf(transfer).Piece(nic_, transfer.local, transfer.length);
+      const bool relaxed = relax && !IsWord(transfer);
+      piece = LocalOf(transfer).Piece(nic_, transfer.local, transfer.length,
+                                      relaxed);
       work.send_flags = 0;
+      work.wr.rdma.rkey = RemoteOf(transfer).rkeys[relaxed];
     }
     work.wr_id = id;
     work.opcode = kOpcode;
     work.wr.rdma.remote_addr = RemoteOf(transfer).address + transfer.offset;
-    work.wr.rdma.rkey = RemoteOf(transfer).rkey;
   }
   if (signal) requests.back().work.send_flags |= IBV_SEND_SIGNALED;
   queue_pair_->Post(&requests[0].work);
@@ -173,12 +224,28 @@ void Link::Write(std::span<const Transfer> chain, bool signal) {
   PostTransfers<IBV_WR_RDMA_WRITE>(chain, signal);
 }
 
+// An inline write is strict, so it needs no choice of key.
+[[gnu::always_inline]] inline void Link::PostOne(ibv_qp_ex* qp,
+                                                 const Transfer& one,
+                                                 bool signal) {
+  if (one.length > inline_size_ || qp == nullptr) {
+    return PostTransfers<IBV_WR_RDMA_WRITE>({&one, 1}, signal);
+  }
+  ibv_wr_start(qp);
+  const uint64_t id = NextTransferId();
+  if (signal) qp->wr_id = id;
+  BuildInline(qp, one, signal ? IBV_SEND_SIGNALED : 0);
+  if (const int error = ibv_wr_complete(qp)) [[unlikely]] {
+    OnPostFailed(error);
+  }
+}
+
 void Link::WriteSignalled(const Transfer& one) {
-  PostTransfers<IBV_WR_RDMA_WRITE>({&one, 1}, /*signal=*/true);
+  PostOne(unconfirmed_, one, /*signal=*/true);
 }
 
 void Link::WriteUnsignalled(const Transfer& one) {
-  PostTransfers<IBV_WR_RDMA_WRITE>({&one, 1}, /*signal=*/false);
+  PostOne(extended_, one, /*signal=*/false);
 }
 
 void Link::Read(std::span<const Transfer> chain) {
@@ -187,13 +254,14 @@ void Link::Read(std::span<const Transfer> chain) {
 
 template <ibv_wr_opcode kOpcode>
 inline void Link::PostPages(ibv_qp_ex* qp, const backend::PageChain& pages,
-                            unsigned last_flags) {
+                            unsigned last_flags, bool relax) {
   // In registers, whatever the provider's calls may write.
   const backend::PageChain chain = pages;
   const Transfer& first = chain.first;
-  const ibv_sge local = LocalOf(first).Piece(nic_, first.local, first.length);
+  const ibv_sge local =
+      LocalOf(first).Piece(nic_, first.local, first.length, relax);
   const uint64_t remote = RemoteOf(first).address + first.offset;
-  const uint32_t rkey = RemoteOf(first).rkey;
+  const uint32_t rkey = RemoteOf(first).rkeys[relax];
   const auto build = [&](size_t i) {
     const uint64_t there = remote + chain.remote_pages[i] * chain.remote_stride;
     kOpcode == IBV_WR_RDMA_WRITE ? ibv_wr_rdma_write(qp, rkey, there)
@@ -217,21 +285,28 @@ inline void Link::PostPages(ibv_qp_ex* qp, const backend::PageChain& pages,
 
 void Link::MovePages(const backend::PageChain& pages, bool write) {
   if (extended_ == nullptr) return backend::Link::MovePages(pages, write);
+  const bool relax =
+      has_relaxed_keys_ && MayRelax({&pages.first, 1}, write, pages.size());
+  if (!open()) return;
   if (!write) {
-    return PostPages<IBV_WR_RDMA_READ>(extended_, pages, IBV_SEND_SIGNALED);
+    return PostPages<IBV_WR_RDMA_READ>(extended_, pages, IBV_SEND_SIGNALED,
+                                       relax);
   }
   PostPages<IBV_WR_RDMA_WRITE>(extended_, pages,
-                               confirms_ ? 0 : IBV_SEND_SIGNALED);
+                               confirms_ ? 0 : IBV_SEND_SIGNALED, relax);
   if (confirms_) Confirm();
 }
 
 void Link::MoveGathered(std::span<const Transfer> pieces,
                         std::span<const uint8_t> counts, bool write) {
   if (!open()) return;
+  const bool relax = has_relaxed_keys_ &&
+                     std::ranges::none_of(pieces, IsWord) &&
+                     MayRelax(pieces, write);
   std::array<ibv_sge, kMaxChain * kMaxPieces> elements;
   for (size_t i = 0; i < pieces.size(); ++i) {
     const Transfer& piece = pieces[i];
-    elements[i] = LocalOf(piece).Piece(nic_, piece.local, piece.length);
+    elements[i] = LocalOf(piece).Piece(nic_, piece.local, piece.length, relax);
   }
   const uint64_t id = NextTransferId(counts.size());
   std::array<ibv_send_wr, kMaxChain> requests;
@@ -246,7 +321,7 @@ void Link::MoveGathered(std::span<const Transfer> pieces,
     work.opcode = write ? IBV_WR_RDMA_WRITE : IBV_WR_RDMA_READ;
     work.send_flags = 0;
     work.imm_data = 0;
-    work.wr.rdma = {remote.address + pieces[at].offset, remote.rkey};
+    work.wr.rdma = {remote.address + pieces[at].offset, remote.rkeys[relax]};
   }
   const bool confirm = write && confirms_;
   if (!confirm) requests[counts.size() - 1].send_flags = IBV_SEND_SIGNALED;
@@ -277,7 +352,7 @@ void Link::PostAtomic(ibv_wr_opcode opcode, const Transfer& word,
   work.num_sge = 1;
   work.opcode = opcode;
   work.wr.atomic = {RemoteOf(word).address + word.offset, compare_or_add, swap,
-                    RemoteOf(word).rkey};
+                    RemoteOf(word).rkeys[0]};
   PostLast(work);
 }
 

@@ -68,6 +68,8 @@ absl::StatusOr<std::unique_ptr<Loopback::Parts>> Loopback::Open(
   const auto path = PathBetween(self, port.number,
                                 static_cast<uint8_t>(source->gid.index), self);
   if (!path.ok()) return path.status();
+  const auto partition = port.FindPartition(nics_.options().rdma);
+  if (!partition.ok()) return partition.status();
 
   parts->result_region.reset(ibv_reg_mr_iova2(
       nic.pd(), &parts->result, sizeof(parts->result),
@@ -79,8 +81,9 @@ absl::StatusOr<std::unique_ptr<Loopback::Parts>> Loopback::Open(
   parts->queue_pair = nic.CreateQueuePair(parts->completions.get());
   if (parts->queue_pair == nullptr) return Cannot("create a queue pair");
 
-  auto steps = DirectTransitions(port.number, IBV_ACCESS_REMOTE_ATOMIC, *path,
-                                 parts->queue_pair->qp_num, 0, 0);
+  auto steps =
+      DirectTransitions(port.number, *partition, IBV_ACCESS_REMOTE_ATOMIC,
+                        *path, parts->queue_pair->qp_num, 0, 0);
   steps.receive.attributes.path_mtu = IBV_MTU_256;
   steps.receive.attributes.max_dest_rd_atomic = 1;
   steps.send.attributes.max_rd_atomic = 1;

@@ -1,5 +1,6 @@
 #include "weft/verbs/nic.h"
 
+#include <endian.h>
 #include <infiniband/verbs.h>
 #include <rdma/rdma_cma.h>
 #include <unistd.h>
@@ -46,6 +47,17 @@ bool ConcernsPorts(ibv_event_type type) {
   return type == IBV_EVENT_PORT_ACTIVE || type == IBV_EVENT_PORT_ERR ||
          type == IBV_EVENT_GID_CHANGE || type == IBV_EVENT_LID_CHANGE ||
          type == IBV_EVENT_PKEY_CHANGE;
+}
+
+// Whether the port has the entries that the options name.
+absl::Status CheckEntries(const Port& port, const Device& device,
+                          const TransportOptions& options) {
+  if (options.rdma.gid_index && internal::BestGid(device, options) == nullptr) {
+    return absl::UnavailableError(
+        absl::StrCat(port.name(), " has no allowed GID at rdma.gid_index ",
+                     *options.rdma.gid_index));
+  }
+  return port.FindPartition(options.rdma).status();
 }
 
 }  // namespace
@@ -183,6 +195,22 @@ absl::Status Port::CheckUp() const {
              : absl::UnavailableError(name() + " is down");
 }
 
+absl::StatusOr<uint16_t> Port::FindPartition(const RdmaOptions& options) const {
+  if (!options.partition_key) return 0;
+  constexpr int kFullMember = 0x8000;
+  // Unused entries have partition 0.
+  if (const int partition = *options.partition_key & ~kFullMember) {
+    for (const int key : {partition | kFullMember, partition}) {
+      const int index = ibv_get_pkey_index(nic->context(), number,
+                                           htobe16(static_cast<uint16_t>(key)));
+      if (index >= 0) return static_cast<uint16_t>(index);
+    }
+  }
+  return absl::UnavailableError(
+      absl::StrCat(name(), " is not in the partition of rdma.partition_key 0x",
+                   absl::Hex(*options.partition_key)));
+}
+
 absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
   const absl::StatusOr<std::vector<Device>> ports =
       FindDevices(options.devices, options.interfaces);
@@ -202,6 +230,7 @@ absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
         "module and access to /dev/infiniband)");
   }
   std::vector<std::string> reasons;
+  bool misfit = false;  // Whether an option has ruled a port out.
   for (ibv_context* context : std::span(nics.contexts_.get(), count)) {
     if (context == nullptr || nics.nics_.size() == kMaxNics) continue;
     const std::string name = ibv_get_device_name(context->device);
@@ -213,13 +242,29 @@ absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
       if (!absl::IsInvalidArgument(nic.status())) continue;
       return absl::InvalidArgumentError(reasons.back());
     }
-    nics.nics_.push_back(*std::move(nic));
+    const size_t before = nics.ports_.size();
     for (const Device& port : *ports) {
-      if (port.name == name) nics.ports_.push_back(port);
+      if (port.name != name) continue;
+      const absl::Status status = CheckEntries(
+          {nic->get(), static_cast<uint8_t>(port.port)}, port, options);
+      if (status.ok()) {
+        nics.ports_.push_back(port);
+      } else {
+        misfit = true;
+        reasons.emplace_back(status.message());
+      }
     }
+    if (nics.ports_.size() > before) nics.nics_.push_back(*std::move(nic));
   }
   std::ranges::stable_sort(nics.ports_, std::greater(), &Device::gbps);
-  if (!nics.nics_.empty()) return nics;
+  if (!nics.nics_.empty()) {
+    if (options.log && !reasons.empty()) {
+      options.log(absl::LogSeverity::kWarning,
+                  "verbs leaves out: " + absl::StrJoin(reasons, "; "));
+    }
+    return nics;
+  }
+  if (misfit) return absl::InvalidArgumentError(absl::StrJoin(reasons, "; "));
   if (reasons.empty()) {
     reasons.push_back("libibverbs cannot open " + ports->front().name);
   }

@@ -85,6 +85,8 @@ struct Port {
   std::string name() const;  // "mlx5_0:1"
   // Unavailable, naming the port, unless it is active on a device that works.
   absl::Status CheckUp() const;
+  // Where its table has rdma.partition_key now, as a full member if it can.
+  absl::StatusOr<uint16_t> FindPartition(const RdmaOptions& options) const;
 
   Nic* nic = nullptr;
   uint8_t number = 0;

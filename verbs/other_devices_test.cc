@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <cstdlib>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,7 +13,9 @@
 #include "gtest/gtest.h"
 #include "weft/testing/pattern.h"
 #include "weft/transport/backend.h"
+#include "weft/transport/device.h"
 #include "weft/transport/link.h"
+#include "weft/transport/options.h"
 #include "weft/transport/slice.h"
 #include "weft/verbs/fabric_fixture.h"
 #include "weft/verbs/posing_fixture.h"
@@ -137,6 +140,44 @@ TEST_F(OtherDeviceTest, AChainThatIsOnlyPartlyTakenFailsTheLink) {
   EXPECT_NE(end.failure.message().find("post work"), std::string::npos)
       << end.failure;
   EXPECT_EQ(end.link->transfers_done(), 0);
+}
+
+TEST_F(OtherDeviceTest, ANicGetsAllItsRetriesAndRoceItsTrafficClass) {
+  pose.vendor = kMellanox;
+  Start();
+  ConnectOn(0);
+  EXPECT_EQ(seen.transitions[IBV_QPS_RTS].retry_cnt, 7);
+  EXPECT_EQ(seen.transitions[IBV_QPS_RTS].timeout, 16);
+  EXPECT_EQ(seen.transitions[IBV_QPS_RTR].ah_attr.grh.traffic_class, 106);
+}
+
+TEST_F(OtherDeviceTest, TheOptionsChooseTheClassTheGidAndThePartition) {
+  options_.interfaces = {std::getenv("WEFT_RDMA_INTERFACE")};
+  const int index = FindDevices({}, options_.interfaces)->at(0).gids[0].index;
+  options_.rdma = {
+      .traffic_class = 0, .gid_index = index, .partition_key = 0x7fff};
+  fabric_ = CreateFabric(options_).value();
+  near_ = fabric_->CreateEngine().value();
+  End end;
+  const auto ours = near_->Invite({}).value();
+  const auto theirs = near_->InviteOn(0).value();
+  seen.transitions[IBV_QPS_RTR].ah_attr.grh.sgid_index = 255;
+  // Whether that GID has a route does not matter here.
+  ours->Join(theirs->ticket(), /*dialler=*/false, end).IgnoreError();
+  EXPECT_EQ(seen.transitions[IBV_QPS_RTR].ah_attr.grh.sgid_index, index);
+  EXPECT_EQ(seen.transitions[IBV_QPS_RTR].ah_attr.grh.traffic_class, 0);
+
+  const std::string port = fabric_->ports()[0].name;
+  TransportOptions absent = options_;
+  absent.rdma = {.gid_index = 200};
+  EXPECT_EQ(CreateFabric(absent).status(),
+            absl::InvalidArgumentError(
+                port + " has no allowed GID at rdma.gid_index 200"));
+  absent.rdma = {.partition_key = 0x8123};
+  EXPECT_EQ(
+      CreateFabric(absent).status(),
+      absl::InvalidArgumentError(
+          port + " is not in the partition of rdma.partition_key 0x8123"));
 }
 
 TEST_F(OtherDeviceTest, AnInlineSizeThatTheDeviceRefusesIsNamed) {

@@ -25,13 +25,14 @@ Transition Transition::To(ibv_qp_state state, int mask) {
   return transition;
 }
 
-Transitions DirectTransitions(uint8_t port, unsigned access,
+Transitions DirectTransitions(uint8_t port, uint16_t partition, unsigned access,
                               const ibv_ah_attr& path, uint32_t peer,
                               uint32_t peers_first_packet,
                               uint32_t own_first_packet) {
   Transition init = Transition::To(
       IBV_QPS_INIT, IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS);
   init.attributes.port_num = port;
+  init.attributes.pkey_index = partition;
   init.attributes.qp_access_flags = access;
 
   Transition receive = Transition::To(
@@ -119,6 +120,8 @@ absl::Status QueuePair::Start(Transition receive, Transition send,
   rtr.max_dest_rd_atomic = ReadDepth(peer);
   if (options_.traffic_class) {
     SetTrafficClass(rtr.ah_attr, static_cast<uint8_t>(*options_.traffic_class));
+  } else if (port_attributes_.link_layer == IBV_LINK_LAYER_ETHERNET) {
+    SetTrafficClass(rtr.ah_attr, kDefaultRoceTrafficClass);
   }
   if (absl::Status status = Modify(receive); !status.ok()) return status;
 

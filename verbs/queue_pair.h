@@ -36,7 +36,7 @@ struct Transitions {
   Transition receive;
   Transition send;
 };
-Transitions DirectTransitions(uint8_t port, unsigned access,
+Transitions DirectTransitions(uint8_t port, uint16_t partition, unsigned access,
                               const ibv_ah_attr& path, uint32_t peer,
                               uint32_t peers_first_packet,
                               uint32_t own_first_packet);

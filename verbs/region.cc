@@ -56,6 +56,12 @@ uint64_t RandomShift(const std::byte* data) {
   return DisguisedAddress(address, internal::RandomId()) - address;
 }
 
+void Warn(const Nics& nics, const std::string& what, const absl::Status& why) {
+  if (const LogSink& log = nics.options().log) {
+    log(absl::LogSeverity::kWarning, absl::StrCat(what, ": ", why.message()));
+  }
+}
+
 }  // namespace
 
 struct WindowList {
@@ -91,6 +97,7 @@ absl::StatusOr<std::unique_ptr<backend::Region>> Region::Register(
       std::make_unique<Region>(memory, disguised, writable, access, atomics);
   absl::Status status = region->Pin(nics, devices, memory);
   if (!status.ok()) return status;
+  region->AddRelaxedKeys(nics, memory);
   return region;
 }
 
@@ -109,10 +116,13 @@ absl::Status Region::Pin(const Nics& nics, backend::Devices devices,
   RegisterEach(registrations, memory, Address(data_));
   devices_ = 0;
   mrs_.resize(nics.all().size());
+  relaxed_mrs_.resize(mrs_.size());
+  lkeys_.resize(mrs_.size());
   absl::Status failure;
   for (auto& [nic, flags, mr, error] : registrations) {
     if (mr != nullptr) {
       devices_ |= nic->bit();
+      lkeys_[nic->index()] = {mr->lkey, mr->lkey};
       mrs_[nic->index()] = std::move(mr);
       continue;
     }
@@ -120,12 +130,31 @@ absl::Status Region::Pin(const Nics& nics, backend::Devices devices,
     nic->CheckPresent();
     // Any other code blames the memory, or the limit on locking it.
     if (!absl::IsUnavailable(failure) && !nic->failed()) return failure;
-    if (const LogSink& log = nics.options().log) {
-      log(absl::LogSeverity::kWarning,
-          absl::StrCat(nic->name(), " is left out: ", failure.message()));
-    }
+    Warn(nics, nic->name() + " is left out", failure);
   }
   return devices_ != 0 ? absl::OkStatus() : failure;
+}
+
+// After all the strict ones, so that these take no locked memory from those.
+void Region::AddRelaxedKeys(const Nics& nics, std::span<std::byte> memory) {
+  std::vector<Registration> registrations;
+  for (const std::unique_ptr<Nic>& nic : nics.all()) {
+    const DeviceLimits& limits = nic->limits();
+    if (!IsOn(*nic) || memory.size() < limits.min_relaxed_region) continue;
+    registrations.push_back(
+        {nic.get(),
+         RelaxedFlags(RegionFlags(limits, writable_, access_, false))});
+  }
+  RegisterEach(registrations, memory, Address(data_));
+  for (auto& [nic, flags, mr, error] : registrations) {
+    if (mr == nullptr) {
+      Warn(nics, "a region has no relaxed ordering on " + nic->name(),
+           backend::RegistrationError(memory.size(), error));
+      continue;
+    }
+    lkeys_[nic->index()][1] = mr->lkey;
+    relaxed_mrs_[nic->index()] = std::move(mr);
+  }
 }
 
 Region::Region(std::span<std::byte> memory, bool disguised, bool writable,
@@ -149,7 +178,8 @@ std::string Region::PackKey() const {
   Key key = {Address(data_), {}};
   for (size_t nic = 0; nic < mrs_.size(); ++nic) {
     if (mrs_[nic] == nullptr) continue;
-    key.entries.push_back({static_cast<uint8_t>(nic), mrs_[nic]->rkey});
+    key.entries.push_back({static_cast<uint8_t>(nic), mrs_[nic]->rkey,
+                           relaxed_mrs_[nic] ? relaxed_mrs_[nic]->rkey : 0});
   }
   return EncodeKey(key);
 }
@@ -158,8 +188,9 @@ std::string Region::PackKey() const {
 std::vector<uint64_t> Region::hardware_keys() const {
   std::vector<uint64_t> keys;
   for (size_t nic = 0; nic < mrs_.size() && shift_ == 0; ++nic) {
-    if (mrs_[nic] == nullptr) continue;
-    keys.push_back(uint64_t{nic} << 32 | mrs_[nic]->rkey);
+    for (const ibv_mr* mr : {mrs_[nic].get(), relaxed_mrs_[nic].get()}) {
+      if (mr != nullptr) keys.push_back(uint64_t{nic} << 32 | mr->rkey);
+    }
   }
   return keys;
 }

@@ -5,6 +5,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -59,6 +60,9 @@ class Window final : public backend::Window, public internal::ListNode<> {
   size_t& live_;
 };
 
+// The strict key, and then the relaxed one, or else the strict one again.
+using KeyPair = std::array<uint32_t, 2>;
+
 // Registered on some of the fabric's devices, under one address, which is
 // disguised if they all allow that.
 class Region final : public backend::Region {
@@ -79,8 +83,10 @@ class Region final : public backend::Region {
 
   bool IsOn(const Nic& nic) const { return (devices_ & nic.bit()) != 0; }
   // For a device that it is on. The disguise holds for local keys too.
-  ibv_sge Piece(size_t nic, const std::byte* data, size_t length) const {
-    return {Address(data), static_cast<uint32_t>(length), mrs_[nic]->lkey};
+  // `relaxed` asks for the key with relaxed ordering, if there is one.
+  ibv_sge Piece(size_t nic, const std::byte* data, size_t length,
+                bool relaxed = false) const {
+    return {Address(data), static_cast<uint32_t>(length), lkeys_[nic][relaxed]};
   }
 
   // Makes a window, and fills in the `request` that binds it. `key_byte` counts
@@ -96,6 +102,7 @@ class Region final : public backend::Region {
  private:
   absl::Status Pin(const Nics& nics, backend::Devices devices,
                    std::span<std::byte> memory);
+  void AddRelaxedKeys(const Nics& nics, std::span<std::byte> memory);
   uint64_t Address(const std::byte* data) const {
     return reinterpret_cast<uintptr_t>(data) + shift_;
   }
@@ -104,19 +111,26 @@ class Region final : public backend::Region {
   const uint64_t shift_;
   const bool writable_;
   const Access access_;
-  Loopback* const atomics_;    // Null unless the NICs serve them.
-  std::vector<MrHandle> mrs_;  // By Nic::index; some are null.
+  Loopback* const atomics_;  // Null unless the NICs serve them.
+  // By Nic::index. Some are null.
+  std::vector<MrHandle> mrs_;
+  std::vector<MrHandle> relaxed_mrs_;
+  std::vector<KeyPair> lkeys_;
   const std::shared_ptr<WindowList> windows_;
 };
 
 struct RemoteRegion final : backend::RemoteRegion {
-  RemoteRegion(uint64_t address, uint32_t rkey, backend::Devices own)
-      : address(address), rkey(rkey), own(own) {}
+  RemoteRegion(uint64_t address, const Key::Entry& keys, backend::Devices own)
+      : address(address),
+        rkeys{keys.rkey,
+              keys.relaxed_rkey != 0 ? keys.relaxed_rkey : keys.rkey},
+        own(own) {}
 
   backend::Devices through() const override { return own; }
+  bool has_relaxed_key() const { return rkeys[0] != rkeys[1]; }
 
   const uint64_t address;
-  const uint32_t rkey;
+  const KeyPair rkeys;
   const backend::Devices own;
 };
 

@@ -42,6 +42,10 @@ absl::StatusOr<ibv_ah_attr> PathBetween(const PortAddress& local, uint8_t port,
                                         uint8_t gid_index,
                                         const PortAddress& remote);
 
+// DSCP 26, open to congestion marks. Fabrics that are set up for RoCE commonly
+// make that class lossless, and UCX uses it too. InfiniBand's default is 0.
+inline constexpr uint8_t kDefaultRoceTrafficClass = 106;
+
 // Marks the packets on `path`. Without a global header, InfiniBand has only the
 // service level, which takes the class's three priority bits.
 void SetTrafficClass(ibv_ah_attr& path, uint8_t traffic_class);

@@ -7,10 +7,10 @@
 #include <array>
 #include <bit>
 #include <cstddef>
+#include <cstdint>
 #include <span>
 #include <string>
 #include <vector>
-#include <cstdint>
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"

@@ -2,6 +2,7 @@
 
 #include <infiniband/verbs.h>
 
+#include <algorithm>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -156,11 +157,9 @@ absl::StatusOr<Ticket> DecodeTicket(std::string_view bytes) {
   return ticket;
 }
 
-std::optional<uint32_t> Key::RkeyOn(uint8_t nic) const {
-  for (const Entry& entry : entries) {
-    if (entry.nic == nic) return entry.rkey;
-  }
-  return std::nullopt;
+const Key::Entry* Key::On(uint8_t nic) const {
+  const auto entry = std::ranges::find(entries, nic, &Entry::nic);
+  return entry != entries.end() ? &*entry : nullptr;
 }
 
 std::string EncodeKey(const Key& key) {
@@ -170,6 +169,14 @@ std::string EncodeKey(const Key& key) {
       .Add<uint8_t>(static_cast<uint8_t>(key.entries.size()));
   for (const Key::Entry& entry : key.entries) {
     out.Add<uint8_t>(entry.nic).Add<uint32_t>(entry.rkey);
+  }
+  const auto relaxed = [](const auto& entry) {
+    return entry.relaxed_rkey != 0;
+  };
+  if (std::ranges::any_of(key.entries, relaxed)) {
+    for (const Key::Entry& entry : key.entries) {
+      out.Add<uint32_t>(entry.relaxed_rkey);
+    }
   }
   return out.Finish();
 }
@@ -185,6 +192,11 @@ absl::StatusOr<Key> DecodeKey(std::string_view bytes) {
     entry.rkey = in.Read<uint32_t>();
   }
   if (version != kVersion || !in.ok()) return Malformed("key");
+  if (in.rest().size() >= key.entries.size() * sizeof(uint32_t)) {
+    for (Key::Entry& entry : key.entries) {
+      entry.relaxed_rkey = in.Read<uint32_t>();
+    }
+  }
   return key;
 }
 

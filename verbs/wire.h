@@ -8,7 +8,6 @@
 #include <array>
 #include <cstddef>
 #include <cstdint>
-#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -115,11 +114,12 @@ struct Key {
   struct Entry {
     uint8_t nic;
     uint32_t rkey;
+    uint32_t relaxed_rkey = 0;  // With PCI relaxed ordering. 0 if it has none.
 
     bool operator==(const Entry&) const = default;
   };
 
-  std::optional<uint32_t> RkeyOn(uint8_t nic) const;
+  const Entry* On(uint8_t nic) const;  // Or null.
   bool operator==(const Key&) const = default;
 
   uint64_t address = 0;

@@ -4,7 +4,6 @@
 
 #include <array>
 #include <cstddef>
-#include <optional>
 #include <string>
 
 #include "absl/status/status.h"
@@ -79,8 +78,16 @@ TEST(WireTest, KeyIsPinned) {
   EXPECT_EQ(absl::BytesToHexString(bytes),
             "0188776655443322110200a4a3a2a103b4b3b2b1");
   EXPECT_EQ(DecodeKey(bytes).value(), kKey);
-  EXPECT_EQ(kKey.RkeyOn(3), 0xb1b2b3b4);
-  EXPECT_EQ(kKey.RkeyOn(1), std::nullopt);
+  EXPECT_EQ(kKey.On(3)->rkey, 0xb1b2b3b4);
+  EXPECT_EQ(kKey.On(1), nullptr);
+}
+
+TEST(WireTest, RelaxedKeysArePinnedAtTheEnd) {
+  Key key = kKey;
+  key.entries[1].relaxed_rkey = 0xc1c2c3c4;
+  EXPECT_EQ(EncodeKey(key),
+            EncodeKey(kKey) + absl::HexStringToBytes("00000000c4c3c2c1"));
+  EXPECT_EQ(DecodeKey(EncodeKey(key) + "newer").value(), key);
 }
 
 TEST(WireTest, LaterTermsArePinnedAtTheEnd) {
