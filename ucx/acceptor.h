@@ -25,6 +25,9 @@ namespace weft::ucx {
 //
 // The listener may be destroyed only where its worker is not being polled. The
 // engine therefore holds a share too, which it drops once the port is finished.
+//
+// UCX (1.13 to 1.22) takes a listener for an endpoint, and crashes, if rdma_cm
+// reports that its device has been removed. So none should be kept for long.
 class Port : public std::enable_shared_from_this<Port> {
  public:
   Port(SharedWorker worker, const LogSink& log, backend::CallHandler on_call);

@@ -151,10 +151,13 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   // worker would still fill megabytes of /dev/shm for it.
   // On UD the peer's software must acknowledge what is sent, which holds up
   // every later flush, and times out only after 30 s.
+  // UCX 1.22 would still open UD to help RC connect, which rdma_cm makes
+  // needless, and abort when a Soft-RoCE port goes down.
   // DC would cost a link its native path: see Lanes::severable.
-  chooser.Prefer("", "TLS",
-                 absl::StrCat("^sm,self", host.has_rdma ? ",ud,dc" : "",
-                              tcp ? "" : ",tcp"));
+  chooser.Prefer(
+      "", "TLS",
+      absl::StrCat("^sm,self", host.has_rdma ? ",ud,dc" : "",
+                   host.has_rdma_cm ? ",ud:aux" : "", tcp ? "" : ",tcp"));
   // A second rail could be TCP, and would cost a link its native path.
   chooser.Prefer("", "MAX_RNDV_RAILS", 1);
   chooser.Prefer("", "CM_REUSEADDR", "y");

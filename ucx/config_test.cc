@@ -124,6 +124,8 @@ TEST(ConfigTest, DatagramsAndDcAreLeftOut) {
   EXPECT_EQ(Choose({}, {.has_rdma = true})["TLS"], "^sm,self,ud,dc,tcp");
   EXPECT_EQ(Choose({.require_rdma = true}, {.has_rdma = true})["TLS"],
             "^sm,self,ud,dc,tcp");
+  EXPECT_EQ(Choose({}, {.has_rdma = true, .has_rdma_cm = true})["TLS"],
+            "^sm,self,ud,dc,ud:aux,tcp");
 }
 
 TEST(ConfigTest, OneLinkCannotFillItsQueues) {

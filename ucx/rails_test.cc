@@ -204,8 +204,8 @@ TEST_F(RailsTest, APortThatComesBackServesTheSameKeys) {
   ExpectAPutLands(again);
 }
 
-// The last, as the device does not come back.
-TEST_F(RailsTest, ADeletedDeviceIsLeftOut) {
+// The last, as neither device comes back.
+TEST_F(RailsTest, ADeletedDeviceIsLeftOutAndADownedPortIsNamed) {
   Pair healthy;
   Pair lost;
   ASSERT_NO_FATAL_FAILURE(Connect(healthy, 0));
@@ -226,6 +226,13 @@ TEST_F(RailsTest, ADeletedDeviceIsLeftOut) {
   EXPECT_FALSE(fabric_->RegisterOn(2, target_, true, Access::kRead).ok());
   ExpectAPutLands(healthy);
   EXPECT_TRUE(RunUntil([&] { return client_->Arm(); }));
+
+  Shell("ip link set roce0 down");
+  healthy.near.Send("anyone there?");
+  ASSERT_TRUE(RunUntil([&] { return !healthy.near.failure.ok(); }));
+  EXPECT_THAT(healthy.near.failure.ToString(),
+              HasSubstr("port rxe0:1 is down"));
+  EXPECT_EQ(healthy.near.link->ending(), Ending::kLost);
 }
 
 }  // namespace
