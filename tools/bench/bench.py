@@ -10,22 +10,26 @@ import signal
 import subprocess
 import sys
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import TypeVar
 
 import measure
 import plot
+import rails
 import rows
 import table
-from pair import Failure, Host, Pairs
+from pair import Failure, Host, P, Pair, Pairs
 from rows import Json, Row, Side
 
 ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
-GROUPS = {"host": rows.HOST_SUITES, "rdma": rows.RDMA_SUITES}
-SUITES = rows.HOST_SUITES + rows.RDMA_SUITES
+GROUPS = {"host": rows.HOST_SUITES, "rdma": rows.RDMA_SUITES, "rails": rows.RAIL_SUITES}
+SUITES = rows.HOST_SUITES + rows.RDMA_SUITES + rows.RAIL_SUITES
+# Marks a line of a guest's output that is for this program.
+EVENT = "event "
 
 T = TypeVar("T")
 Report = Callable[[Json], None]
+Methods = Mapping[str, Callable[[Row, list[P], measure.Plan], Json]]
 
 
 def checked(parse: Callable[[str], T], accept: Callable[[T], bool], expected: str) -> Callable[[str], T]:
@@ -61,11 +65,12 @@ def parse_flags() -> argparse.Namespace:
 
     parser = argparse.ArgumentParser(prog="./dev bench", description=__doc__, allow_abbrev=False)
     add = parser.add_argument
-    add("--suite", type=suites, help=f"a list of: {', '.join(SUITES)}; or host, or rdma (default: all)")
+    add("--suite", type=suites, help=f"a list of: {', '.join(SUITES)}; or {', '.join(GROUPS)} (default: all)")
+    add("--rails", dest="suite", action="store_const", const=rows.RAIL_SUITES, help="short for --suite=rails")
     add("--filter", type=pattern, default="", metavar="REGEX", help="only the rows whose names match")
     add("--side", type=pattern, default="", metavar="REGEX", help="only the sides whose names match, such as weft")
-    add("--seconds", type=number(float, 0.001, 3600), help="for each side of a row (default: 1; on RDMA, 2)")
-    add("--rounds", type=number(int, 1, 1000), help="that share those seconds (default: 25; on RDMA, 41)")
+    add("--seconds", type=number(float, 0.001, 3600), help="for each side of a row (default: 1; RDMA: 2; rails: 9)")
+    add("--rounds", type=number(int, 1, 1000), help="that share those seconds (default: 25; RDMA: 41; rails: 3)")
     add("--json", action="store_true", help="print the rows as JSON")
     add("--list", action="store_true", help="name the rows, and run nothing")
     add("--ucx", metavar="VERSION", help="use this UCX from conda-forge, such as 1.22")
@@ -115,7 +120,12 @@ def polling(row: Row) -> Row:
 
 
 def select_rows(flags: argparse.Namespace) -> list[Row]:
-    suites = [suite for suite in SUITES if suite in (flags.suite or (rows.HOST_SUITES if flags.sweep else SUITES))]
+    usual: tuple[str, ...] = SUITES
+    if flags.sweep:
+        usual = rows.HOST_SUITES
+    elif os.environ.get("WEFT_RDMA_ADDRESS") and flags.on_rdma != rails.WHERE:
+        usual = rows.HOST_SUITES + rows.RDMA_SUITES  # A host with a device may be unable to run guests.
+    suites = [suite for suite in SUITES if suite in (flags.suite or usual)]
     if flags.instructions:
         found = [row for row in rows.instructions() if row.suite in suites]
     elif flags.sweep:
@@ -126,19 +136,21 @@ def select_rows(flags: argparse.Namespace) -> list[Row]:
     return [polling(row) for row in found] if flags.poll else found
 
 
-def measure_row(row: Row, pairs: Pairs, plan: measure.Plan, flags: argparse.Namespace) -> Json:
+def measure_row(row: Row, pairs: Pairs[P], methods: Methods[P], plan: measure.Plan, flags: argparse.Namespace) -> Json:
     plan.progress("connecting")
     running = [pairs.get(side) for side in sides_of(row, flags)]
     versions = {facts["ucx"] for pair in running for facts in pair.facts if "ucx" in facts}
     if len(versions) > 1 or not all(f"{version}.".startswith(f"{flags.ucx}.") for version in versions if flags.ucx):
         raise Failure(f"the sides loaded UCX {' and '.join(sorted(versions))}")
     result = {"ucx": min(versions, default=None), "link": running[0].facts[0].get("link")}
-    return result | measure.METHODS[row.method](row, running, plan)
+    return result | methods[row.method](row, running, plan)
 
 
-def run_here(selected: list[Row], flags: argparse.Namespace, report: Report) -> None:
+def run_here(
+    selected: list[Row], kind: type[P], methods: Methods[P], flags: argparse.Namespace, report: Report
+) -> None:
     """Measures rows on this machine. `report` takes {"progress": text} and {"row": row}."""
-    seconds, rounds = (2, 41) if flags.on_rdma else (1, 25)
+    seconds, rounds = {None: (1.0, 25), rails.WHERE: (9.0, 3)}.get(flags.on_rdma, (2.0, 41))
     seconds, rounds = flags.seconds or seconds, flags.rounds or rounds
 
     def wrap(side: Side, role: str) -> list[str]:
@@ -152,7 +164,7 @@ def run_here(selected: list[Row], flags: argparse.Namespace, report: Report) -> 
         host = host._replace(timeout=(240 if flags.instructions else 60) + 10 * seconds / rounds)
         if flags.on_rdma:
             host = host._replace(address=os.environ["WEFT_RDMA_ADDRESS"], interface=os.environ["WEFT_RDMA_INTERFACE"])
-        pairs = Pairs(host)
+        pairs = Pairs(host, kind)
         try:
             for index, row in enumerate(selected):
                 label = f"[{index + 1}/{len(selected)}] {row.suite}, {row.name}"
@@ -162,7 +174,7 @@ def run_here(selected: list[Row], flags: argparse.Namespace, report: Report) -> 
                 result: Json = {"suite": row.suite, "name": row.name, "where": flags.on_rdma or "loopback"}
                 result["work"] = row.work and row.work._asdict()
                 try:
-                    result |= measure_row(row, pairs, plan, flags)
+                    result |= measure_row(row, pairs, methods, plan, flags)
                 except Failure as failure:
                     result["error"] = str(failure)
                     pairs.close(patience=0)
@@ -172,25 +184,43 @@ def run_here(selected: list[Row], flags: argparse.Namespace, report: Report) -> 
             pairs.close(patience=0)
 
 
-def run_on_rdma(flags: argparse.Namespace, report: Report) -> bool:
-    """Runs this program again where there is an RDMA device. Returns whether it got to its end."""
-    if os.environ.get("WEFT_RDMA_ADDRESS"):
-        where, command = "RDMA device", [f"{ROOT}/testing/guest/with_rdma.sh", "no-image"]
-    else:
-        where, command = "Soft-RoCE guest", [f"{ROOT}/tools/dev/guest.sh"]
-    command += [sys.executable, "-B", os.path.abspath(__file__), *sys.argv[1:], f"--on-rdma={where}"]
-    if where != "RDMA device":
-        command.append("--cpus=0,1")
+def this_program(where: str) -> list[str]:
+    return [sys.executable, "-B", os.path.abspath(__file__), *sys.argv[1:], f"--on-rdma={where}"]
+
+
+def follow(where: str, command: list[str], report: Report) -> bool:
+    """Runs a command that leads to a copy of this program. Returns whether it got to its end."""
     report({"progress": f"starting on the {where}"})
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, errors="replace") as process:
         assert process.stdout
         try:
             for line in process.stdout:
-                report(json.loads(line))
+                # Two guests' output comes as one stream, with standard error in it.
+                if (own := line.removeprefix("client: ")).startswith(EVENT):
+                    report(json.loads(own.removeprefix(EVENT)))
+                else:
+                    print(table.printable(line.rstrip("\n")), file=sys.stderr)
         except BaseException:
             process.terminate()
             raise
     return process.returncode == 0
+
+
+def run_on_rdma(report: Report) -> bool:
+    if os.environ.get("WEFT_RDMA_ADDRESS"):
+        where = "RDMA device"
+        return follow(where, [f"{ROOT}/testing/guest/with_rdma.sh", "no-image", *this_program(where)], report)
+    where = "Soft-RoCE guest"
+    return follow(where, [f"{ROOT}/tools/dev/guest.sh", *this_program(where), "--cpus=0,1"], report)
+
+
+def run_on_rails(flags: argparse.Namespace, report: Report) -> bool:
+    options = rails.guest_options(flags.programs, [*this_program(rails.WHERE), "--cpus=0,1"])
+    return follow(rails.WHERE, [f"{ROOT}/tools/dev/guest.sh", *options], report)
+
+
+def print_event(event: Json) -> None:
+    print(EVENT + json.dumps(event), flush=True)
 
 
 def processor() -> str:
@@ -221,11 +251,15 @@ def main() -> int:
     selected = select_rows(flags)
     on_host = [row for row in selected if row.suite in rows.HOST_SUITES]
     on_rdma = [row for row in selected if row.suite in rows.RDMA_SUITES]
+    on_rails = [row for row in selected if row.suite in rows.RAIL_SUITES]
     if flags.list:
-        print("\n".join(f"{row.suite:<11}{row.name}" for row in selected))
+        print("\n".join(f"{row.suite:<12}{row.name}" for row in selected))
+        return 0
+    if flags.on_rdma == rails.WHERE:
+        run_here(on_rails, rails.RailPair, rails.METHODS, flags, print_event)
         return 0
     if flags.on_rdma:
-        run_here(on_rdma, flags, lambda event: print(json.dumps(event), flush=True))
+        run_here(on_rdma, Pair, measure.METHODS, flags, print_event)
         return 0
 
     if flags.profiles:
@@ -234,8 +268,9 @@ def main() -> int:
     if not flags.json:
         print(f"{machine['cpu']}, CPUs {flags.cpus[0]} and {flags.cpus[1]}, Linux {machine['kernel']}")
     output = Output(flags.json)
-    run_here(on_host, flags, output.report)
-    complete = not on_rdma or run_on_rdma(flags, output.report)
+    run_here(on_host, Pair, measure.METHODS, flags, output.report)
+    complete = not on_rdma or run_on_rdma(output.report)
+    complete &= not on_rails or run_on_rails(flags, output.report)
     output.report({})
     if flags.json:
         print(json.dumps({"machine": machine, "complete": complete, "rows": output.rows}, indent=1))

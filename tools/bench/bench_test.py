@@ -1,6 +1,8 @@
 #!/usr/bin/env -S python3 -B
 """Runs each host row for a moment. Checks the bytes and the output, not the speed."""
 
+import contextlib
+import io
 import json
 import os
 import subprocess
@@ -9,7 +11,9 @@ import tempfile
 import unittest
 from xml.etree import ElementTree
 
+import rails
 import rows
+import table
 from pair import Failure, Host, Pair
 
 # Bazel puts the peer programs beside the scripts.
@@ -69,6 +73,50 @@ class BenchTest(unittest.TestCase):
         self.assertEqual(run.returncode, 0)
         self.assertRegex(run.stdout, r"1 MiB put .* raw ucp ")
         self.assertEqual(len(lines[0].get("points").split()), run.stdout.count(" raw ucp "))
+
+
+class RailsTest(unittest.TestCase):
+    """The arithmetic of the rows that need two guests."""
+
+    def row(self, name):
+        return next(row for row in rows.standard("rails-verbs", None, 0) if row.name == name)
+
+    def printed(self, row, result):
+        with contextlib.redirect_stdout(io.StringIO()) as text:
+            table.Table().add({"suite": "", "where": "", "name": row.name, "work": row.work._asdict(), **result})
+        return text.getvalue()
+
+    def test_rails_are_set_against_one_in_the_same_round(self):
+        row = self.row("4 rails")
+        (one,) = row.baselines
+        result = rails.speedup(row, {row.weft: [7e6, 12e6, 9.9e6], one: [2e6, 4e6, 3e6]}, [3e6] * 4)
+        (check,) = result["checks"]
+        self.assertEqual((check["ratio_min"], check["ratio"], check["ratio_max"]), (3, 3.3, 3.5))
+        self.assertRegex(self.printed(row, result), r"9.90 MB/s .* one rail +3.00 MB/s .* 3.30 .*>= 3.4 +MISSED")
+        self.assertEqual(rails.speedup(row, {row.weft: [7e6]}, [3e6] * 4)["checks"], [])
+
+    def test_uneven_rails_are_set_against_their_sum(self):
+        row = self.row("2 rails, one at a quarter")
+        fast, slow = row.baselines
+        result = rails.speedup(row, {row.weft: [4.5e6], fast: [4e6], slow: [1e6]}, [4e6, 1e6])
+        self.assertRegex(self.printed(row, result), r"their sum +5.00 MB/s .* 0.900 .*>= 0.85 +met")
+        with self.assertRaisesRegex(Failure, "the slow one fills 80% of its wire"):
+            rails.speedup(row, {row.weft: [4.5e6], fast: [4e6], slow: [0.8e6]}, [4e6, 1e6])
+
+    def test_a_gap_starts_at_the_report(self):
+        # The port reported at 100, and the inquiries took 4, 1 and 2 to arrive.
+        self.assertEqual(rails.gap(130, [(140, 44), (150, 51), (160, 62)]), 31)
+
+    def test_a_gap_is_allowed_two_round_trips(self):
+        row = self.row("other rail down at target")
+        for gap, verdict in ((0.053, "49.0 ms more +<= 50 +met"), (0.055, "51.0 ms more +<= 50 +MISSED")):
+            result = rails.recovery(row, [0.001, gap, 0.9], [0.001, 0.002, 0.1])
+            self.assertRegex(self.printed(row, result), verdict)
+
+    def test_bytes_are_counted_by_wire(self):
+        before = rails.Rails.parse("rxe0:1,1,100 rxe1:1,1,50 ")
+        after = rails.Rails.parse("rxe0:1,1,130 rxe1:1,0,60 rxe1:1,0,5 rxe3:1,1,7 ")
+        self.assertEqual((after.up, after.since(before)), ({0, 3}, {0: 30, 1: 15, 3: 7}))
 
 
 if __name__ == "__main__":

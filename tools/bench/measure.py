@@ -41,11 +41,11 @@ def median(values: list[float]) -> float:
     return quantile(values, 0.5)
 
 
-def _seconds(text: str, repeat: int = 1) -> list[float]:
+def seconds_in(text: str, repeat: int = 1) -> list[float]:
     return [int(nanoseconds) * 1e-9 / repeat for nanoseconds in text.split()]
 
 
-def _ratio_check(baseline: str, ratios: list[float], target: float | None) -> Json:
+def ratio_check(baseline: str, ratios: list[float], target: float | None) -> Json:
     ratio = median(ratios)
     return {
         "baseline": baseline,
@@ -66,7 +66,7 @@ def _excess_check(amounts: Mapping[str, float], row: Row, unit: str) -> Json:
     return {"baseline": baseline, "excess": excess, "unit": unit, "target": row.target, "met": excess <= row.target}
 
 
-def _times(times: list[float]) -> dict[str, float]:
+def figures(times: list[float]) -> dict[str, float]:
     return {"median_us": median(times) * 1e6, "p99_us": quantile(times, 0.99) * 1e6}
 
 
@@ -75,7 +75,7 @@ def _calibrate(pair: Pair, work: Work, seconds: float) -> tuple[int, int]:
     iterations = 1
     pair.run(work, 1)  # Pays for page faults and lazy set-up.
     while True:
-        each = _seconds(pair.run(work, 1, iterations)["samples_ns"], iterations)[0]
+        each = seconds_in(pair.run(work, 1, iterations)["samples_ns"], iterations)[0]
         if each * iterations >= seconds / 4:
             break
         iterations = min(iterations * 32, math.ceil(seconds / 2 / each))
@@ -96,17 +96,17 @@ def speed(row: Row, pairs: list[Pair], plan: Plan) -> Json:
         # The order turns round each time, so that drift favours no side.
         for pair in pairs[:: -1 if number % 2 else 1]:
             samples, repeat = shapes[pair]
-            rounds[pair].append(_seconds(pair.run(row.work, samples, repeat)["samples_ns"], repeat))
+            rounds[pair].append(seconds_in(pair.run(row.work, samples, repeat)["samples_ns"], repeat))
 
     sides, medians = {}, {}
     for pair in pairs:
         times = [time for times in rounds[pair] for time in times]
         medians[pair.side] = [median(times) for times in rounds[pair]]
-        figures = sides[pair.side.name] = _times(times)
-        figures["bytes_per_second"] = row.work.size * row.work.count / figures["median_us"] * 1e6
-        figures.update(samples=len(times), iterations_per_sample=shapes[pair][1])
+        own = sides[pair.side.name] = figures(times)
+        own["bytes_per_second"] = row.work.size * row.work.count / own["median_us"] * 1e6
+        own.update(samples=len(times), iterations_per_sample=shapes[pair][1])
     checks = [
-        _ratio_check(side.name, [theirs / ours for ours, theirs in zip(medians[row.weft], medians[side])], target)
+        ratio_check(side.name, [theirs / ours for ours, theirs in zip(medians[row.weft], medians[side])], target)
         for side, target in row.baselines.items()
         if row.weft in medians and side in medians
     ]
@@ -136,7 +136,7 @@ def alignment(row: Row, pairs: list[Pair], plan: Plan) -> Json:
         plan.progress(f"round {number + 1} of {plan.rounds}")
         for skew in SKEWS[:: -1 if number % 2 else 1]:
             answer = pair.run(row.work._replace(skew=skew), samples, repeat)
-            medians[skew].append(median(_seconds(answer["samples_ns"], repeat)))
+            medians[skew].append(median(seconds_in(answer["samples_ns"], repeat)))
     best, *_, worst = sorted(medians.values(), key=median)
     return _against("its best", worst, best, row)
 
@@ -148,8 +148,8 @@ def posting(row: Row, pairs: list[Pair], plan: Plan) -> Json:
     pages, batches = [], []
     for number in range(min(plan.rounds, 9) + 1):
         plan.progress(f"round {number}")
-        pages += _seconds(pair.run(row.work, 1)["call_ns"])
-        batches += _seconds(pair.run(row.work._replace(kind="post-batch"), 1)["call_ns"])
+        pages += seconds_in(pair.run(row.work, 1)["call_ns"])
+        batches += seconds_in(pair.run(row.work._replace(kind="post-batch"), 1)["call_ns"])
     # The first round pays for page faults.
     return _against("a batch", pages[1:], batches[1:], row)
 
@@ -157,8 +157,8 @@ def posting(row: Row, pairs: list[Pair], plan: Plan) -> Json:
 def _against(baseline: str, ours: list[float], theirs: list[float], row: Row) -> Json:
     """For a baseline that Weft's own processes have run, round by round."""
     return {
-        "sides": {"weft": _times(ours), baseline: _times(theirs)},
-        "checks": [_ratio_check(baseline, [other / own for own, other in zip(ours, theirs)], row.target)],
+        "sides": {"weft": figures(ours), baseline: figures(theirs)},
+        "checks": [ratio_check(baseline, [other / own for own, other in zip(ours, theirs)], row.target)],
     }
 
 
@@ -171,12 +171,12 @@ def overtaking(row: Row, pairs: list[Pair], plan: Plan) -> Json:
     for number in range(count):
         plan.progress(f"round {number + 1} of {count}")
         answer = pair.run(row.work, 1)
-        transfers += _seconds(answer["samples_ns"])
-        waits.append(_seconds(answer["waits_ns"]))
+        transfers += seconds_in(answer["samples_ns"])
+        waits.append(seconds_in(answer["waits_ns"]))
     ratios = [transfer / quantile(times, 0.99) for transfer, times in zip(transfers, waits)]
     return {
-        "sides": {"weft": _times([time for times in waits for time in times]), "the transfer": _times(transfers)},
-        "checks": [_ratio_check("the transfer", ratios, row.target)],
+        "sides": {"weft": figures([time for times in waits for time in times]), "the transfer": figures(transfers)},
+        "checks": [ratio_check("the transfer", ratios, row.target)],
     }
 
 

@@ -9,8 +9,8 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Container, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Container, Mapping, Sequence
+from typing import Generic, NamedTuple, TypeVar
 
 from rows import Side, Work
 
@@ -39,18 +39,17 @@ class Host(NamedTuple):
     wrapper: Wrapper = lambda side, role: []
 
 
-def _environment(side: Side) -> dict[str, str]:
-    """Has raw ucp load the UCX that Weft is told to load.
+def library_path(side: Side) -> dict[str, str]:
+    """The variable, if any, that has raw ucp load the UCX that Weft is told to load.
 
     On RDMA, Weft needs that directory too: a newer UCX may bring its own
     libibverbs, and finds no device with the one that the verbs backend links.
     """
-    environment = dict(os.environ)
-    library = environment.get("WEFT_UCX_LIBRARY")
+    library = os.environ.get("WEFT_UCX_LIBRARY")
     if library and (side.program == "ucp_peer" or side.fabric == "ucx-rdma"):
-        paths = [os.path.dirname(library), environment.get("LD_LIBRARY_PATH")]
-        environment["LD_LIBRARY_PATH"] = ":".join(filter(None, paths))
-    return environment
+        paths = [os.path.dirname(library), os.environ.get("LD_LIBRARY_PATH")]
+        return {"LD_LIBRARY_PATH": ":".join(filter(None, paths))}
+    return {}
 
 
 class Pair:
@@ -66,7 +65,7 @@ class Pair:
         try:
             self._start()
             # What each process said on connecting.
-            self.facts = self._answers()
+            self.facts = self._answers(self._controls)
         except BaseException:
             self.close(patience=0)
             raise
@@ -78,11 +77,12 @@ class Pair:
         """Runs a round, and returns the initiator's answer. The bytes are new each time."""
         self.rounds += 1
         self._pause(signal.SIGCONT)
-        for control, seed in zip(self._controls, seeds or (self.rounds, self.rounds)):
-            order = f"{work.kind} {work.size} {work.count} {work.skew} {samples} {repeat} {seed} {pause_us}\n"
-            with contextlib.suppress(ConnectionError):  # Its answer says why it has gone.
-                control.sendall(order.encode())
-        answers = self._answers()
+        answers = self._order(
+            {
+                control: f"{work.kind} {work.size} {work.count} {work.skew} {samples} {repeat} {seed} {pause_us}"
+                for control, seed in zip(self._controls, seeds or (self.rounds, self.rounds))
+            }
+        )
         self._pause(signal.SIGSTOP)
         return answers[0]
 
@@ -121,7 +121,7 @@ class Pair:
                 command += [f"{name}={value}" for name, value in arguments.items()]
                 self._spawn(command, (partners[index].fileno(), board.fileno()))
 
-    def _spawn(self, command: list[str], descriptors: tuple[int, int]) -> None:
+    def _spawn(self, command: list[str], descriptors: Sequence[int]) -> None:
         control, theirs = socket.socketpair()
         self._controls.append(control)
         with theirs:
@@ -131,7 +131,7 @@ class Pair:
                     stdin=theirs.fileno(),
                     stdout=sys.stderr,  # UCX logs to standard output.
                     pass_fds=descriptors,
-                    env=_environment(self.side),
+                    env=os.environ | library_path(self.side),
                     start_new_session=True,
                 )
             except OSError as error:
@@ -144,11 +144,17 @@ class Pair:
                 if process.poll() is None:
                     os.killpg(process.pid, number)
 
-    def _answers(self) -> list[Answer]:
+    def _order(self, orders: Mapping[socket.socket, str]) -> list[Answer]:
+        for control, order in orders.items():
+            with contextlib.suppress(ConnectionError):  # Its answer says why it has gone.
+                control.sendall(f"{order}\n".encode())
+        return self._answers(list(orders))
+
+    def _answers(self, controls: Sequence[socket.socket]) -> list[Answer]:
         deadline = time.monotonic() + self._host.timeout
-        texts = {control: b"\n" for control in self._controls}
+        texts = {control: b"\n" for control in controls}
         answers: dict[socket.socket, Answer] = {}
-        while waiting := [control for control in self._controls if control not in answers]:
+        while waiting := [control for control in controls if control not in answers]:
             ready = select.select(waiting, [], [], max(0, deadline - time.monotonic()))[0]
             if not ready:
                 raise self._failure(waiting[0], f"no answer in {self._host.timeout:g} s")
@@ -159,32 +165,39 @@ class Pair:
                     answers[control] = dict(line.split(" ", 1) for line in lines if line)
                     if "error" in answers[control]:
                         raise self._failure(control, answers[control]["error"])
-        return [answers[control] for control in self._controls]
+        return [answers[control] for control in controls]
 
     def _read(self, control: socket.socket) -> bytes:
         with contextlib.suppress(ConnectionError):
             if data := control.recv(1 << 20):
                 return data
         reason: str | None = "hung up"
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            status = self._processes[self._controls.index(control)].wait(5)
+        with contextlib.suppress(subprocess.TimeoutExpired, IndexError):  # A target may be in another guest.
+            status = self._processes[self._role_of(control)].wait(5)
             reason = signal.strsignal(-status) if status < 0 else f"exit status {status}"
         raise self._failure(control, reason)
 
+    def _role_of(self, control: socket.socket) -> int:
+        return self._controls.index(control)
+
     def _failure(self, control: socket.socket, reason: str | None) -> Failure:
-        return Failure(f"{self.side.name}, {ROLES[self._controls.index(control)]}: {reason}")
+        return Failure(f"{self.side.name}, {ROLES[self._role_of(control)]}: {reason}")
 
 
-class Pairs:
+P = TypeVar("P", bound=Pair)
+
+
+class Pairs(Generic[P]):
     """Keeps a pair for as long as rows need it, since starting one is slow in the guest."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, kind: type[P]) -> None:
         self._host = host
-        self._pairs: dict[Side, Pair] = {}
+        self._kind = kind
+        self._pairs: dict[Side, P] = {}
 
-    def get(self, side: Side) -> Pair:
+    def get(self, side: Side) -> P:
         if side not in self._pairs:
-            self._pairs[side] = Pair(side, self._host)
+            self._pairs[side] = self._kind(side, self._host)
         return self._pairs[side]
 
     def close(self, keep: Container[Side] = (), patience: float = _PATIENCE) -> None:

@@ -55,25 +55,6 @@ struct Board {
   std::atomic<uint64_t> finished;
 };
 
-class Arguments {
- public:
-  Arguments(int argc, char** argv) : arguments_(argv + 1, argv + argc) {}
-
-  std::string Text(const std::string& name) const {
-    for (const std::string& argument : arguments_) {
-      if (argument.starts_with(name + "=")) {
-        return argument.substr(name.size() + 1);
-      }
-    }
-    std::fputs("This program is a part of `./dev bench`.\n", stderr);
-    _exit(2);
-  }
-  long Number(const std::string& name) const { return std::stol(Text(name)); }
-
- private:
-  std::vector<std::string> arguments_;
-};
-
 Fabric ParseFabric(const std::string& name) {
   if (name == "tcp") return Fabric::kTcp;
   if (name == "shm") return Fabric::kSharedMemory;
@@ -217,9 +198,21 @@ class Peer {
 
 }  // namespace
 
+std::string Arguments::Text(const std::string& name) const {
+  for (const std::string& argument : arguments_) {
+    if (argument.starts_with(name + "=")) {
+      return argument.substr(name.size() + 1);
+    }
+  }
+  std::fputs("This program is a part of `./dev bench`.\n", stderr);
+  _exit(2);
+}
+
+void EndAnswer() { Answer("\n"); }
+
 void Fail(std::string_view reason) {
   Report("error", reason);
-  Answer("\n");
+  EndAnswer();
   _exit(1);
 }
 
@@ -275,10 +268,10 @@ int RunPeer(
   const std::unique_ptr<Driver> driver = create(setup);
   Peer peer(setup, *driver, *reinterpret_cast<Board*>(board.data()));
   peer.ConnectIdleEndpoints();
-  Answer("\n");
+  EndAnswer();
   for (char order[256]; std::fgets(order, sizeof(order), stdin) != nullptr;) {
     peer.Obey(order);
-    Answer("\n");
+    EndAnswer();
   }
   return 0;
 }

@@ -16,6 +16,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "weft/tools/bench/work.h"
 
@@ -32,6 +33,19 @@ inline void Require(bool ok, const char* call) {
 
 // Adds a line to the answer to the current order.
 void Report(std::string_view name, std::string_view value);
+void EndAnswer();
+
+// Each is NAME=VALUE. A missing one ends the process.
+class Arguments {
+ public:
+  Arguments(int argc, char** argv) : arguments_(argv + 1, argv + argc) {}
+
+  std::string Text(const std::string& name) const;
+  long Number(const std::string& name) const { return std::stol(Text(name)); }
+
+ private:
+  std::vector<std::string> arguments_;
+};
 
 void PinThread(int cpu);
 

@@ -7,6 +7,8 @@ KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 HOST_SUITES = ("tcp", "shm", "ucx-tcp", "scale")
 RDMA_SUITES = ("verbs", "ucx-rdma", "scale-rdma")
+RAIL_FABRICS = {"rails-verbs": "verbs", "rails-ucx": "ucx-rdma"}
+RAIL_SUITES = tuple(RAIL_FABRICS)
 
 # An object of the output that --json prints: a measured row, or a part of one.
 Json = dict[str, Any]
@@ -34,6 +36,9 @@ class Side(NamedTuple):
     sample_seconds: float = 4e-6
     # Whether it burns a core between its rounds, and so must be stopped.
     spins: bool = False
+    # On rails: how many it may use, and the wire whose address it dials.
+    max_rails: int = 1
+    dials: int = 0
 
 
 # Each baseline, with the target for Weft against it, or None.
@@ -46,7 +51,7 @@ class Row(NamedTuple):
     work: Work | None
     weft: Side
     baselines: Baselines
-    # The function of measure.py that runs the row.
+    # The function of measure.py or rails.py that runs the row.
     method: str = "speed"
     # The target of a method that needs no baseline.
     target: float | None = None
@@ -195,6 +200,19 @@ def _scale(endpoints: int, bulk: int) -> _Entries:
     yield "shm: posted puts on two threads", Work("posted-put", 8, 2048), two, {one: 1.8}
 
 
+def _rails(fabric: str) -> _Entries:
+    one = Side("one rail", "rails_peer", fabric, 8 * MIB)
+    two = one._replace(name="weft", max_rails=2)
+    puts = Work("put", MIB, 8)
+    yield "2 rails", puts, two, {one: None}, "even", 1.8
+    yield "4 rails", puts, two._replace(max_rails=4), {one: None}, "even", 3.4
+    slow = one._replace(name="the slow one", dials=1)
+    yield "2 rails, one at a quarter", puts, two, {one: None, slow: None}, "uneven", 0.85
+    for role in ("initiator", "target"):
+        yield f"messages' rail down at {role}", Work(f"cut-{role}", 8), two, {}, "message_rail_fails", 50
+        yield f"other rail down at {role}", Work(f"cut-{role}", 8), two, {}, "other_rail_fails", 50
+
+
 def standard(suite: str, endpoints: int | None, bulk: int) -> list[Row]:
     """The rows of a suite. `endpoints` is None for the suite's own number."""
     suites: dict[str, Callable[[], _Entries]] = {
@@ -206,12 +224,13 @@ def standard(suite: str, endpoints: int | None, bulk: int) -> list[Row]:
         "ucx-rdma": lambda: _rdma("ucx-rdma"),
         "scale-rdma": lambda: _crowd("verbs", endpoints or 256),
     }
-    return [Row(suite, *entry) for entry in suites[suite]()]
+    entries = _rails(RAIL_FABRICS[suite]) if suite in RAIL_SUITES else suites[suite]()
+    return [Row(suite, *entry) for entry in entries]
 
 
 def sweep(suite: str) -> list[Row]:
     """Put, get and stream at each size, with many transfers in flight."""
-    if suite.startswith("scale") or suite == "ucx-tcp":
+    if suite.startswith(("scale", "rails")) or suite == "ucx-tcp":
         return []
     weft, raw = _sides(suite)
     volume = 16 * MIB if suite in HOST_SUITES else 2 * MIB

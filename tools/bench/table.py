@@ -26,6 +26,8 @@ def _scaled(value: float, units: tuple[str, ...]) -> str:
 
 
 def _amount(value: float, unit: str) -> str:
+    if unit == "ms":
+        return f"{value:.1f} ms"
     return f"{value / 1024:.1f} KiB" if unit == "bytes" else f"{value:.0f} instr"
 
 

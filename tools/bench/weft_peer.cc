@@ -5,8 +5,6 @@
 // two workers. "registered" uses the caller's memory on one host too, and its
 // target sleeps between events.
 
-#include <dlfcn.h>
-
 #include <algorithm>
 #include <atomic>
 #include <chrono>
@@ -28,23 +26,13 @@
 #include "absl/time/time.h"
 #include "weft/tools/bench/pages.h"
 #include "weft/tools/bench/peer.h"
+#include "weft/tools/bench/weft_support.h"
 #include "weft/weft.h"
 
 namespace weft::bench {
 namespace {
 
 constexpr Tag kLastMessage{1};
-
-void Check(const absl::Status& status) {
-  if (!status.ok()) [[unlikely]]
-    Fail(status.ToString());
-}
-
-template <class T>
-T Check(absl::StatusOr<T> result) {
-  Check(result.status());
-  return *std::move(result);
-}
 
 TransportOptions OptionsFor(const Setup& setup) {
   TransportOptions options;
@@ -69,16 +57,6 @@ Path PathFor(const Setup& setup) {
   return setup.fabric == Fabric::kSharedMemory ? Path::kMapped : Path::kNative;
 }
 
-// Asks the library that Weft loaded, not the one that it was told to load.
-void ReportUcxVersion() {
-  void* library = dlopen("libucp.so.0", RTLD_LAZY | RTLD_NOLOAD);
-  if (library == nullptr) return;
-  if (void* function = dlsym(library, "ucp_get_version_string")) {
-    Report("ucx", reinterpret_cast<const char* (*)()>(function)());
-  }
-  dlclose(library);
-}
-
 // A worker, its busy endpoint, and its share of the round's transfers.
 class alignas(128) Lane {
  public:
@@ -93,10 +71,7 @@ class alignas(128) Lane {
     memory_ = memory.slice();
     Check(endpoint_.Send(memory.PackKey()).Wait());
     key_ = Check(endpoint_.UnpackKey(Check(endpoint_.Recv().Wait()).bytes));
-    if (key_.path() != path) {
-      Fail("Weft took the " + std::string(PathName(key_.path())) +
-           " path, not the " + std::string(PathName(path)) + " one");
-    }
+    RequirePath(key_, path);
   }
 
   void Prepare(const Round& round, std::span<const Place> places) {
