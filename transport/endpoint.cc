@@ -1,5 +1,5 @@
 // Endpoint's methods, but for those under "Get and put" in its header, which
-// are in endpoint_rma.cc and endpoint_keys.cc.
+// are in endpoint_keys.cc, endpoint_rma.cc and endpoint_sync.cc.
 
 #include "weft/transport/endpoint.h"
 
@@ -17,6 +17,7 @@
 #include "weft/transport/internal/session/lane_receiver.h"
 #include "weft/transport/internal/session/lane_sender.h"
 #include "weft/transport/internal/session/lanes.h"
+#include "weft/transport/internal/session/observer.h"
 #include "weft/transport/internal/session/session.h"
 #include "weft/transport/internal/wire/frame.h"
 
@@ -26,8 +27,22 @@ namespace {
 
 using ReceiveKind = LaneReceiver::Kind;
 
+constexpr auto kSend = OperationRecord::Kind::kSend;
+constexpr auto kRecv = OperationRecord::Kind::kRecv;
+
 Op<void> Send(Connection* connection, Lane lane, const Outgoing& outgoing) {
-  return connection == nullptr ? Op<void>() : connection->Send(lane, outgoing);
+  if (connection == nullptr) return {};
+  return ObserveIfHooked(
+      connection->session(), kSend, outgoing.size,
+      [=, &outgoing] { return connection->Send(lane, outgoing); });
+}
+
+Op<void> SendString(Connection* connection, Lane lane, std::string& text,
+                    Tag tag) {
+  if (connection == nullptr) return {};
+  return ObserveIfHooked(connection->session(), kSend, text.size(), [=, &text] {
+    return connection->SendString(lane, text, tag);
+  });
 }
 
 Op<void> SendBytes(Connection* connection, Lane lane, Bytes bytes, Tag tag) {
@@ -39,8 +54,9 @@ Op<void> SendSlice(Connection* connection, Lane lane, LocalSlice slice,
   if (connection == nullptr) return {};
   if (Session& session = connection->session();
       !IsValid(session, slice, /*written=*/false)) {
-    return session.Refused<void>(Lanes::SendName(lane),
-                                 Explain(session, slice, /*written=*/false));
+    return ObserveRefusal<void>(session, kSend, slice.size(),
+                                Lanes::SendName(lane),
+                                Explain(session, slice, /*written=*/false));
   }
   const Bytes bytes = slice.const_bytes();
   return Send(connection, lane,
@@ -51,7 +67,9 @@ template <class T>
 Op<T> Receive(Connection* connection, Lane lane, ReceiveKind kind,
               MutableBytes into = {}) {
   if (connection == nullptr) return {};
-  return connection->Receive<T>(lane, kind, into);
+  const auto receive = [=] { return connection->Receive<T>(lane, kind, into); };
+  if (kind == ReceiveKind::kPeek) return receive();
+  return ObserveIfHooked(connection->session(), kRecv, 0, receive);
 }
 
 }  // namespace
@@ -70,14 +88,14 @@ Op<void> Endpoint::StreamSend(LocalSlice slice) {
 }
 
 Op<void> Endpoint::StreamSendOwned(std::string text) {
-  if (state_ == nullptr) return {};
-  return state_->SendString(kStreamLane, text, {});
+  return internal::SendString(state_.get(), kStreamLane, text, {});
 }
 
 Op<size_t> Endpoint::StreamRecv(MutableBytes into) {
   if (state_ != nullptr && into.empty()) {
-    return state_->session().Refused<size_t>(
-        "StreamRecv", absl::InvalidArgumentError("the buffer is empty"));
+    return internal::ObserveRefusal<size_t>(
+        state_->session(), internal::kRecv, 0, "StreamRecv",
+        absl::InvalidArgumentError("the buffer is empty"));
   }
   return internal::Receive<size_t>(state_.get(), kStreamLane,
                                    ReceiveKind::kStreamRecv, into);
@@ -115,14 +133,13 @@ Op<void> Endpoint::Send(absl::Span<const Bytes> parts, Tag tag) {
 }
 
 Op<void> Endpoint::SendOwned(std::string text, Tag tag) {
-  if (state_ == nullptr) return {};
-  return state_->SendString(kMessageLane, text, tag);
+  return internal::SendString(state_.get(), kMessageLane, text, tag);
 }
 
 Op<void> Endpoint::SendAhead(Bytes bytes, Tag tag) {
   if (state_ != nullptr && bytes.size() > kMaxSentAhead) {
-    return state_->session().Refused<void>(
-        "SendAhead",
+    return internal::ObserveRefusal<void>(
+        state_->session(), internal::kSend, bytes.size(), "SendAhead",
         absl::ResourceExhaustedError(absl::StrFormat(
             "the message has %d bytes, and the limit is %d; use Send",
             bytes.size(), kMaxSentAhead)));
@@ -167,7 +184,10 @@ uint64_t Endpoint::peer_id() const {
 }
 
 Description Endpoint::description() const {
-  return state_ == nullptr ? Description() : state_->session().description();
+  if (state_ == nullptr) return {};
+  Description description = state_->session().description();
+  description.rails = state_->links().Rails();
+  return description;
 }
 
 Counters Endpoint::counters() const {

@@ -1,11 +1,10 @@
-// Endpoint's gets, puts and atomics. Each checks its call, and hands it to
-// OneSided.
+// Endpoint's gets and puts. Each checks its call, and hands it to OneSided.
 //
 // Put, Get and PostPut are flattened: a transfer that goes directly is then one
 // function, and all that it does not need is kept out of line.
 
+#include <bit>
 #include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <span>
 #include <utility>
@@ -16,15 +15,17 @@
 #include "weft/transport/endpoint.h"
 #include "weft/transport/internal/async/op_state.h"
 #include "weft/transport/internal/base/text.h"
-#include "weft/transport/internal/connection/both_ops.h"
 #include "weft/transport/internal/connection/connection.h"
 #include "weft/transport/internal/connection/notices.h"
+#include "weft/transport/internal/loop/meters.h"
 #include "weft/transport/internal/rma/key_state.h"
 #include "weft/transport/internal/rma/native_path.h"
 #include "weft/transport/internal/rma/one_sided.h"
 #include "weft/transport/internal/rma/one_sided_op.h"
 #include "weft/transport/internal/rma/validation.h"
+#include "weft/transport/internal/session/observer.h"
 #include "weft/transport/internal/session/session.h"
+#include "weft/transport/internal/session/session_op.h"
 
 namespace weft {
 namespace internal {
@@ -34,6 +35,23 @@ using Kind = OneSidedOp::Kind;
 
 constexpr Access Need(Kind kind) {
   return kind == Kind::kPut ? Access::kWrite : Access::kRead;
+}
+
+constexpr OperationRecord::Kind Recorded(Kind kind) {
+  return kind == Kind::kPut ? OperationRecord::Kind::kPut
+                            : OperationRecord::Kind::kGet;
+}
+
+bool SampleIsDue(Connection* connection) {
+  return connection != nullptr && connection->session().SampleIsDue();
+}
+
+// Makes `call`, which starts a get or put of `bytes`.
+template <class Call>
+auto Sample(Connection* connection, Kind kind, size_t bytes, Call call) {
+  return SampleIsDue(connection)
+             ? Observe(connection->session(), Recorded(kind), bytes, call)
+             : call();
 }
 
 bool Accepts(Connection* connection, const LocalSlice& local,
@@ -54,7 +72,6 @@ bool Accepts(Connection* connection, const LocalSlice& local,
 
 Op<void> Refuse(Connection* connection, const char* name,
                 const LocalSlice& local, const RemoteSlice& remote, Kind kind) {
-  if (connection == nullptr) return {};
   return FailedOp<void>(connection->session().loop(),
                         Refusal(connection, name, local, remote, kind));
 }
@@ -65,13 +82,25 @@ void Count(Connection& connection, Kind kind, size_t bytes) {
   (kind == Kind::kPut ? counters.put_bytes : counters.get_bytes) += bytes;
 }
 
+void CountOn(Connection& connection, Path path, size_t bytes) {
+  connection.session().traffic().on(path).Add(bytes);
+}
+
+void CountOn(Connection& connection, const RemoteSlice& remote, size_t bytes) {
+  // A revoked key passes for a mapped one.
+  const KeyState& key = *SliceAccess::key(remote);
+  CountOn(connection, key.path == Path::kMapped ? key.chosen_path : key.path,
+          bytes);
+}
+
 OneSided::Paths PathOf(const Piece& piece) {
   return OneSided::Bit(SliceAccess::key(piece.remote)->path);
 }
 
 OneSidedOp& NewTransfer(Connection& connection, const char* name, Kind kind,
-                        const Notice* notice) {
+                        size_t bytes, const Notice* notice) {
   OneSidedOp* op = connection.one_sided().New(name, kind);
+  op->Carry(connection.session(), bytes);
   op->announced = notice != nullptr;
   return *op;
 }
@@ -94,7 +123,8 @@ Op<void> Conclude(Connection& connection, OneSidedOp& state,
                                         const Notice* notice, bool copied) {
   OneSided& one_sided = connection.one_sided();
   const Piece piece = {local, remote};
-  OneSidedOp& op = NewTransfer(connection, name, kind, notice);
+  CountOn(connection, remote, local.size());
+  OneSidedOp& op = NewTransfer(connection, name, kind, local.size(), notice);
   op.copied = copied;
   if (!one_sided.TryFramed(op, Run(piece))) {
     one_sided.Start(op, {&piece, 1}, PathOf(piece), local.size());
@@ -102,17 +132,27 @@ Op<void> Conclude(Connection& connection, OneSidedOp& state,
   return Conclude(connection, op, notice);
 }
 
+// The session is OK.
 Op<void> Transfer(Connection* connection, const char* name, Kind kind,
                   const LocalSlice& local, const RemoteSlice& remote,
-                  const Notice* notice = nullptr, bool copied = false) {
-  if (!Accepts(connection, local, remote, kind)) [[unlikely]] {
+                  const Notice* notice, bool copied = false) {
+  if (!IsValid(connection->session(), local, remote, Need(kind))) [[unlikely]] {
     return Refuse(connection, name, local, remote, kind);
   }
   Count(*connection, kind, local.size());
-  Op<void> op = connection->one_sided().TryDirect(name, Run(local, remote),
-                                                  kind == Kind::kPut);
+  Run run(local, remote);
+  const bool native = run.key->path == Path::kNative;
+  Op<void> op =
+      connection->one_sided().TryDirect(name, run, kind == Kind::kPut);
   if (!op)
     return FrameOrQueue(*connection, name, kind, local, remote, notice, copied);
+  if (native) {
+    static_cast<MultipartOp*>(OpAccess::State(op))
+        ->Carry(connection->session(), run.length);
+    CountOn(*connection, Path::kNative, run.length);
+  } else {
+    CountOn(*connection, Path::kMapped, run.length);
+  }
   if (notice == nullptr) return op;
   return Announce(*connection, name, kind, std::move(op), nullptr, *notice);
 }
@@ -134,15 +174,38 @@ std::optional<Op<void>> RuledOut(Connection* connection, const char* name,
                                            const LocalSlice& local,
                                            const RemoteSlice& remote,
                                            const Notice& notice) {
-  if (auto op = RuledOut(connection, name, &notice)) return *std::move(op);
-  return Transfer(connection, name, kind, local, remote, &notice);
+  return Sample(connection, kind, local.size(), [&] {
+    if (auto op = RuledOut(connection, name, &notice)) return *std::move(op);
+    return Transfer(connection, name, kind, local, remote, &notice);
+  });
 }
 
-Op<void> MovePages(Connection* connection, const char* name, Kind kind,
-                   const Pages<LocalSlice>& local,
-                   const Pages<RemoteSlice>& remote,
-                   const std::optional<Notice>& wanted) {
-  const Notice* const notice = wanted ? &*wanted : nullptr;
+[[gnu::noinline]] Op<void> ObservedTransfer(Connection* connection,
+                                            const char* name, Kind kind,
+                                            const LocalSlice& local,
+                                            const RemoteSlice& remote,
+                                            bool copied) {
+  return Observe(connection->session(), Recorded(kind), local.size(), [&] {
+    if (auto op = RuledOut(connection, name, nullptr)) return *std::move(op);
+    return Transfer(connection, name, kind, local, remote, nullptr, copied);
+  });
+}
+
+// Not by Sample, whose closure would be built whether or not a sample is due.
+Op<void> PlainTransfer(Connection* connection, const char* name, Kind kind,
+                       const LocalSlice& local, const RemoteSlice& remote,
+                       bool copied = false) {
+  if (connection == nullptr) return {};
+  if (connection->session().SampleIsDue()) [[unlikely]] {
+    return ObservedTransfer(connection, name, kind, local, remote, copied);
+  }
+  return Transfer(connection, name, kind, local, remote, nullptr, copied);
+}
+
+Op<void> StartPages(Connection* connection, const char* name, Kind kind,
+                    const Pages<LocalSlice>& local,
+                    const Pages<RemoteSlice>& remote, size_t bytes,
+                    const Notice* notice) {
   if (auto op = RuledOut(connection, name, notice)) return *std::move(op);
   Session& session = connection->session();
   if (const absl::Status status =
@@ -150,16 +213,31 @@ Op<void> MovePages(Connection* connection, const char* name, Kind kind,
       !status.ok()) {
     return session.Refused<void>(name, status);
   }
-  const size_t bytes = local.layers.size() * local.indices.size() * local.size;
   Count(*connection, kind, bytes);
-  OneSidedOp& op = NewTransfer(*connection, name, kind, notice);
+  if (bytes > 0) {
+    for (const RemoteSlice& layer : remote.layers) {
+      CountOn(*connection, layer, local.indices.size() * local.size);
+    }
+  }
+  OneSidedOp& op = NewTransfer(*connection, name, kind, bytes, notice);
   connection->one_sided().StartPages(op, local, remote, bytes);
   return Conclude(*connection, op, notice);
 }
 
+Op<void> MovePages(Connection* connection, const char* name, Kind kind,
+                   const Pages<LocalSlice>& local,
+                   const Pages<RemoteSlice>& remote,
+                   const std::optional<Notice>& notice) {
+  const size_t bytes = local.layers.size() * local.indices.size() * local.size;
+  return Sample(connection, kind, bytes, [&] {
+    return StartPages(connection, name, kind, local, remote, bytes,
+                      notice ? &*notice : nullptr);
+  });
+}
+
 template <Kind kKind>
-Op<void> Batch(Connection* connection, const char* name,
-               absl::Span<const Piece> pieces, const Notice* notice = nullptr) {
+Op<void> StartBatch(Connection* connection, const char* name,
+                    absl::Span<const Piece> pieces, const Notice* notice) {
   if (auto op = RuledOut(connection, name, notice)) return *std::move(op);
   size_t bytes = 0;
   OneSided::Paths paths = 0;
@@ -185,11 +263,49 @@ Op<void> Batch(Connection* connection, const char* name,
     } while (++piece != end && IsValidLike(*piece, first.key, first.region));
   }
   Count(*connection, kKind, bytes);
-  OneSidedOp& op = NewTransfer(*connection, name, kKind, notice);
+  if (std::has_single_bit(paths)) {
+    CountOn(*connection, pieces[0].remote, bytes);
+  } else {
+    for (const Piece& piece : pieces) {
+      CountOn(*connection, piece.remote, piece.local.size());
+    }
+  }
+  OneSidedOp& op = NewTransfer(*connection, name, kKind, bytes, notice);
   op.uniform = uniform;
   connection->one_sided().Start(op, {pieces.data(), pieces.size()}, paths,
                                 bytes);
   return Conclude(*connection, op, notice);
+}
+
+template <Kind kKind>
+Op<void> Batch(Connection* connection, const char* name,
+               absl::Span<const Piece> pieces, const Notice* notice = nullptr) {
+  const auto start = [&] {
+    return StartBatch<kKind>(connection, name, pieces, notice);
+  };
+  if (!SampleIsDue(connection)) return start();
+  size_t bytes = 0;
+  for (const Piece& piece : pieces) bytes += piece.local.size();
+  return Observe(connection->session(), Recorded(kKind), bytes, start);
+}
+
+OpState* StartGetCopy(Connection& connection, size_t size,
+                      const RemoteSlice& from) {
+  OneSidedOp* op = connection.one_sided().New("GetObject", Kind::kGet);
+  std::byte* object = op->storage.Allocate(op->executor().pool(), size);
+  op->set_value(object);
+  const Piece piece = {SliceAccess::Unregistered({object, size}), from};
+  if (Accepts(&connection, piece.local, from, Kind::kGet)) {
+    Count(connection, Kind::kGet, size);
+    CountOn(connection, from, size);
+    op->Carry(connection.session(), size);
+    connection.one_sided().Start(*op, {&piece, 1}, PathOf(piece), size);
+    connection.AfterCall();
+  } else {
+    op->Finish(Refusal(&connection, op->name(), piece.local, from, Kind::kGet));
+    op->EndPart();
+  }
+  return op;
 }
 
 [[gnu::noinline]] absl::Status PostInFull(Connection& connection,
@@ -200,6 +316,7 @@ Op<void> Batch(Connection* connection, const char* name,
   OneSided& one_sided = connection.one_sided();
   if (one_sided.TryPostNative(Run(local, remote))) {
     Count(connection, Kind::kPut, local.size());
+    CountOn(connection, Path::kNative, local.size());
     return absl::OkStatus();
   }
   if (!one_sided.can_post()) [[unlikely]] {
@@ -209,6 +326,7 @@ Op<void> Batch(Connection* connection, const char* name,
                        OneSided::kMaxPosted)));
   }
   Count(connection, Kind::kPut, local.size());
+  CountOn(connection, remote, local.size());
   absl::Status status;
   if (!one_sided.TryPostFramed(Run(local, remote))) {
     status = one_sided.QueuePosted({local, remote}, copied);
@@ -218,15 +336,16 @@ Op<void> Batch(Connection* connection, const char* name,
   return session.Error("PostPut", session.status());
 }
 
-absl::Status PostPut(Connection* connection, const LocalSlice& local,
-                     const RemoteSlice& remote, bool copied) {
+absl::Status Post(Connection* connection, const LocalSlice& local,
+                  const RemoteSlice& remote, bool copied) {
   if (!Accepts(connection, local, remote, Kind::kPut)) [[unlikely]] {
     return Refusal(connection, "PostPut", local, remote, Kind::kPut);
   }
-  const Run run(local, remote);
+  Run run(local, remote);
   if (NativePath& native = connection->one_sided().native();
       native.OnStreak(run)) {
     Count(*connection, Kind::kPut, run.length);
+    CountOn(*connection, Path::kNative, run.length);
     native.PostOnStreak(run);
     return absl::OkStatus();
   }
@@ -234,23 +353,35 @@ absl::Status PostPut(Connection* connection, const LocalSlice& local,
     return PostInFull(*connection, local, remote, copied);
   }
   Count(*connection, Kind::kPut, local.size());
+  CountOn(*connection, Path::kMapped, local.size());
   return absl::OkStatus();
 }
 
-Op<uint64_t> Atomic(Connection* connection, const char* name, RemoteSlice word,
-                    AtomicRequest request) {
-  if (connection == nullptr) return {};
-  if (!connection->session().status().ok()) {
-    return connection->session().Ended<uint64_t>(name);
+[[gnu::noinline]] absl::Status ObservedPost(Connection* connection,
+                                            const LocalSlice& local,
+                                            const RemoteSlice& remote,
+                                            bool copied) {
+  return Observe(connection->session(), Recorded(Kind::kPut), local.size(),
+                 [&] { return Post(connection, local, remote, copied); });
+}
+
+absl::Status PostPut(Connection* connection, const LocalSlice& local,
+                     const RemoteSlice& remote, bool copied) {
+  if (connection != nullptr && connection->session().hooked()) [[unlikely]] {
+    return ObservedPost(connection, local, remote, copied);
   }
-  if (absl::Status status = CheckAtomic(connection->session(), word);
-      !status.ok()) {
-    return connection->session().Refused<uint64_t>(name, status);
-  }
-  ++connection->session().counters().atomics;
-  Op<uint64_t> op = connection->one_sided().Atomic(name, word, request);
-  connection->AfterCall();
-  return op;
+  return Post(connection, local, remote, copied);
+}
+
+[[gnu::noinline]] absl::Status RefuseToCopy(Session& session, size_t size,
+                                            size_t limit) {
+  return ObserveIfHooked(session, Recorded(Kind::kPut), size, [&] {
+    return session.Refusal(
+        "PostPut", absl::ResourceExhaustedError(absl::StrFormat(
+                       "%d bytes are more than the %d that it copies; give it "
+                       "a slice, or use Put",
+                       size, limit)));
+  });
 }
 
 }  // namespace
@@ -264,11 +395,11 @@ using internal::SliceAccess;
   if (notify) [[unlikely]] {
     return Put(from, to, Notice(*notify, {}));
   }
-  return internal::Transfer(state_.get(), "Put", Kind::kPut, from, to);
+  return internal::PlainTransfer(state_.get(), "Put", Kind::kPut, from, to);
 }
 
 [[gnu::flatten]] Op<void> Endpoint::Get(LocalSlice into, RemoteSlice from) {
-  return internal::Transfer(state_.get(), "Get", Kind::kGet, into, from);
+  return internal::PlainTransfer(state_.get(), "Get", Kind::kGet, into, from);
 }
 
 Op<void> Endpoint::Put(Bytes from, RemoteSlice to, std::optional<Tag> notify) {
@@ -298,27 +429,16 @@ Op<void> Endpoint::Get(MutableBytes into, RemoteSlice from, Notice notice) {
 }
 
 Op<void> Endpoint::PutCopy(Bytes from, RemoteSlice to) {
-  return internal::Transfer(state_.get(), "PutObject", Kind::kPut,
-                            SliceAccess::Unregistered(from), to, {},
-                            /*copied=*/true);
+  return internal::PlainTransfer(state_.get(), "PutObject", Kind::kPut,
+                                 SliceAccess::Unregistered(from), to,
+                                 /*copied=*/true);
 }
 
 internal::OpState* Endpoint::GetCopy(size_t size, RemoteSlice from) {
   if (state_ == nullptr) return nullptr;
-  internal::OneSidedOp* op = state_->one_sided().New("GetObject", Kind::kGet);
-  std::byte* object = op->storage.Allocate(op->executor().pool(), size);
-  op->set_value(object);
-  const Piece piece = {SliceAccess::Unregistered({object, size}), from};
-  if (internal::Accepts(state_.get(), piece.local, from, Kind::kGet)) {
-    internal::Count(*state_, Kind::kGet, size);
-    state_->one_sided().Start(*op, {&piece, 1}, internal::PathOf(piece), size);
-    state_->AfterCall();
-  } else {
-    op->Finish(internal::Refusal(state_.get(), op->name(), piece.local, from,
-                                 Kind::kGet));
-    op->EndPart();
-  }
-  return op;
+  return internal::Sample(state_.get(), Kind::kGet, size, [&] {
+    return internal::StartGetCopy(*state_, size, from);
+  });
 }
 
 Op<void> Endpoint::PutBatch(absl::Span<const Piece> pieces,
@@ -358,11 +478,8 @@ Op<void> Endpoint::GetPages(Pages<LocalSlice> into, Pages<RemoteSlice> from,
 
 absl::Status Endpoint::PostPut(Bytes from, RemoteSlice to) {
   if (from.size() > kMaxCopiedPut && state_ != nullptr) [[unlikely]] {
-    return state_->session().Refusal(
-        "PostPut", absl::ResourceExhaustedError(absl::StrFormat(
-                       "%d bytes are more than the %d that it copies; give it "
-                       "a slice, or use Put",
-                       from.size(), kMaxCopiedPut)));
+    return internal::RefuseToCopy(state_->session(), from.size(),
+                                  kMaxCopiedPut);
   }
   return internal::PostPut(state_.get(), SliceAccess::Unregistered(from), to,
                            /*copied=*/true);
@@ -374,32 +491,6 @@ Op<void> Endpoint::Writable() {
     return state_->session().Ended<void>("Writable");
   }
   return state_->one_sided().Writable();
-}
-
-Op<void> Endpoint::Flush() {
-  if (state_ == nullptr) return {};
-  Op<void> op = state_->one_sided().Flush("Flush", /*reports=*/true);
-  if (!state_->session().status().ok()) {
-    // The refusal waits, as the link may still hold the slices of posted puts.
-    op = internal::Both(*state_, "Flush",
-                        state_->session().Ended<void>("Flush"), std::move(op));
-  }
-  state_->AfterCall();
-  return op;
-}
-
-void Endpoint::Fence() {
-  if (state_ != nullptr) state_->one_sided().Fence();
-}
-
-Op<uint64_t> Endpoint::FetchAdd(RemoteSlice word, uint64_t addend) {
-  return internal::Atomic(state_.get(), "FetchAdd", word, {false, addend});
-}
-
-Op<uint64_t> Endpoint::CompareSwap(RemoteSlice word, uint64_t expected,
-                                   uint64_t desired) {
-  return internal::Atomic(state_.get(), "CompareSwap", word,
-                          {true, desired, expected});
 }
 
 }  // namespace weft

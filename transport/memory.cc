@@ -21,6 +21,7 @@ namespace internal {
 
 void Release(RegionState* region) {
   const std::shared_ptr<RegionState> keep = region->shared_from_this();
+  region->context->meters.pinned_bytes -= PinnedBytes(*region);
   const std::shared_ptr<Context> context = std::move(region->context);
   std::exchange(region->table, nullptr)->Remove(*region);
   if (region->preamble != 0) {

@@ -22,7 +22,9 @@
 #include "weft/transport/internal/host/shared_copy.h"
 #include "weft/transport/internal/loop/context.h"
 #include "weft/transport/internal/loop/factory.h"
+#include "weft/transport/internal/loop/meters.h"
 #include "weft/transport/internal/loop/options_check.h"
+#include "weft/transport/internal/rma/device_choice.h"
 #include "weft/transport/internal/rma/region_table.h"
 #include "weft/transport/internal/rma/registration.h"
 
@@ -64,18 +66,30 @@ class CoreTransport final : public Transport {
     return Adopt("RegisterReadOnly", memory, /*writable=*/false, access);
   }
 
+  absl::StatusOr<MemoryHandle> RegisterOn(const DeviceFilter& devices,
+                                          MutableBytes memory,
+                                          Access access) override {
+    return Adopt("RegisterOn", memory, /*writable=*/true, access, devices);
+  }
+
   absl::StatusOr<MemoryHandle> Allocate(size_t size, Access access) override;
 
   std::string_view backend() const override { return context_->backend; }
   std::string_view reason() const override { return reason_; }
 
+  Stats stats() const override {
+    return context_->stamp.inherited() ? Stats() : context_->meters.Read();
+  }
+
  private:
   static std::shared_ptr<RegionState> NewRegion(Bytes memory, bool writable,
                                                 Access access);
   absl::StatusOr<MemoryHandle> Adopt(const char* name, Bytes memory,
-                                     bool writable, Access access);
-  absl::StatusOr<MemoryHandle> Publish(const char* name,
-                                       std::shared_ptr<RegionState> region);
+                                     bool writable, Access access,
+                                     const DeviceFilter& filter = {});
+  absl::StatusOr<MemoryHandle> Publish(
+      const char* name, std::shared_ptr<RegionState> region,
+      backend::Devices devices = backend::kAllDevices);
 
   const std::shared_ptr<Context> context_;
   const std::shared_ptr<RegionTable> regions_ = std::make_shared<RegionTable>();
@@ -131,19 +145,26 @@ absl::StatusOr<MemoryHandle> CoreTransport::Allocate(size_t size,
 
 absl::StatusOr<MemoryHandle> CoreTransport::Adopt(const char* name,
                                                   Bytes memory, bool writable,
-                                                  Access access) {
+                                                  Access access,
+                                                  const DeviceFilter& filter) {
   if (context_->stamp.inherited()) return Inherited(name);
+  absl::StatusOr<backend::Devices> devices = backend::kAllDevices;
+  if (context_->fabric != nullptr) {
+    devices = MatchDevices(context_->fabric->ports(), filter, ListDevices);
+    if (!devices.ok()) return Annotate(name, devices.status());
+  }
   auto region = NewRegion(memory, writable, access);
   // Or a peer's first access would crash this process.
   if (absl::Status status = CheckAccessible(region->memory, writable);
       !status.ok()) {
     return Annotate(name, status);
   }
-  return Publish(name, std::move(region));
+  return Publish(name, std::move(region), *devices);
 }
 
 absl::StatusOr<MemoryHandle> CoreTransport::Publish(
-    const char* name, std::shared_ptr<RegionState> region) {
+    const char* name, std::shared_ptr<RegionState> region,
+    backend::Devices devices) {
   if (region->memory.data() == nullptr ||
       region->memory.size() > kMaxRegionSize ||
       region->access > Access::kReadWrite || region->access < Access::kLocal) {
@@ -154,14 +175,18 @@ absl::StatusOr<MemoryHandle> CoreTransport::Publish(
       !region->memory.empty()) {
     auto native =
         RegisterNatively(*context_, regions_->retired(), region->memory,
-                         region->writable, region->access);
+                         region->writable, region->access, devices);
     if (!native.ok()) return Annotate(name, native.status());
     region->native = *std::move(native);
+    if (region->native == nullptr && context_->fabric->has_rdma()) {
+      context_->meters.CountFallback(Fallback::kRegistration);
+    }
   }
   region->nic_atomics =
       region->native != nullptr && region->native->nic_atomics();
   region->context = context_;
   region->table = regions_;
+  context_->meters.pinned_bytes += PinnedBytes(*region);
   regions_->Add(region);
   return OwnerAccess::Make<MemoryHandle>(region.get());
 }

@@ -90,6 +90,31 @@ need_cuda_header() {
   fi
 }
 
+# Takes promtool out of Debian's package, since installing that would start a
+# server. It needs no root: if the system's lists will not do, it fetches its own.
+unpack_promtool() (
+  scratch=$(mktemp --directory --tmpdir="$cache") && cd "$scratch" || exit
+  trap 'rm -rf "$scratch"' EXIT
+  apt=(apt-get -qq -o Acquire::Retries=0)
+  if ! "${apt[@]}" download prometheus; then
+    apt+=(-o "Dir::State::Lists=$scratch" -o "Dir::Cache=$scratch")
+    mkdir partial && "${apt[@]}" update && "${apt[@]}" download prometheus
+  fi
+  dpkg-deb --extract prometheus_*.deb . && mv usr/bin/promtool "$cache"
+)
+
+# Sets `promtool` to the path of that program, or to nothing. One test needs it.
+need_promtool() {
+  promtool=$(PATH=$cache:$PATH command -v promtool) && return
+  mkdir -p "$cache"
+  say "installing promtool in $cache"
+  if unpack_promtool &>/dev/null; then
+    promtool=$cache/promtool
+  else
+    say "could not install promtool; put it on PATH for //transport:stats_test"
+  fi
+}
+
 # Sets the array `bazel` to a command that runs Bazel offline.
 need_bazel() {
   local version rc
@@ -98,6 +123,7 @@ need_bazel() {
 
   need_build_packages
   need_cuda_header
+  need_promtool
   if [[ $(cd "$root" && bazel --version 2>/dev/null) == "bazel ${version%%.*}."* ]]; then
     bazel=(bazel)
   elif [[ -e $prefix/.complete ]] || conda_client >/dev/null; then
@@ -169,6 +195,7 @@ offline_flags() {
     echo "common '--override_repository=$name=$root/bazel/offline/$name'"
   done
   [[ -z $cuda_include ]] || echo "common '--repo_env=WEFT_CUDA_INCLUDE=$cuda_include'"
+  [[ -z $promtool ]] || echo "common '--test_env=WEFT_PROMTOOL=$promtool'"
   if [[ -n ${WEFT_DISK_CACHE:-} ]]; then
     echo "common '--disk_cache=$(realpath -m "$WEFT_DISK_CACHE")'"
   fi

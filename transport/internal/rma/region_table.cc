@@ -1,6 +1,7 @@
 #include "weft/transport/internal/rma/region_table.h"
 
 #include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <memory>
 #include <thread>
@@ -11,6 +12,12 @@
 #include "weft/transport/internal/base/mutex.h"
 
 namespace weft::internal {
+
+size_t PinnedBytes(const RegionState& region) {
+  return region.native != nullptr && region.context->fabric->has_rdma()
+             ? region.memory.size()
+             : 0;
+}
 
 void RegionTable::Add(std::shared_ptr<RegionState> region) {
   const MutexLock lock(mutex_);

@@ -49,6 +49,9 @@ struct RegionState : RegionBase, std::enable_shared_from_this<RegionState> {
   mutable uint64_t serial = 0;  // Under the table's lock. 0 until it is packed.
 };
 
+// What an RDMA device knows of a region that still has its handle.
+size_t PinnedBytes(const RegionState& region);
+
 // Thread-safe.
 class RegionTable {
  public:

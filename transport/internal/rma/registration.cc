@@ -13,6 +13,7 @@
 #include "absl/status/statusor.h"
 #include "weft/transport/internal/host/pages.h"
 #include "weft/transport/internal/loop/context.h"
+#include "weft/transport/internal/rma/device_choice.h"
 #include "weft/transport/internal/rma/retired_keys.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
@@ -24,20 +25,18 @@ constexpr int kTries = 4;
 constexpr size_t kMaxHeldKeys = 256;
 constexpr size_t kMaxScratch = size_t{64} << 20;
 
-}  // namespace
-
 // A device gives no choice of key, and shows it only once it works. So a bad
 // one is let go at once, and then kept out of the way on scratch pages. mlx5
 // reuses keys among regions with a like number of pages, large or small, so
 // each power of two has its turn.
-absl::StatusOr<std::unique_ptr<backend::Region>> RegisterNatively(
+absl::StatusOr<std::unique_ptr<backend::Region>> RegisterWithFreshKeys(
     const Context& context, RetiredKeys& retired, std::span<std::byte> memory,
-    bool writable, Access access) {
+    bool writable, Access access, backend::Devices devices) {
   backend::Fabric& fabric = *context.fabric;
   const auto is_stale = [&](const std::unique_ptr<backend::Region>& native) {
     return native != nullptr && retired.Reach(native->hardware_keys(), memory);
   };
-  auto native = fabric.Register(memory, writable, access);
+  auto native = fabric.RegisterOn(devices, memory, writable, access);
   if (!native.ok() || !is_stale(*native)) return native;
   native->reset();
 
@@ -51,7 +50,8 @@ absl::StatusOr<std::unique_ptr<backend::Region>> RegisterNatively(
   const auto hold_stale_keys = [&] {
     for (size_t size = PageSize(); size <= scratch.size(); size *= 2) {
       while (held.size() < kMaxHeldKeys) {
-        auto next = fabric.Register(scratch.first(size), true, access);
+        auto next =
+            fabric.RegisterOn(devices, scratch.first(size), true, access);
         if (!next.ok() || !is_stale(*next)) break;
         held.push_back(*std::move(next));
       }
@@ -59,13 +59,29 @@ absl::StatusOr<std::unique_ptr<backend::Region>> RegisterNatively(
     return held.size() < kMaxHeldKeys;
   };
   for (int tries = 1; tries < kTries && hold_stale_keys(); ++tries) {
-    auto again = fabric.Register(memory, writable, access);
+    auto again = fabric.RegisterOn(devices, memory, writable, access);
     if (!again.ok() || !is_stale(*again)) return again;
   }
   context.Log(absl::LogSeverity::kWarning,
               "a registration takes the checked path: the device reuses its "
               "keys, and a peer has not progressed since they were in use");
   return nullptr;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<backend::Region>> RegisterNatively(
+    const Context& context, RetiredKeys& retired, std::span<std::byte> memory,
+    bool writable, Access access, backend::Devices devices) {
+  auto native = RegisterWithFreshKeys(context, retired, memory, writable,
+                                      access, devices);
+  // Only now, as registering has made the pages resident.
+  if (native.ok() && *native != nullptr) {
+    (*native)->nearest =
+        NearestDevices(context.fabric->ports(), (*native)->devices(),
+                       [&] { return NodeOf(memory); });
+  }
+  return native;
 }
 
 }  // namespace weft::internal

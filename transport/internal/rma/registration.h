@@ -15,11 +15,13 @@
 
 namespace weft::internal {
 
-// As backend::Fabric::Register. Also null, with a line in the log, if the
-// device offers only keys that a peer may still use for earlier memory.
+// As backend::Fabric::RegisterOn, and sets Region::nearest. Also null, with a
+// line in the log, if the device offers only keys that a peer may still use for
+// earlier memory.
 absl::StatusOr<std::unique_ptr<backend::Region>> RegisterNatively(
     const Context& context, RetiredKeys& retired, std::span<std::byte> memory,
-    bool writable, Access access);
+    bool writable, Access access,
+    backend::Devices devices = backend::kAllDevices);
 
 }  // namespace weft::internal
 

@@ -72,6 +72,10 @@ OpState* LaneReceiver::Receive(Kind kind, MutableBytes into) {
   return op;
 }
 
+size_t LaneReceiver::BytesOf(const OpState& receive) {
+  return static_cast<const ReceiveOp&>(receive).filled;
+}
+
 void LaneReceiver::OnData(std::span<const std::byte> bytes) {
   due_ = true;
   received_ += bytes.size();

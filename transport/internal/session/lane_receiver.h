@@ -42,6 +42,8 @@ class LaneReceiver {
   }
 
   OpState* Receive(Kind kind, MutableBytes into);
+  // What such an operation has received, once it has ended OK.
+  static size_t BytesOf(const OpState& receive);
 
   void OnData(std::span<const std::byte> bytes);
   // Where the next bytes go, if a receive waits for them in the user's memory.

@@ -37,6 +37,7 @@ void Session::Fail(const absl::Status& cause) {
   if (failed()) return;
   failure_ = Annotate(Name(), cause);
   if (status_.ok()) status_ = failure_;
+  SampleAgainIn(1);
   Activate();
 }
 
@@ -99,6 +100,7 @@ void Session::set_description(Description description) {
 
 void Session::StopSending(const absl::Status& reason) {
   status_ = Annotate(Name(), reason);
+  SampleAgainIn(1);
 }
 
 void Session::OnFull() {

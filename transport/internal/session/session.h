@@ -62,7 +62,8 @@ class Session final : private FrameWriter::Events {
   FrameWriter& writer() { return writer_; }
 
   // Whether a call is to go through observer.h: each of them if there is a
-  // hook, and else a sample of the gets and puts.
+  // hook, and else a sample of the gets and puts. A sample is always due once
+  // status() is not OK, so a call for which none is need not ask that.
   bool hooked() const { return hooked_; }
   bool SampleIsDue() { return --until_sample_ == 0; }
   void SampleAgainIn(uint32_t calls) { until_sample_ = calls; }
@@ -119,6 +120,8 @@ class Session final : private FrameWriter::Events {
   // `link` is connected, and outlives the next DetachLink.
   void AttachLink(backend::Link& link);
   void DetachLink();
+  // What seemed the peer's death has only cost a way to it.
+  void NoteAlive() { seems_dead_ = false; }
   void Calm() { calm_ = true; }
   // Where it names no peer, the earlier name stays.
   void set_description(Description description);

@@ -46,10 +46,11 @@ class MultipartOp : public SessionOp {
     AddRef();
   }
 
-  // Counts its `bytes` as in flight until it ends. Called at most once.
-  void Carry(size_t bytes) {
+  // Counts its `bytes` as in flight until it ends. Called at most once, with
+  // its own session, which the caller has closer to hand.
+  void Carry(Session& session, size_t bytes) {
     carried_ = bytes;
-    session_.traffic().in_flight.Add(bytes);
+    session.traffic().in_flight.Add(bytes);
   }
 
   // `lent` says that the fabric holds the caller's buffer meanwhile.
