@@ -46,6 +46,15 @@ class RailsTest : public ::testing::Test {
     if (std::getenv("WEFT_GUEST_INTERFACE") == nullptr) {
       GTEST_SKIP() << "needs a guest's own devices";
     }
+    Start();
+  }
+
+  // With the options as they are now.
+  void Start() {
+    local_.reset();
+    remote_.reset();
+    client_.reset();
+    server_.reset();
     fabric_ = CreateFabric(options_).value();
     ASSERT_EQ(fabric_->ports().size(), 2U);
     client_ = fabric_->CreateEngine().value();
@@ -67,7 +76,10 @@ class RailsTest : public ::testing::Test {
   }
 
   void Connect(Pair& pair, size_t port) {
-    const backend::Meeting meeting = {.local = {}, .rdma = true, .port = port};
+    Connect(pair, {.local = {}, .rdma = true, .port = port});
+  }
+
+  void Connect(Pair& pair, const backend::Meeting& meeting) {
     std::unique_ptr<backend::Call> call;
     const auto acceptor =
         server_
@@ -160,6 +172,28 @@ TEST_F(RailsTest, OnARailAPutIsFollowedByARead) {
   pair.near.link->BecomeRail();
   EXPECT_GT(packets_for_a_signal(*pair.near.link), 0U);
   ExpectAPutLands(pair);
+}
+
+TEST_F(RailsTest, AGidIndexIsHonouredOrRefused) {
+  options_.rdma.gid_index = 0;  // Link-local.
+  EXPECT_THAT(CreateFabric(options_).status().ToString(),
+              HasSubstr("no port can use rdma.gid_index"));
+  options_.rdma.gid_index = 1;
+  Start();
+  Pair pair;
+  ASSERT_NO_FATAL_FAILURE(Connect(pair, 1));
+  ExpectAPutLands(pair);
+}
+
+TEST_F(RailsTest, UcxsOwnTcpServesTheSecondPortsInterface) {
+  options_.backend = "ucx";
+  options_.ucx.config = {{"SOCKADDR_TLS_PRIORITY", "tcp"}};
+  Start();
+  const auto site = client_->ChooseSite({.local = {}, .rdma = true, .port = 1});
+  Pair pair;
+  ASSERT_NO_FATAL_FAILURE(Connect(pair, {.local = site->address}));
+  EXPECT_EQ(pair.near.link->Describe().device, "roce1");
+  EXPECT_FALSE(pair.near.link->traits().port.has_value());
 }
 
 TEST_F(RailsTest, APeerThatGoesIsAResetOnThePort) {
