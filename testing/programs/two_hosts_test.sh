@@ -1,8 +1,8 @@
 #!/usr/bin/env bash
 # Usage: two_hosts_test.sh IMAGE_FILE...
 #
-# Runs `weft` and the remote get/put example between two guests whose MTUs differ.
-# The script is also each guest's command.
+# Runs `weft` and the remote get/put example between two guests with two rails,
+# whose MTUs differ. The script is also each guest's command.
 set -euo pipefail
 source "$(dirname "$0")/expect.sh"
 
@@ -19,7 +19,7 @@ start() {
 
 case $1 in
   server)
-    expect 'rxe0:1  active.*MTU 1024.*::ffff:192.0.2.1' tools/weft info
+    expect 'rxe0:1  active.*MTU 1024.*PCI path none.*::ffff:192.0.2.1' tools/weft info
     start tools/weft serve "verbs://$server:4711"
     start examples/rma --backend=verbs "--listen=$server:4712"
     verbs=$output
@@ -38,12 +38,15 @@ case $1 in
     kill -KILL $!
     expect "path: native.*put.*get.*batch.*stream.*message.*verified" \
       tools/weft perf "verbs://$server:4711" --sizes=8,5000 --time=10ms
+    puts=(tools/weft perf "verbs://$server:4711" --tests=put --sizes=32K --time=10ms)
+    expect 'rxe0:1 +rxe0:1 +up .*rxe1:1 +rxe1:1 ' "${puts[@]}"
+    expect 'share.rxe0:1 +rxe0:1 +up +[0-9]+ +100.0%..Latencies' "${puts[@]}" --max-rails=1
     expect verified examples/rma --backend=verbs "--connect=$server:4712" --size=256K
     expect verified examples/rma --backend=ucx --interfaces=roce0 "--connect=$server:4713" --size=256K
     ;;
   *)
     self=testing/programs/two_hosts_test
-    expect "server: passed" testing/guest/run_two.sh "$(dirname "$1")" --ready=ready --linger=60 \
+    expect "server: passed" testing/guest/run_two.sh "$(dirname "$1")" --ready=ready --linger=60 --rails=2 \
       "--server=$self server" --server-mtu=1500 \
       "--client=$self client" --client-mtu=9000 --client-netem="delay 1ms"
     ;;
