@@ -26,6 +26,7 @@
 #include "weft/transport/backend.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
+#include "weft/transport/socket_address.h"
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/fabric_fixture.h"
 #include "weft/verbs/posing_fixture.h"
@@ -141,12 +142,12 @@ TEST_F(RailsTest, OnIwarpALinkStartsAtTheChosenPort) {
   ASSERT_TRUE(Exchange(pair, 1, 1));
   EXPECT_EQ(pair.dialler.link->traits().port, port);
 
-  // The route would take this from a source that is not bound.
-  backend::Site absent = site;
-  inet_pton(AF_INET, "198.18.1.9",
-            &reinterpret_cast<sockaddr_in*>(
-                 const_cast<sockaddr*>(absent.address.get()))
-                 ->sin_addr);
+  // This would go by the route, if the source were not bound.
+  sockaddr_in nobodys = {};
+  nobodys.sin_family = AF_INET;
+  inet_pton(AF_INET, "198.18.1.9", &nobodys.sin_addr);
+  const backend::Site absent = {
+      backend::SocketAddress(reinterpret_cast<sockaddr*>(&nobodys))};
   End end;
   EXPECT_FALSE(near_->ConnectFrom(absent, acceptor_->address(), end).ok());
 }
