@@ -5,6 +5,7 @@
 
 #include <cstddef>
 #include <cstdlib>
+#include <fstream>
 #include <string>
 
 #include "weft/testing/conformance/port_switch.h"
@@ -19,8 +20,16 @@ void SetPort(size_t port, bool up) {
   if (std::getenv("WEFT_GUEST_ADDRESS") == nullptr) {
     Fail("Only a guest's ports may be taken down");
   }
+  const std::string interface = "roce" + std::to_string(port);
+  // Once rdma_cm has sent on an interface that is down, Soft-RoCE (Linux 6.12)
+  // never serves it there again. So UCX only has its cable pulled.
+  if (configuration().backend == "ucx") {
+    std::ofstream carrier("/sys/class/net/" + interface + "/carrier");
+    if (!(carrier << up << std::flush)) Fail("Cannot switch a carrier");
+    return;
+  }
   ifreq request = {};
-  ("roce" + std::to_string(port)).copy(request.ifr_name, IFNAMSIZ - 1);
+  interface.copy(request.ifr_name, IFNAMSIZ - 1);
   const int fd = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
   if (ioctl(fd, SIOCGIFFLAGS, &request) != 0) Fail("There is no such port");
   request.ifr_flags = static_cast<short>(up ? request.ifr_flags | IFF_UP

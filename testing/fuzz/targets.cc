@@ -19,6 +19,7 @@
 #include "weft/transport/internal/host/address.h"
 #include "weft/transport/internal/wire/frame.h"
 #include "weft/transport/internal/wire/key_format.h"
+#include "weft/transport/internal/wire/rail_format.h"
 #include "weft/ucx/wire.h"
 #include "weft/verbs/wire.h"
 
@@ -232,6 +233,7 @@ void Parts(std::string_view input) {
   RoundTrip(input, internal::Hello::Decode, &internal::Hello::Encode);
   RoundTrip(input, internal::FabricTicket::Decode,
             &internal::FabricTicket::Encode);
+  RoundTrip(input, internal::PortList::Decode, &internal::PortList::Encode);
   RoundTrip(input, internal::DecodeBroadcastPlan,
             internal::EncodeBroadcastPlan);
   RoundTrip(Seal(input), internal::KeyList::Decode, &internal::KeyList::Encode);

@@ -18,6 +18,9 @@
 #   roce1 to roce3   198.18.N.H, or 192.0.2.NH on a flat network
 #   mgmt0            198.51.100.H, which is WEFT_GUEST_MANAGEMENT_ADDRESS
 #
+# Where wires join two guests, `echo set_link cableN off >/dev/ttyS1` pulls rail N's
+# cable at this end, and `on` plugs it back.
+#
 # The exit status is the command's, or 124 if time ran out, or 125 if the guest
 # failed.
 #
@@ -98,7 +101,7 @@ cards=0
 add_interface() {
   local card=none
   if [[ ${4:-} ]]; then
-    qemu+=(-device "virtio-net-pci,netdev=$4,romfile=,mac=52:54:00:00:0$cards:0${2: -1}")
+    qemu+=(-device "virtio-net-pci,id=cable${1#roce},netdev=$4,romfile=,mac=52:54:00:00:0$cards:0${2: -1}")
     card=eth$((cards++)) # Linux numbers them in this order.
   fi
   echo "$1 $2 $card $3" >>"$job/interfaces"
@@ -136,6 +139,15 @@ add_network() {
     [[ -z $wire ]] || add_wire mgmt0
     add_interface mgmt0 "198.51.100.$host" 1500 "${wire:+mgmt0}"
   fi
+}
+
+# The second serial port leads to the machine's monitor, whose answers go nowhere.
+add_cables() {
+  [[ $wire ]] || return 0
+  mkfifo "$job"/{cables.in,cables.out}
+  ln -s cables.out "$job/monitor.in"
+  ln -s /dev/null "$job/monitor.out"
+  qemu+=(-serial "pipe:$job/cables" -monitor "pipe:$job/monitor")
 }
 
 add_processors() {
@@ -186,6 +198,7 @@ add_files
 add_network
 add_processors
 add_kernel
+add_cables
 command_script "$@" >"$job/command"
 touch "$job"/{stdout,stderr,console}
 

@@ -153,7 +153,9 @@ bool Episode::Prepare(Side& side) {
   side.arena.resize(std::min<size_t>(largest_ * 200, 2 << 20));
 
   TransportOptions options = rules_.options;
-  if (&side == &sides_[1] && rules_.for_dialler) rules_.for_dialler(options);
+  if (&side == &sides_[1] && !rules_.diallers_interfaces.empty()) {
+    options.interfaces = rules_.diallers_interfaces;
+  }
   side.rails_fail = rules_.rails_fail;
   side.rails_stall = rules_.disturb != nullptr;
   options.window =
@@ -174,9 +176,9 @@ bool Episode::Prepare(Side& side) {
 bool Episode::Connect() {
   auto& [a, b] = sides_;
   Listener listener;
-  if (!Keep(a.worker.Listen(configuration().host + ":0"), listener)) {
-    return false;
-  }
+  const std::string& host =
+      rules_.host.empty() ? configuration().host : rules_.host;
+  if (!Keep(a.worker.Listen(host + ":0"), listener)) return false;
   Op<Endpoint> accept = listener.Accept();
   Op<Endpoint> connect = b.worker.Connect(listener.address());
   ProgressUntil([&] { return connect.done(); });

@@ -14,6 +14,8 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <string>
+#include <vector>
 
 #include "weft/transport/options.h"
 
@@ -27,8 +29,9 @@ struct Rules {
   // If set, it is called now and then with a random number, to harm or mend a
   // rail. One that it cuts may stall a cancel.
   std::function<void(uint64_t)> disturb = {};
-  // If set, it makes the options of the side that dials from `options`.
-  std::function<void(TransportOptions&)> for_dialler = {};
+  // Where they are not the configuration's, or those of `options`.
+  std::string host = {};
+  std::vector<std::string> diallers_interfaces = {};
 };
 
 // Plays one connection's life, and returns how many operations it started.

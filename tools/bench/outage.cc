@@ -1,14 +1,10 @@
 #include "weft/tools/bench/outage.h"
 
 #include <infiniband/verbs.h>
-#include <net/if.h>
 #include <poll.h>
 #include <sched.h>
-#include <sys/ioctl.h>
-#include <sys/socket.h>
-#include <unistd.h>
 
-#include <cstdio>
+#include <fstream>
 #include <string>
 #include <thread>
 
@@ -35,15 +31,12 @@ ibv_context* Open(int rail) {
 
 }  // namespace
 
+// Once rdma_cm has sent on an interface that is down, Soft-RoCE never serves it
+// there again. So this pulls the cable: see testing/guest/run.sh.
 void SetRailUp(int rail, bool up) {
-  const int control = socket(AF_INET, SOCK_DGRAM | SOCK_CLOEXEC, 0);
-  ifreq request = {};
-  std::snprintf(request.ifr_name, sizeof(request.ifr_name), "roce%d", rail);
-  Require(ioctl(control, SIOCGIFFLAGS, &request) == 0, "SIOCGIFFLAGS");
-  request.ifr_flags = static_cast<short>(up ? request.ifr_flags | IFF_UP
-                                            : request.ifr_flags & ~IFF_UP);
-  Require(ioctl(control, SIOCSIFFLAGS, &request) == 0, "SIOCSIFFLAGS");
-  close(control);
+  std::ofstream cables("/dev/ttyS1");
+  cables << "set_link cable" << rail << (up ? " on" : " off") << std::endl;
+  if (!cables) Fail("this guest has no cables");
 }
 
 Outage::Outage(int rail, Clock::duration delay)

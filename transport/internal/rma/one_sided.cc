@@ -10,6 +10,7 @@
 #include "absl/status/status.h"
 #include "weft/transport/internal/host/copy.h"
 #include "weft/transport/internal/host/shared_copy.h"
+#include "weft/transport/internal/loop/meters.h"
 
 namespace weft::internal {
 namespace {
@@ -382,7 +383,9 @@ bool OneSided::IssueAtomic(OneSidedOp& op) {
       if (!native_.has_room() || native_.ReachesAtomics(run)) {
         return native_.IssueAtomic(op);
       }
-      [[fallthrough]];
+      if (!checked_.IssueAtomic(op)) return false;
+      session_.loop().meters().CountFallback(Fallback::kAtomic);
+      return true;
     case Path::kChecked:
       return checked_.IssueAtomic(op);
     case Path::kMapped:
