@@ -156,6 +156,24 @@ WEFT_TEST(Pages, MayStraddleTheSlicesOfAGrant) {
   peer.Sync();
 }
 
+WEFT_TEST(Pages, AWordMayStraddleTheSlicesOfAGrant) {
+  Peer peer([](Party& test) {
+    const Memory memory(16, Access::kLocal);
+    FillPattern(memory.bytes(), 1);
+    const std::vector slices = {memory.slice(0, 11), memory.slice(11, 5)};
+    const Grant grant = Must(test->GrantAccess(slices, Access::kRead));
+    test.Share(grant);
+    test.Sync();
+  });
+  const RemoteKey key = peer.TakeKey();
+  const Memory local(key.size(), Access::kLocal);
+  const Layout words = {0, 1, 16, Counting(2), 8};
+  ASSERT_OK(
+      Move(peer.endpoint(), false, local.slice(), words, key.slice(), words));
+  EXPECT_TRUE(HasPattern(local.bytes(), 1));
+  peer.Sync();
+}
+
 // With more indices than one list on the wire, and more bytes than a cache.
 WEFT_PATH_TEST(Pages, ARequestOfAnEngineGoesThereAndBack) {
   constexpr size_t kLayers = 4;

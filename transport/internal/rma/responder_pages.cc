@@ -70,8 +70,12 @@ size_t Responder::ServePages() {
   Answer& answer = answers_.front();
   const auto [list, offset] = page_answers_.front();
   const PageRow& row = list->row();
-  const size_t packed = row.Fitting(
-      std::min<size_t>(answer.length, writer_.room() - Frame::kSize));
+  // A page may straddle two slices of a grant, and so be half served.
+  const size_t served = answer.value % row.size;
+  const size_t packed =
+      row.Fitting(served + std::min<size_t>(answer.length,
+                                            writer_.room() - Frame::kSize)) -
+      served;
   size_t size = 0;
   if (std::byte* layer =
           ReachLayer(answer.secret, offset, *list, Access::kRead)) {
