@@ -317,6 +317,27 @@ RAILS_TEST(MemoryOnOneDeviceTakesItsRail) {
   EXPECT_LT(RailOn(peer.endpoint(), 0).bytes, 4 * kKiB);
 }
 
+RAILS_TEST(Rule5_ATransferThatWaitsForARailCanBeCancelled) {
+  Peer peer([](Party& test) {
+    std::string memory = Pattern(kSize, 1);
+    const MemoryHandle handle = RegisterOn(1, memory);
+    test.Share(handle.PackKey(), Path::kNative);
+    test.SyncIdle();
+    test.Sync();
+  });
+  const RemoteKey key = peer.TakeKey();
+  const Memory first(kSize), second(kSize);
+  Op<void> kept = peer->Get(first.slice(), key.slice());
+  EXPECT_CODE(peer->Get(second.slice(), key.slice())
+                  .WithTimeout(absl::Milliseconds(20)),
+              kDeadlineExceeded);
+  peer.Sync();
+  ASSERT_OK(std::move(kept));
+  EXPECT_TRUE(HasPattern(first.bytes(), 1));
+  EXPECT_TRUE(IsZero(second.bytes()));
+  peer.Sync();
+}
+
 RAILS_TEST(Rule9_MemoryOnADeadDeviceIsAnErrorAndNoHang) {
   options().peer_timeout = absl::Seconds(1);
   Peer peer([](Party& test) {

@@ -322,6 +322,9 @@ ScopedMemoryOptions::~ScopedMemoryOptions() { memory::ExchangeOptions(outer_); }
 void SetMemoryPort(size_t port, bool up) {
   const memory::Lock lock = memory::LockNetwork();
   memory::Network::Get().SetPort(port, up);
+  for (memory::Wire* wire : memory::Network::Get().wires) {
+    if (!up && wire->port == port) wire->OnPortDown();
+  }
 }
 
 void BreakMemoryLinks() {

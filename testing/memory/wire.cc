@@ -32,6 +32,10 @@ bool MustWait(End& end, const Packet& packet) {
   return false;
 }
 
+std::string PortIsDown(size_t port) {
+  return absl::StrCat("mem", port, ":1 is down");
+}
+
 }  // namespace
 
 void End::Resize(size_t size) {
@@ -71,6 +75,10 @@ void Wire::Sever(End& end, const absl::Status& cause) {
   }
 }
 
+void Wire::OnPortDown() {
+  if (!HasSpare()) Break(PortIsDown(port));
+}
+
 bool Wire::IsBeside(const Wire& other) const {
   return std::minmax(dialler.worker, answerer.worker) ==
          std::minmax(other.dialler.worker, other.answerer.worker);
@@ -106,7 +114,7 @@ bool Wire::Allow(End& from) {
   const MemoryFaults& faults = from.options.faults;
   if (from.dice.Chance(faults.failure)) Break("an injected failure");
   if (!Network::Get().IsUp(port)) {
-    Break(absl::StrCat("mem", port, ":1 is down"));
+    Break(PortIsDown(port));
   } else if (from.dice.Chance(faults.rail_failure) && HasSpare()) {
     FailAsARail(from);
   }

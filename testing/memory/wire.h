@@ -87,6 +87,8 @@ class Wire {
   void Sever(End& end, const absl::Status& cause);
   // The same as Break, and `end` hears PermissionDenied.
   void Deny(End& end, std::string_view why);
+  // The core leaves an endpoint's last rail to notice this by itself.
+  void OnPortDown();
 
   // Each moves what `from` has sent, as far as its faults allow, and wakes
   // those who can move the rest.

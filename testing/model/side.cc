@@ -97,9 +97,7 @@ void Side::Reap() {
 
 void Side::Withdrawn(const Pending& op) {
   if (over()) {
-    // A window moves to another rail only as its owner progresses.
-    const bool stalls = rails_stall || (rails_fail && memory.UsedAWindow());
-    if (op.kind == Kind::kHolding || op.kind == Kind::kClose || stalls) {
+    if (op.kind == Kind::kHolding || op.kind == Kind::kClose || rails_stall) {
       disturbed = aborted = true;
     } else if (!disturbed && !closed && !peer->closed) {
       Fail(std::string("Cancelling ") + op.name +

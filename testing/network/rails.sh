@@ -15,7 +15,7 @@ if [[ $2 != server && $2 != client ]]; then
     "--server=$self server" "--client=$self client"
 fi
 
-export WEFT_TEST_ROLE=$2
+export WEFT_TEST_ROLE=$2 WEFT_MODEL_SECONDS=${WEFT_MODEL_SECONDS:-20}
 export UCX_RDMA_CM_TIMEOUT=2s # See docs/platforms.md.
 [[ $2 == client ]] || unset XML_OUTPUT_FILE TEST_PREMATURE_EXIT_FILE
 # A failure leaves the wires as they were harmed.

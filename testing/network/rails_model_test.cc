@@ -5,15 +5,20 @@
 #include <cstddef>
 #include <cstdint>
 #include <cstdlib>
+#include <iostream>
 #include <set>
 #include <string>
+#include <string_view>
+#include <utility>
 
+#include "absl/base/log_severity.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "weft/testing/harness.h"
 #include "weft/testing/model/model.h"
 #include "weft/testing/network/other_host.h"
 #include "weft/testing/network/rail_wires.h"
+#include "weft/testing/shared.h"
 #include "weft/weft.h"
 
 namespace weft::testing {
@@ -67,9 +72,17 @@ void RouteBetweenOwnRails() {
 // Keeps at most one of the four wires harmed, so that a way is always left.
 class Saboteur {
  public:
+  // One that `deletes` a device does only that, once.
+  explicit Saboteur(bool deletes) : deletes_(deletes) {}
   ~Saboteur() { Mend(); }
 
   void Act(uint64_t chance) {
+    if (deletes_) {
+      if (std::exchange(harm_, kDeleted) == kNone) {
+        Shell("rdma link delete rxe0 >/dev/null 2>&1 &");
+      }
+      return;
+    }
     if (harm_ != kNone) return Mend();
     rail_ = chance % 4;
     harm_ = std::array{kPulled, kPulled, kCut, kSlow}[chance / 4 % 4];
@@ -85,12 +98,16 @@ class Saboteur {
     harm_ = kNone;
   }
 
-  enum Harm { kNone, kPulled, kCut, kSlow } harm_ = kNone;
+  const bool deletes_;
+  enum Harm { kNone, kPulled, kCut, kSlow, kDeleted } harm_ = kNone;
   size_t rail_ = 0;
 };
 
-size_t PlayOnHarmedWires(uint64_t seed) {
-  Saboteur saboteur;
+// Counted across the processes that play.
+uint64_t& failovers = NewShared<uint64_t>();
+
+size_t Play(uint64_t seed, bool deletes) {
+  Saboteur saboteur(deletes);
   model::Rules rules = {
       .options = configuration().options,
       .rails_fail = true,
@@ -101,13 +118,35 @@ size_t PlayOnHarmedWires(uint64_t seed) {
   // A cut shows soon, and there is time for another rail to come up.
   rules.options.rdma.ack_timeout = absl::Milliseconds(100);
   rules.options.peer_timeout = absl::Seconds(40);
+  if (deletes) rules.options.peer_timeout = absl::Seconds(8);
+  rules.options.log = [](absl::LogSeverity, std::string_view line) {
+    if (line.find("going on without") != line.npos) ++failovers;
+  };
   return model::PlayEpisode(seed, rules);
 }
 
 TEST(Flat, TheModelHoldsAsWiresAreCutSlowedPulledAndMended) {
   if (OnServer()) return;
   RunTest(RouteBetweenOwnRails);
-  model::PlaySeeds(PlayOnHarmedWires);
+  model::PlaySeeds([](uint64_t seed) { return Play(seed, /*deletes=*/false); });
+  std::cout << failovers << " fail-overs\n";
+  EXPECT_GT(failovers, 0);
+}
+
+// The device goes only with the process that holds it, so each episode has one.
+TEST(Flat, TheModelHoldsAsADeviceIsDeletedAndRestored) {
+  if (OnServer()) return;
+  failovers = 0;
+  static uint64_t seed;
+  for (seed = 1; seed <= 20 && failovers < 2 && !HasFailure(); ++seed) {
+    RunTest([] { Play(seed, /*deletes=*/true); });
+    RunTest([] {
+      Shell(
+          "rdma link delete rxe0; timeout 30 sh -c 'until rdma link add rxe0 "
+          "type rxe netdev roce0; do sleep 0.1; done'");
+    });
+  }
+  EXPECT_GT(failovers, 0);
 }
 
 }  // namespace

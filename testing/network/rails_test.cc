@@ -57,6 +57,7 @@ class Hosts {
     key_ = other.TakeKey();
   }
 
+  const RemoteKey& key() const { return key_; }
   // Down and unused if there is none on that wire.
   Rail On(size_t wire) {
     for (const Rail& rail : other->description().rails) {
@@ -151,6 +152,23 @@ WEFT_TEST(Rails, Rule9_ASilentCutTakesTheSocketAndNotTheEndpoint) {
   if (OnServer()) hosts.other->Abort();
   if (!OnServer()) EXPECT_CODE(hosts.other->WhenClosed(), kUnavailable);
   hosts.other.Sync();
+}
+
+WEFT_TEST(Rails, Rule5_ATimeoutOnARailThatIsCutCostsOnlyThatRail) {
+  Hosts hosts(Hosts::kByManagement);
+  hosts.WorkOnAll();
+  if (!OnServer()) {
+    CutRail(0);
+    // Small ones take the first rail.
+    Memory local(4 * kKiB);
+    EXPECT_CODE(
+        hosts.other->Get(local.slice(), hosts.key().slice(0, local.size()))
+            .WithTimeout(absl::Milliseconds(50)),
+        kDeadlineExceeded);
+    EXPECT_FALSE(hosts.IsUp(0));
+    ShapeRail(0, "");
+  }
+  hosts.WorkOnAll();
 }
 
 WEFT_TEST(Rails, ASlowRailTakesLess) {

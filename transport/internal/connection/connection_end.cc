@@ -34,6 +34,9 @@ constexpr absl::Duration kGrace = absl::Seconds(1);
 // How long a drop waits, so as to end the peer's native access before it
 // returns. The peer's NIC takes microseconds, if its buffers have room.
 constexpr absl::Duration kBriefWait = absl::Milliseconds(50);
+// How long a wait for a buffer bears with one rail. It outlasts a lost packet's
+// first retry, and leaves time for a fail-over.
+constexpr absl::Duration kRailPatience = absl::Milliseconds(700);
 
 }  // namespace
 
@@ -169,13 +172,22 @@ bool Connection::AwaitFabricFor(absl::Duration patience,
     return link.transfers_done() + link.loans_returned();
   };
   uint64_t count = finished();
+  bool gave_up_rails = false;
   for (Instant since = Now();;) {
-    if (RailSet* const rails = links_.rail_set()) rails->Pump();
+    RailSet* const rails = links_.rail_set();
+    if (rails != nullptr) {
+      rails->Pump();
+      one_sided_.native().Abandon();
+    }
     loans_.Collect();
     one_sided_.Collect();
     if (done()) return true;
     const absl::Duration idle = absl::Nanoseconds(Now() - since);
     if (link_failed_ || idle > patience) return false;
+    if (rails != nullptr && idle > kRailPatience &&
+        !std::exchange(gave_up_rails, true)) {
+      rails->StopStalled();
+    }
     if (session_.loop().PollFabric() == 0 && idle > absl::Microseconds(100)) {
       absl::SleepFor(absl::Microseconds(50));
     }

@@ -47,7 +47,8 @@ void LinkSet::ListPorts() {
   const size_t port = on_socket_ ? with_socket - ports.begin()
                                  : link.traits().port.value_or(kNoPort);
   first_port_ = port < ports.size() ? static_cast<uint8_t>(port) : kNoPort;
-  ports_told_ = worker_.ports().Up();
+  // A lone port is not worth watching, unless it comes to have several rails.
+  ports_told_ = ports.size() == 1 ? 1 : worker_.ports().Up();
   const int max_rails =
       worker_.context()->options.rdma.max_rails.value_or(kMaxRails);
   handshake_.SetPorts(PortList{{ports.begin(), ports.end()},

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <optional>
 #include <span>
+#include <utility>
 
 #include "weft/transport/internal/base/codec.h"
 #include "weft/transport/internal/wire/rail_format.h"
@@ -86,14 +87,18 @@ void RailBytes::Pump(const RailList& rails) {
   if (carrier_ == nullptr) {
     carrier_ = FirstUp(rails);
     if (carrier_ == nullptr) return PumpSocket();
-    started_ = false;
+    started_ = stretched_ = false;
     carried_from_ = cursor_ = acked_;
   }
   while (!flowing()) {
     backend::Link& link = carrier_->link();
     const std::span<std::byte> buffer = link.Reserve();
     // All this has once fitted a link, for a peer that may not be progressing.
-    if (buffer.empty()) return link.Stretch();
+    if (buffer.empty()) {
+      if (!std::exchange(stretched_, true)) link.Stretch();
+      return;
+    }
+    stretched_ = false;
     const size_t header = std::exchange(started_, true) ? 0 : sizeof(cursor_);
     if (header != 0) StoreLittle(buffer.data(), cursor_);
     const size_t size =

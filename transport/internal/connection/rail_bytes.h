@@ -70,7 +70,8 @@ class RailBytes {
 
   LinkSlot* const socket_;
   RailState* carrier_;
-  bool started_ = true;  // Whether it has been told the position.
+  bool started_ = true;     // Whether it has been told the position.
+  bool stretched_ = false;  // Since it last took any that were kept.
 
   // Positions.
   uint64_t start_;          // Of kept_.

@@ -44,7 +44,14 @@ class RailWindows::Window final : public backend::Window {
         number_(++owner.last_number_) {
     owner_.windows_[number_] = this;
   }
-  ~Window() override { owner_.windows_.erase(number_); }
+  // Freeing one before its bind is done would fail the link. Nobody has its
+  // key.
+  ~Window() override {
+    owner_.windows_.erase(number_);
+    if (bound != nullptr && rail->link().transfers_done() < works_at) {
+      owner_.unwanted_.push_back({rail, works_at, std::move(bound)});
+    }
+  }
 
   WindowKey key() const {
     if (bound == nullptr) return {number_};
@@ -84,6 +91,7 @@ bool RailWindows::Bind(Window& window, RailState& rail) {
 }
 
 void RailWindows::OnStopped(const RailState& rail) {
+  std::erase_if(unwanted_, [&](const auto& own) { return own.rail == &rail; });
   for (const auto& [number, window] : windows_) {
     if (window->rail != &rail) continue;
     window->bound.reset();
@@ -150,6 +158,9 @@ absl::Status RailWindows::OnAnswer(std::string_view payload) {
 }
 
 void RailWindows::Pump(SayOnRails say) {
+  std::erase_if(unwanted_, [](const Unwanted& own) {
+    return own.rail->link().transfers_done() >= own.works_at;
+  });
   for (const uint64_t number : std::exchange(to_ask_, {})) {
     say(RailFrame::kAskWindow, number, {});
   }

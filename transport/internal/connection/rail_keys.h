@@ -93,11 +93,16 @@ class RailWindows {
   // An error for an answer that ends the connection.
   absl::Status OnAnswer(std::string_view payload);
 
-  bool idle() const { return asked_.empty(); }
+  bool idle() const { return asked_.empty() && unwanted_.empty(); }
   void Pump(SayOnRails say);
 
  private:
   class Window;
+  struct Unwanted {
+    const RailState* rail;
+    uint64_t works_at;
+    std::unique_ptr<backend::Window> window;
+  };
 
   bool Bind(Window& window, RailState& rail);
   // Nothing while it is not ready.
@@ -109,6 +114,7 @@ class RailWindows {
   Revocations& revocations_;
   uint64_t last_number_ = 0;
   absl::flat_hash_map<uint64_t, Window*> windows_;
+  std::vector<Unwanted> unwanted_;
   std::vector<uint64_t> asked_;
   std::vector<uint64_t> to_ask_;
   List<RailKey, RailKey> asking_;

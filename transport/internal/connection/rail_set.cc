@@ -65,6 +65,7 @@ RailSet::RailSet(const Setup& setup, RailPlan plan,
 // The rail with the last bytes goes first, as the end of any tells the peer.
 RailSet::~RailSet() {
   failed_ = true;
+  for (const auto& rail : rails_) windows_.OnStopped(*rail);
   if (RailState* const carrier = bytes_.carrier()) carrier->slot.reset();
   for (const auto& rail : rails_) {
     rail->setup.reset();
@@ -213,7 +214,6 @@ void RailSet::Signal() {
 std::unique_ptr<backend::Window> RailSet::BindNext(GrantState& grant) {
   const backend::Region* const region =
       grant.segments[grant.windows.size()].region->native.get();
-  transfers_.PostSignals();  // A bind's end does not show that writes landed.
   RailState* rail = FirstUp(rails_, region);
   if (rail == nullptr && FirstUp(rails_) != nullptr) return nullptr;
   if (rail != nullptr && rail->room() == 0) rail = nullptr;
@@ -276,14 +276,17 @@ void RailSet::Say(RailFrame kind, uint64_t value, std::string_view payload) {
 void RailSet::Handle(const Message& message) {
   switch (message.kind) {
     case RailFrame::kPorts:
-      plan_.SetPeerPorts(static_cast<PortSet>(message.value));
+      if (message.value >> 32 > ports_heard_) {
+        ports_heard_ = message.value >> 32;
+        plan_.SetPeerPorts(static_cast<PortSet>(message.value));
+      }
       if (next_ask_ != kNever) return;
-      next_ask_ = After(absl::Milliseconds(100));
-      lacking_since_ = std::min(lacking_since_, Now());
+      next_ask_ = After(kStep);
+      ++answers_;
       return;
     case RailFrame::kWanted:
       if (const auto wish = RailWish::Decode(message.payload)) {
-        if (wish->needed) Say(RailFrame::kPorts, told_);
+        if (wish->needed) Say(RailFrame::kPorts, ports_told_ << 32 | told_);
         if (!setup_.dialler) return;
         if (wish->needed) peers_need_ = wish;
         if (!wish->needed) Want(message.value, *wish);

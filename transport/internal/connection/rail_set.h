@@ -11,6 +11,7 @@
 #ifndef WEFT_TRANSPORT_INTERNAL_CONNECTION_RAIL_SET_H_
 #define WEFT_TRANSPORT_INTERNAL_CONNECTION_RAIL_SET_H_
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <deque>
@@ -23,6 +24,7 @@
 
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "weft/transport/insight.h"
 #include "weft/transport/internal/async/timers.h"
 #include "weft/transport/internal/base/clock.h"
@@ -73,6 +75,9 @@ class RailSet final : public backend::Link,
   void OnSocketFrame(const Frame& frame, std::string_view payload);
   // From the session's bytes. It only notes work.
   void OnFrame(const Frame& frame, std::string_view payload);
+  // For a wait that has seen nothing finish: gives up the rails that it is
+  // waiting for, if another has nothing left to do.
+  void StopStalled();
   std::vector<Rail> rails() const;
   bool severed() const { return !severed_.ok(); }
 
@@ -110,12 +115,19 @@ class RailSet final : public backend::Link,
   size_t width() const override;
   std::unique_ptr<backend::Window> BindNext(GrantState& grant) override;
   bool ReachesAtomics(const backend::RemoteRegion* remote) override;
+  bool Abandon(uint64_t last, size_t count) override {
+    const bool free = transfers_.Abandon(last - count, last);
+    AfterPosting();
+    return free;
+  }
   bool TakeUnknown(uint64_t number) override {
     return transfers_.TakeUnknown(number);
   }
 
  private:
   using Phase = RailState::Phase;
+  static constexpr absl::Duration kStep = absl::Milliseconds(100);
+
   struct Message {
     RailFrame kind;
     uint64_t value;
@@ -131,6 +143,9 @@ class RailSet final : public backend::Link,
   void OnPortsChanged() override { Activate(); }
   void Fire() override { Activate(); }
 
+  bool has_socket() const {
+    return setup_.socket != nullptr && setup_.socket->failure().ok();
+  }
   void Activate() { setup_.observer.OnActivity(); }
   void Move(std::span<const backend::Transfer> pieces,
             std::span<const uint8_t> counts, bool write, bool signal);
@@ -156,11 +171,14 @@ class RailSet final : public backend::Link,
   absl::StatusOr<FabricTicket> Prepare(RailState& rail);
   void SayTicket(const RailState& rail, FabricTicket ticket);
   void OnTicket(uint64_t serial, std::string_view payload);
+  static absl::Status HearGreeting(RailState& rail);
   void PumpConnecting(RailState& rail);
   void MarkUp(RailState& rail);
 
   // These are in rail_set_failure.cc.
   void PumpPorts();
+  // On the socket too.
+  void SayAtOnce(RailFrame kind, uint64_t value, std::string_view payload = {});
   void PumpRail(RailState& rail);
   void OnLinkFailure(RailState& rail);
   void StopRail(RailState& rail, std::string cause, bool lost);
@@ -169,8 +187,9 @@ class RailSet final : public backend::Link,
   void Settle(RailState& rail);
   void CheckForNoRail();
   absl::Duration PacketLifetime() const;
-  // The part of peer_timeout that finding another way may take.
-  absl::Duration Grace(int divisor) const;
+  // How many steps finding another way may take, given this part of
+  // peer_timeout. The time for which a worker does not progress is one step.
+  int Steps(double part) const;
 
   const Setup setup_;
   RailPlan plan_;
@@ -187,6 +206,8 @@ class RailSet final : public backend::Link,
   bool pumping_ = false;
   Instant wake_at_ = kNever;
   PortSet told_;
+  uint64_t ports_told_ = 0;  // How many changes each side has told of.
+  uint64_t ports_heard_ = 0;
   uint64_t last_serial_ = 1;
 
   // What traffic calls for. It lapses at each tick.
@@ -198,10 +219,12 @@ class RailSet final : public backend::Link,
   // For a transfer that no rail can take.
   std::optional<RailWish> peers_need_;
   Instant next_ask_ = 0;  // kNever until the last is answered.
-  Instant lacking_since_ = kNever;
+  int answers_ = 0;
 
   std::string last_cause_;
-  Instant give_up_at_ = kNever;  // While no rail is up.
+  // While no rail is up.
+  std::optional<int> steps_left_;
+  Instant next_step_ = 0;
   absl::Status severed_;
   bool failed_ = false;
 };

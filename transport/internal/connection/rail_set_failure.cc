@@ -8,6 +8,7 @@
 
 #include "absl/base/log_severity.h"
 #include "absl/status/status.h"
+#include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
 #include "absl/time/time.h"
 #include "weft/transport/internal/base/text.h"
@@ -19,7 +20,7 @@ namespace {
 
 // Longer than InfiniBand's subnet managers and Linux's RoCE give a packet.
 constexpr absl::Duration kPacketLifetime = absl::Milliseconds(1100);
-constexpr absl::Duration kLongestGrace = absl::Seconds(10);
+constexpr absl::Duration kLongestSearch = absl::Seconds(30);
 
 }  // namespace
 
@@ -29,9 +30,9 @@ absl::Duration RailSet::PacketLifetime() const {
   return stated ? std::min(8 * *stated, kPacketLifetime) : kPacketLifetime;
 }
 
-absl::Duration RailSet::Grace(int divisor) const {
-  return std::min(setup_.session.context()->options.peer_timeout / divisor,
-                  kLongestGrace);
+int RailSet::Steps(double part) const {
+  const absl::Duration timeout = setup_.session.context()->options.peer_timeout;
+  return static_cast<int>(std::min(timeout * part, kLongestSearch) / kStep);
 }
 
 void RailSet::Fail(const absl::Status& cause) {
@@ -54,13 +55,53 @@ bool RailSet::SeemsDead() {
   return dead;
 }
 
+void RailSet::StopStalled() {
+  const auto is_idle = [](auto& rail) {
+    return rail->up() && rail->queue.empty();
+  };
+  if (std::ranges::none_of(rails_, is_idle)) return;
+  for (const auto& rail : rails_) {
+    if (!rail->up() || is_idle(rail)) continue;
+    StopRail(*rail, "it stalled while a buffer was wanted back", /*lost=*/true);
+  }
+}
+
 void RailSet::PumpPorts() {
   const PortSet up = setup_.worker.ports().Up();
   plan_.SetOwnPorts(up);
-  if (std::exchange(told_, up) != up) Say(RailFrame::kPorts, up);
+  // With no other way, a link's own retries may yet outlast a flap.
+  const bool has_way =
+      has_socket() || std::ranges::any_of(rails_, [this](const auto& rail) {
+        return rail->up() && plan_.own_up(rail->ports) &&
+               plan_.peer_up(rail->ports);
+      });
   for (const auto& rail : rails_) {
-    if (plan_.own_up(rail->ports)) continue;
-    StopRail(*rail, plan_.own()[rail->ports.own].name + " is down", true);
+    if (!has_way && rail->up()) continue;
+    if (!plan_.own_up(rail->ports)) {
+      StopRail(*rail, plan_.own()[rail->ports.own].name + " is down", true);
+    } else if (!plan_.peer_up(rail->ports)) {
+      StopRail(
+          *rail,
+          absl::StrCat("the peer's ",
+                       absl::CEscape(plan_.peer().ports[rail->ports.peer].name),
+                       " is down"),
+          /*lost=*/true);
+    }
+  }
+  // Only now, as Soft-RoCE holds a packet for a dead port for seconds. The peer
+  // then destroys its links while this side does.
+  if (std::exchange(told_, up) != up) {
+    SayAtOnce(RailFrame::kPorts, ++ports_told_ << 32 | up);
+  }
+}
+
+// On a rail, it waits behind the writes that are posted there.
+void RailSet::SayAtOnce(RailFrame kind, uint64_t value,
+                        std::string_view payload) {
+  Say(kind, value, payload);
+  if (has_socket()) {
+    setup_.socket->Say(FrameOf(kind, value),
+                       payload.substr(0, Frame::kMaxWhole));
   }
 }
 
@@ -103,6 +144,8 @@ void RailSet::DestroyLink(RailState& rail) {
       Refresh();
       Fail(rail.slot->failure());
     }
+  } else if (HearGreeting(rail).ok() && rail.heard_greeting) {
+    rail.slot->HandOver(rail);  // The peer may have had it up, and sent on it.
   }
   rail.phase = Phase::kStopped;
   rail.deadline = After(PacketLifetime());
@@ -116,18 +159,15 @@ void RailSet::DestroyLink(RailState& rail) {
   bytes_.Pump(rails_);
   const std::string word =
       (rail.lost ? "\1" : std::string(1, '\0')) + rail.cause;
+  if (rail.record != nullptr) {
+    return SayAtOnce(RailFrame::kStopped, rail.serial, word);
+  }
+  // This must not overtake the ticket.
   Say(RailFrame::kStopped, rail.serial, word);
-  if (rail.record == nullptr) {
-    return setup_.session.context()->Log(
-        absl::LogSeverity::kInfo,
-        absl::StrCat(setup_.session.Name(), ": ", NameOf(rail),
-                     " did not come up: ", rail.cause));
-  }
-  // On a rail, that waits behind the writes that are posted there.
-  if (setup_.socket != nullptr && setup_.socket->failure().ok()) {
-    setup_.socket->Say(FrameOf(RailFrame::kStopped, rail.serial),
-                       std::string_view(word).substr(0, Frame::kMaxWhole));
-  }
+  setup_.session.context()->Log(
+      absl::LogSeverity::kInfo,
+      absl::StrCat(setup_.session.Name(), ": ", NameOf(rail),
+                   " did not come up: ", rail.cause));
 }
 
 void RailSet::OnStopped(uint64_t serial, std::string_view payload) {
@@ -169,7 +209,7 @@ void RailSet::CheckForNoRail() {
     return std::ranges::any_of(
         rails_, [&](const auto& rail) { return rail->phase == phase; });
   };
-  if (any(Phase::kUp)) give_up_at_ = kNever;
+  if (any(Phase::kUp)) steps_left_.reset();
   if (any(Phase::kUp) || any(Phase::kStopping)) {
     // One that was severed as it connected has no event to come.
     for (const auto& rail : rails_) {
@@ -184,27 +224,27 @@ void RailSet::CheckForNoRail() {
       absl::UnavailableError("no rail is left, since " + last_cause_);
   if (!severed_.ok()) {
     // The peer may have been the first to give up.
-    const bool lost = give_up_at_ != kNever &&
+    const bool lost = steps_left_.has_value() &&
                       std::ranges::any_of(rails_, &RailState::fails_over);
     return Fail(lost ? none_left : severed_);
   }
 
   // Finding a silent rail has taken up to three quarters of peer_timeout.
-  if (give_up_at_ == kNever) {
+  if (!steps_left_) {
     const bool reported = std::ranges::any_of(rails_, [this](auto& rail) {
       return !plan_.own_up(rail->ports) || !plan_.peer_up(rail->ports);
     });
-    give_up_at_ = After(Grace(reported ? 2 : 4));
+    steps_left_ = Steps(reported ? 0.75 : 0.25);
+    next_step_ = After(kStep);
+  } else if (Now() >= next_step_) {
+    --*steps_left_;
+    next_step_ = After(kStep);
   }
-  const bool has_socket =
-      setup_.socket != nullptr && setup_.socket->failure().ok();
   const bool has_hope =
-      has_socket || std::ranges::any_of(rails_, [](const auto& rail) {
+      has_socket() || std::ranges::any_of(rails_, [](const auto& rail) {
         return rail->phase == Phase::kConnecting && rail->slot->holds_link();
       });
-  if (has_hope && Now() < give_up_at_) {
-    return WakeAt(give_up_at_);
-  }
+  if (has_hope && *steps_left_ > 0) return WakeAt(next_step_);
   Fail(none_left);
 }
 

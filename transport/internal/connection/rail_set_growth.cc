@@ -62,16 +62,15 @@ void RailSet::Want(size_t count, const RailWish& wish) {
 void RailSet::PumpWishes(const std::optional<RailWish>& lack) {
   if (!lack) {
     next_ask_ = 0;
-    lacking_since_ = kNever;
+    answers_ = 0;
   } else if (Now() < next_ask_) {
     WakeAt(next_ask_);
-  } else if (lacking_since_ != kNever &&
-             Now() > After(Grace(1), lacking_since_)) {
+  } else if (answers_ >= Steps(0.75)) {
     return Fail(absl::UnavailableError(absl::StrCat(
         "no rail joins the devices that a transfer's memory is registered on",
         last_cause_.empty() ? "" : ", since ", last_cause_)));
   } else {
-    // The time counts only once the peer shows that it is progressing.
+    // Only the time for which the peer answers counts.
     next_ask_ = kNever;
     Say(RailFrame::kWanted, 1, lack->Encode());
   }
@@ -159,6 +158,17 @@ void RailSet::OnTicket(uint64_t serial, std::string_view payload) {
   if (!status.ok()) StopRail(*rail, std::string(status.message()), true);
 }
 
+absl::Status RailSet::HearGreeting(RailState& rail) {
+  if (!rail.greeted || rail.heard_greeting) return absl::OkStatus();
+  const std::optional<LinkSlot::Received> received = rail.slot->Take();
+  if (!received) return absl::OkStatus();
+  rail.greeted = rail.heard_greeting =
+      received->frame.type == FrameType::kRail &&
+      received->frame.value == rail.serial;
+  return rail.greeted ? absl::OkStatus()
+                      : absl::UnavailableError("something else has answered");
+}
+
 // Each side greets the other, so a rail is up only if both directions work.
 void RailSet::PumpConnecting(RailState& rail) {
   LinkSlot& slot = *rail.slot;
@@ -173,15 +183,7 @@ void RailSet::PumpConnecting(RailState& rail) {
       status = absl::UnavailableError("its device does less than the first's");
     }
   }
-  if (status.ok() && rail.greeted && !rail.heard_greeting) {
-    if (const auto received = slot.Take()) {
-      rail.heard_greeting = received->frame.type == FrameType::kRail &&
-                            received->frame.value == rail.serial;
-      if (!rail.heard_greeting) {
-        status = absl::UnavailableError("something else has answered");
-      }
-    }
-  }
+  if (status.ok()) status = HearGreeting(rail);
   slot.Flush();
   if (status.ok() && rail.heard_greeting && slot.flushed()) {
     MarkUp(rail);

@@ -281,6 +281,25 @@ bool RailTransfers::TakeUnknown(uint64_t count) {
   return true;
 }
 
+bool RailTransfers::Abandon(uint64_t first, uint64_t end) {
+  bool free = true;
+  for (uint64_t number = std::max(first, done_); number < end; ++number) {
+    Entry& unwanted = entry(number);
+    unwanted.abandoned = true;
+    free &= unwanted.state != State::kPosted;
+    if (unwanted.state != State::kWaiting) continue;
+    unwanted.state = State::kDone;
+    --waiting_;
+  }
+  Advance();
+  return free;
+}
+
+void RailTransfers::Repeat(Entry& entry) {
+  entry.state = entry.abandoned ? State::kDone : State::kWaiting;
+  waiting_ += entry.abandoned ? 0 : 1;
+}
+
 void RailTransfers::OnStopped(RailState& rail) {
   rail.outstanding = 0;
   for (size_t left = rail.queue.size(); left > 0; --left) {
@@ -289,9 +308,9 @@ void RailTransfers::OnStopped(RailState& rail) {
     if (lost.kind == Kind::kOther) {
       lost.state = State::kDone;
     } else if (lost.kind == Kind::kRead && !rail.reset) {
-      lost.state = State::kWaiting;
-      ++waiting_;
+      Repeat(lost);
     } else {
+      lost.state = State::kLost;
       rail.queue.Push(posted);
     }
   }
@@ -302,9 +321,11 @@ bool RailTransfers::Release(RailState& rail) {
   bool good = true;
   while (!rail.queue.empty()) {
     Entry& lost = entry(rail.queue.Pop().number);
-    const bool repeats = lost.kind != Kind::kAtomic;
-    lost.state = repeats ? State::kWaiting : State::kUnknown;
-    waiting_ += repeats ? 1 : 0;
+    if (lost.kind == Kind::kAtomic) {
+      lost.state = State::kUnknown;
+    } else {
+      Repeat(lost);
+    }
     good &= !rail.reset || ++lost.resets <= kMaxResets;
   }
   Advance();

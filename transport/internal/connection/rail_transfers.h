@@ -33,8 +33,6 @@ class RailTransfers {
   size_t Move(std::span<const backend::Transfer> pieces,
               std::span<const uint8_t> counts, bool write, bool signal);
   void Signal();
-  // Sees to it that all which is posted comes to be done.
-  void PostSignals();
   uint64_t done() const { return done_; }
   size_t outstanding() const;
 
@@ -48,6 +46,9 @@ class RailTransfers {
   bool TakeUnknown(uint64_t count);
   // Notes a bind that was the last to be posted on `rail`, or on none.
   void NoteBind(RailState* rail);
+
+  // As RailRoutes', for the numbers from `first` until `end`, counted from 0.
+  bool Abandon(uint64_t first, uint64_t end);
 
   // Takes what the rail's link has done. Safe in its events.
   void Collect(RailState& rail);
@@ -64,13 +65,20 @@ class RailTransfers {
 
  private:
   enum class Kind : uint8_t { kWrite, kRead, kAtomic, kOther };
-  enum class State : uint8_t { kWaiting, kPosted, kDone, kUnknown };
+  enum class State : uint8_t {
+    kWaiting,
+    kPosted,
+    kLost,  // On a rail that has stopped, and may still land.
+    kDone,
+    kUnknown,
+  };
 
   struct Entry {
     Kind kind = Kind::kOther;
     State state = State::kDone;
     bool gathered = false;
     bool striped = false;
+    bool abandoned = false;
     uint8_t resets = 0;
     uint8_t pieces = 0;
     uint32_t bytes = 0;
@@ -92,8 +100,10 @@ class RailTransfers {
   void Post(uint64_t number, bool signal);
   // Returns how many it has posted.
   size_t PostChain(uint64_t number, RailState& rail, bool signal);
+  void Repeat(Entry& entry);
   void NoteLack(const Entry& entry);
   void Track(RailState* rail, Kind kind);
+  void PostSignals();
   void Advance();
 
   const RailList& rails_;

@@ -107,7 +107,8 @@ void EventLoop::Linger() {
 
 int EventLoop::PollFabric() {
   SendPacked();
-  return engines_.fabric()->Progress(/*clock_moved=*/false);
+  const Instant now = CoarseNow();
+  return engines_.fabric()->Progress(std::exchange(fabric_polled_, now) != now);
 }
 
 int EventLoop::Progress() {

@@ -167,6 +167,7 @@ class EventLoop : public Executor {
   Descriptor alarm_;
   Instant alarm_time_ = kNever;
   bool may_have_slept_ = false;
+  Instant fabric_polled_ = 0;  // By PollFabric.
 };
 
 }  // namespace weft::internal

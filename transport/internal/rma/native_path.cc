@@ -302,7 +302,9 @@ std::unique_ptr<backend::Window> NativePath::Bind(OneSidedOp& op,
                     : session_.link().Bind(*segment.region->native,
                                            segment.memory, grant.key.access);
   // Until it is done, the fabric holds the region as it would a buffer.
-  if (window != nullptr) Track(op, 1, /*lent=*/true);
+  if (window == nullptr) return nullptr;
+  Track(op, 1, /*lent=*/true);
+  records_.back().transfers = 0;
   return window;
 }
 
@@ -341,6 +343,18 @@ void NativePath::CollectDone() {
     }
     bytes_in_flight_ -= record.bytes;
     record.op->EndPart(record.lent);
+  }
+}
+
+void NativePath::Abandon() {
+  for (size_t i = 0; i < records_.size(); ++i) {
+    Record& record = records_[i];
+    if (record.lent && record.transfers > 0 && record.op->done() &&
+        rails_->Abandon(record.number, record.transfers)) {
+      record.lent = false;
+      record.op->AddPart();
+      record.op->EndPart(/*lent=*/true);
+    }
   }
 }
 

@@ -67,7 +67,7 @@ class NativePath {
     // After the doorbell, while the fabric works.
     auto* op = session_.loop().NewOp<MultipartOp>(session_, name, lent);
     signalled_ = ++posted_;
-    records_.Push({op, posted_, 0, lent, false});
+    records_.Push({op, posted_, 0, lent, false, 1});
     return op;
   }
 
@@ -97,6 +97,8 @@ class NativePath {
   void Collect() {
     if (!idle()) CollectDone();
   }
+  // On rails: gives cancelled operations back the buffers that no link has.
+  void Abandon();
   void Trim();
   void End(const absl::Status& error);
 
@@ -107,7 +109,8 @@ class NativePath {
     uint64_t number;
     uint32_t bytes;
     bool lent;
-    bool bounced;  // Whether it has a Bounced too.
+    bool bounced;       // Whether it has a Bounced too.
+    uint8_t transfers;  // Its own, up to `number`. 0 for a bind.
   };
   struct Bounced {
     uint64_t mark = 0;
@@ -141,8 +144,8 @@ class NativePath {
     signalled_ = posted_ += transfers;
     bytes_in_flight_ += bytes;
     op.AddPart(lent);
-    records_.Push(
-        {&op, posted_, static_cast<uint32_t>(bytes), lent, bounced != nullptr});
+    records_.Push({&op, posted_, static_cast<uint32_t>(bytes), lent,
+                   bounced != nullptr, static_cast<uint8_t>(transfers)});
     if (bounced != nullptr) bounced_.Push(*bounced);
   }
   // How many transfers the next chain of `op` may have, if it could use up to

@@ -24,6 +24,9 @@ class RailRoutes {
   // Whether the atomic that was transfer `number`, counted from 1, was done
   // with no answer. Asked once for each, in order.
   virtual bool TakeUnknown(uint64_t number) = 0;
+  // Sees to it that the `count` transfers up to number `last` are not posted,
+  // or not again. True if no link has any of them.
+  virtual bool Abandon(uint64_t last, size_t count) = 0;
 
  protected:
   ~RailRoutes() = default;

@@ -28,7 +28,7 @@ enum class RailFrame : uint8_t {
   kGreeting,   // value: the rail's serial. The first on each further rail.
   kBytes,      // value: their position; payload: frames. Only on the socket.
   kAck,        // value: the position up to which bytes have come
-  kPorts,      // value: the PortSet that is up
+  kPorts,      // value: the PortSet that is up; above it, a count of changes
   kWanted,     // value: how many rails; payload: RailWish
   kTicket,     // value: the rail's serial; payload: FabricTicket
   kStopped,    // value: the rail's serial; payload: 1 if it was lost; why
