@@ -1,7 +1,6 @@
 #include "weft/ucx/config.h"
 
 #include <algorithm>
-#include <cstdint>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -13,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
+#include "weft/transport/internal/host/retries.h"
 
 namespace weft::ucx {
 namespace {
@@ -28,12 +28,6 @@ constexpr int kMaxTransfers = 2048;
 constexpr int kSendWindow = 512;
 // For credits, probes, and the flush that cancels the rest.
 constexpr int kSpareRequests = 64;
-
-// A NIC's steps are powers of two. Eight of the longest, 34 s, are what large
-// clusters commonly allow for congestion.
-constexpr absl::Duration kShortestAckTimeout = absl::Nanoseconds(8192);
-constexpr absl::Duration kLongestAckTimeout =
-    absl::Nanoseconds(int64_t{4096} << 20);
 
 std::string Microseconds(absl::Duration duration) {
   return absl::StrCat(absl::ToInt64Microseconds(duration), "us");
@@ -71,16 +65,21 @@ class Chooser {
   Settings settings_;
 };
 
-void ChooseProbes(absl::Duration timeout, bool has_rdma, Chooser& chooser) {
-  // Weft's socket watches the peer, and Link::Tick probes RDMA.
-  chooser.Prefer("", "KEEPALIVE_INTERVAL", "inf");
-  chooser.Prefer("TCP_", "KEEPIDLE", "inf");
-  if (!has_rdma) return;
-  // Eight tries take up to half of the timeout. UCX would round to the nearest
-  // step, which can be a longer one.
-  absl::Duration step = kLongestAckTimeout;
-  while (step > kShortestAckTimeout && step > timeout / 16) step /= 2;
-  chooser.Prefer("RC_", "TIMEOUT", Microseconds(step));
+void ChooseRetries(const TransportOptions& options, const Host& host,
+                   Chooser& chooser) {
+  using enum internal::NicKind;
+  // On Soft-RoCE, the eighth try that is not made lengthens none of the others.
+  const internal::Retries retries =
+      host.has_soft_roce
+          ? internal::ChooseRetries(kSoftware, options.rdma,
+                                    options.peer_timeout / 8 * 7)
+          : internal::ChooseRetries(host.has_connectx ? kConnectX : kOther,
+                                    options.rdma, options.peer_timeout);
+  const std::string timeout = Microseconds(retries.timeout());
+  chooser.Prefer("RC_", "TIMEOUT", timeout);
+  chooser.Prefer("RC_", "RETRY_COUNT", retries.count);
+  if (options.rdma.ack_timeout) chooser.Demand("RC_TIMEOUT", timeout);
+  chooser.DemandIfSet("RC_RETRY_COUNT", options.rdma.retry_count);
 }
 
 // By default each worker pins 45 MiB of buffers, to keep up with a NIC.
@@ -111,18 +110,11 @@ void ChooseQueuePairs(const RdmaOptions& rdma, Chooser& chooser) {
                    std::clamp(*rdma.receive_depth / 4, 1, 16));
   }
   chooser.DemandIfSet("RC_TX_MIN_INLINE", rdma.inline_size);
-  chooser.DemandIfSet("RC_RETRY_COUNT", rdma.retry_count);
   chooser.DemandIfSet("IB_TRAFFIC_CLASS", rdma.traffic_class);
   chooser.DemandIfSet("IB_GID_INDEX", rdma.gid_index);
   if (rdma.partition_key.has_value()) {
     chooser.Demand("IB_PKEY", absl::StrCat("0x", absl::Hex(*rdma.partition_key &
                                                            kPartitionBits)));
-  }
-  if (rdma.ack_timeout.has_value()) {
-    // UCX would round to the nearest step, where the option promises the next.
-    absl::Duration step = kShortestAckTimeout;
-    while (step < std::min(*rdma.ack_timeout, absl::Hours(1))) step *= 2;
-    chooser.Demand("RC_TIMEOUT", Microseconds(step));
   }
 }
 
@@ -166,12 +158,13 @@ Settings ChooseSettings(const TransportOptions& options, const Host& host) {
   // from every socket before it looks at disconnects.
   chooser.Prefer("", "ADAPTIVE_PROGRESS", "n");
   chooser.Prefer("TCP_", "MAX_POLL", 1024);
-  ChooseProbes(options.peer_timeout, host.has_rdma, chooser);
+  // Weft's socket watches the peer, and Link::Tick probes RDMA.
+  chooser.Prefer("", "KEEPALIVE_INTERVAL", "inf");
+  chooser.Prefer("TCP_", "KEEPIDLE", "inf");
+  if (host.has_rdma) ChooseRetries(options, host, chooser);
   if (host.has_soft_roce || host.short_of_locked_memory) {
     ChooseSmallPools(chooser);
   }
-  // It takes UCX's default of 7 to mean "for ever".
-  if (host.has_soft_roce) chooser.Prefer("RC_", "RETRY_COUNT", 6);
 
   // With none of these present, UCX 1.13 aborts as it listens.
   chooser.Demand("SOCKADDR_TLS_PRIORITY", !host.has_rdma_cm ? "tcp"

@@ -40,6 +40,7 @@ struct Host {
   // Whether there are several such ports.
   bool has_rails = false;
   bool has_soft_roce = false;
+  bool has_connectx = false;
   bool short_of_locked_memory = false;
   // The names of the UCX_ variables in the environment, without that prefix.
   std::vector<std::string> variables = {};

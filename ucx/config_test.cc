@@ -86,21 +86,27 @@ TEST(ConfigTest, TheGidAndThePartitionBecomeSettings) {
   EXPECT_FALSE(Choose({}, {.has_rdma = true}).contains("IB_PKEY"));
 }
 
-TEST(ConfigTest, EightTriesTakeAQuarterToAHalfOfThePeerTimeout) {
-  const auto tries = [](absl::Duration timeout) {
+TEST(ConfigTest, DoubledTriesTakeAQuarterToAHalfOfThePeerTimeout) {
+  const auto tries = [](absl::Duration timeout, const Host& host) {
+    auto settings = Choose({.peer_timeout = timeout}, host);
     absl::Duration step;
-    EXPECT_TRUE(absl::ParseDuration(
-        Choose({.peer_timeout = timeout}, {.has_rdma = true})["RC_TIMEOUT"],
-        &step));
-    return 8 * step;
+    EXPECT_TRUE(absl::ParseDuration(settings["RC_TIMEOUT"], &step));
+    return (std::stoi(settings["RC_RETRY_COUNT"]) + 1) * step;
   };
-  for (int seconds = 1; seconds <= 120; ++seconds) {
-    const absl::Duration timeout = absl::Seconds(seconds);
-    EXPECT_LE(tries(timeout), timeout / 2);
-    EXPECT_GT(tries(timeout), timeout / 4);
+  for (const bool connectx : {false, true}) {
+    const Host host = {.has_rdma = true, .has_connectx = connectx};
+    for (int seconds = connectx ? 3 : 1; seconds <= 60; ++seconds) {
+      const absl::Duration timeout = absl::Seconds(seconds);
+      EXPECT_LE(2 * tries(timeout, host), timeout / 2);
+      EXPECT_GT(2 * tries(timeout, host), timeout / 4);
+    }
+    EXPECT_EQ(tries(absl::InfiniteDuration(), host),
+              8 * absl::Microseconds(1'073'741));
   }
-  EXPECT_EQ(tries(absl::Hours(1)), 8 * absl::Microseconds(4'294'967));
-  EXPECT_EQ(tries(absl::InfiniteDuration()), tries(absl::Hours(1)));
+  EXPECT_EQ(tries(absl::Seconds(1), {.has_rdma = true, .has_connectx = true}),
+            2 * absl::Microseconds(268'435));
+  EXPECT_EQ(tries(absl::Seconds(2), {.has_rdma = true, .has_soft_roce = true}),
+            7 * absl::Microseconds(67'108));
 }
 
 TEST(ConfigTest, ARailHasOneQueuePair) {

@@ -9,12 +9,14 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <fstream>
 #include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
 #include <vector>
 
+#include "absl/base/log_severity.h"
 #include "absl/status/status.h"
 #include "absl/strings/escaping.h"
 #include "absl/strings/str_cat.h"
@@ -55,6 +57,14 @@ bool IsSoftRoce(const Device& port) {
   return access(path.c_str(), F_OK) == 0;
 }
 
+bool IsConnectX(const Device& port) {
+  std::string vendor;
+  std::ifstream(
+      absl::StrCat("/sys/class/infiniband/", port.name, "/device/vendor")) >>
+      vendor;
+  return vendor == "0x15b3";
+}
+
 absl::StatusOr<Host> SurveyHost(
     const TransportOptions& options,
     const absl::StatusOr<std::vector<Device>>& ports) {
@@ -73,6 +83,7 @@ absl::StatusOr<Host> SurveyHost(
   const bool restricted = filtered || !host.net_devices.empty();
   for (const Device& port : ports.value_or(std::vector<Device>())) {
     host.has_soft_roce |= IsSoftRoce(port);
+    host.has_connectx |= IsConnectX(port);
     if (restricted)
       host.net_devices.push_back(absl::StrCat(port.name, ":", port.port));
   }
@@ -186,6 +197,13 @@ Context::~Context() {
   context_.reset();
 }
 
+void Context::WarnLeftOut(const std::string& device,
+                          const absl::Status& why) const {
+  if (!log()) return;
+  log()(absl::LogSeverity::kWarning,
+        absl::StrCat(device, " is left out: ", why.message()));
+}
+
 void Context::PrepareForTcp() const {
   if (options_.backend == "ucx" && !options_.require_rdma) InstallShims();
 }
@@ -262,7 +280,15 @@ absl::Status Context::Start() {
 
 absl::StatusOr<std::string> Context::Initialise() {
   context_.reset();
-  const Complaint complaint(log());
+  Complaint complaint(log());
+  // UCX 1.13 warns that a transport is not available even if it was named only
+  // to be left out, as all in Weft's own list are.
+  if (std::ranges::count(host_.variables, "TLS") == 0 &&
+      std::ranges::none_of(options_.ucx.config, [](const auto& setting) {
+        return setting.first == "TLS";
+      })) {
+    complaint.Ignore("transport");
+  }
   ucp_config_t* config = nullptr;
   ucs_status_t status = lib().ucp_config_read(nullptr, nullptr, &config);
   if (status != UCS_OK) {

@@ -47,6 +47,7 @@ class Context {
   // Whether any link can have a native path.
   bool native() const { return lanes_.any_rdma || options_.ucx.force_native; }
   const LogSink& log() const { return options_.log; }
+  void WarnLeftOut(const std::string& device, const absl::Status& why) const;
   // The RDMA ports that the options allow.
   const std::vector<Device>& ports() const { return ports_; }
   const Host& host() const { return host_; }

@@ -26,6 +26,7 @@
 #include "weft/ucx/poller.h"
 #include "weft/ucx/port_watch.h"
 #include "weft/ucx/rdma_port.h"
+#include "weft/ucx/region.h"
 #include "weft/ucx/site.h"
 
 namespace weft::ucx {
@@ -191,10 +192,28 @@ class Engine final : public backend::Engine {
     return "port " + nics_.ports()[port].description.name;
   }
 
+  // A worker keeps its memory for as long as the engine lives. So one that
+  // would only add speed must leave room for the user's own.
+  absl::Status CheckRoomFor(PortNumber port) const {
+    const auto works = [&](const RdmaPort& other) {
+      const auto& worker = by_device_[other.description.device];
+      return worker != nullptr && worker->poller().AnyWorksOnPort() &&
+             other.IsUp();
+    };
+    if (!port || std::ranges::none_of(nics_.ports(), works)) {
+      return absl::OkStatus();
+    }
+    const absl::Status room =
+        CheckRoomToSpare(nics_.context(nics_.ports()[*port].description.device),
+                         "a worker on a further device", kLockedPerWorker);
+    return room.ok() ? room : internal::Annotate(Name(*port), room);
+  }
+
   absl::StatusOr<NicWorker*> WorkerFor(PortNumber port) {
     const size_t device = port ? nics_.ports()[*port].description.device : 0;
     std::unique_ptr<NicWorker>& own = by_device_[device];
     if (own == nullptr) {
+      if (absl::Status room = CheckRoomFor(port); !room.ok()) return room;
       auto made = NicWorker::Create(nics_.context(device));
       if (!made.ok() && port) {
         return internal::Annotate(Name(*port), made.status());

@@ -82,6 +82,9 @@ class Link final : public backend::Link,
 
   void Attend() override;
   void Tick() override;
+  bool WorksOnPort() const override {
+    return usable() && severed_.ok() && place_.port != nullptr;
+  }
 
   absl::Status Start(const ucp_ep_params_t& params);
   absl::Status Shake();

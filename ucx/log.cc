@@ -18,7 +18,7 @@
 namespace weft::ucx {
 namespace {
 
-constinit thread_local std::string* current_complaint = nullptr;
+constinit thread_local Complaint* current_complaint = nullptr;
 
 absl::LogSeverity Severity(ucs_log_level_t level) {
   if (level <= UCS_LOG_LEVEL_ERROR) return absl::LogSeverity::kError;
@@ -56,9 +56,9 @@ ucs_log_func_rc_t OnLog(const char* /*file*/, unsigned /*line*/,
     std::fprintf(stderr, "UCX: %s\n", text.c_str());
     return UCS_LOG_FUNC_RC_STOP;
   }
-  if (level <= UCS_LOG_LEVEL_WARN && current_complaint != nullptr &&
-      current_complaint->empty()) {
-    *current_complaint = text;
+  if (current_complaint != nullptr &&
+      !current_complaint->Hear(level <= UCS_LOG_LEVEL_WARN, text)) {
+    return UCS_LOG_FUNC_RC_STOP;
   }
 
   if (*sink) (*sink)(Severity(level), absl::StrCat("UCX: ", text));
@@ -74,9 +74,15 @@ void InstallLogHandler() {
 }
 
 Complaint::Complaint(const LogSink& sink)
-    : scope_(sink), outer_(std::exchange(current_complaint, &text_)) {}
+    : scope_(sink), outer_(std::exchange(current_complaint, this)) {}
 
 Complaint::~Complaint() { current_complaint = outer_; }
+
+bool Complaint::Hear(bool warns, const std::string& line) {
+  if (!ignored_.empty() && line.starts_with(ignored_)) return false;
+  if (warns && text_.empty()) text_ = line;
+  return true;
+}
 
 std::string Complaint::Explain(ucs_status_t status) const {
   const char* const name = lib().ucs_status_string(status);

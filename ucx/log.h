@@ -7,6 +7,7 @@
 
 #include <cstdio>
 #include <string>
+#include <string_view>
 #include <utility>
 
 #include "absl/functional/function_ref.h"
@@ -45,13 +46,19 @@ class Complaint {
   Complaint& operator=(const Complaint&) = delete;
   ~Complaint();
 
+  // Drops what UCX says meanwhile, if it starts with `prefix`, a literal.
+  void Ignore(std::string_view prefix) { ignored_ = prefix; }
+  // For the log's handler. False if the line is to be dropped.
+  bool Hear(bool warns, const std::string& line);
+
   // "No such device (network device 'eth9' is not available)"
   std::string Explain(ucs_status_t status) const;
 
  private:
   const CallScope scope_;
   std::string text_;
-  std::string* const outer_;
+  std::string_view ignored_;
+  Complaint* const outer_;
 };
 
 // What `print` writes.

@@ -10,9 +10,7 @@
 #include <utility>
 #include <vector>
 
-#include "absl/base/log_severity.h"
 #include "absl/status/status.h"
-#include "absl/strings/str_cat.h"
 #include "absl/strings/str_split.h"
 #include "weft/transport/device.h"
 #include "weft/transport/internal/host/interfaces.h"
@@ -116,11 +114,7 @@ absl::Status Nics::Divide(const Context& whole,
       continue;
     }
     failure.Update(part.status());
-    if (whole.log()) {
-      whole.log()(
-          absl::LogSeverity::kWarning,
-          absl::StrCat(name, " is left out: ", part.status().message()));
-    }
+    whole.WarnLeftOut(name, part.status());
   }
   for (const RdmaPort& port : ports) {
     for (const auto& context : contexts_) {

@@ -54,6 +54,14 @@ void Poller::Tick() {
   }
 }
 
+bool Poller::AnyWorksOnPort() const {
+  for (const Client* client = known_.front(); client != nullptr;
+       client = known_.next(client)) {
+    if (client->WorksOnPort()) return true;
+  }
+  return false;
+}
+
 void Poller::Add(Client& client) {
   known_.PushBack(&client);
   ++clients_;

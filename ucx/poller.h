@@ -30,6 +30,8 @@ class Poller {
     // Does what could not be done inside a callback of UCX's.
     virtual void Attend() = 0;
     virtual void Tick() = 0;
+    // Whether it is open on an RDMA port, and not known to have failed.
+    virtual bool WorksOnPort() const = 0;
 
    protected:
     ~Client() = default;
@@ -41,6 +43,7 @@ class Poller {
   const SharedWorker& worker() const { return worker_; }
   const LogSink& log() const { return log_; }
   size_t clients() const { return clients_; }
+  bool AnyWorksOnPort() const;
 
   // As in backend::Engine.
   int Progress();

@@ -1,7 +1,11 @@
 // The backend on two Soft-RoCE devices, with both ends on one thread. It takes
 // the guest's ports down, so it runs nowhere else.
 
+#include <linux/capability.h>
 #include <poll.h>
+#include <sys/resource.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -9,6 +13,7 @@
 #include <fstream>
 #include <memory>
 #include <string>
+#include <string_view>
 #include <utility>
 #include <vector>
 
@@ -28,6 +33,7 @@ namespace weft::ucx {
 namespace {
 
 using ::testing::HasSubstr;
+using ::testing::Not;
 using Ending = backend::Link::Ending;
 
 void Shell(const std::string& command) {
@@ -42,10 +48,28 @@ struct Pair {
 
 class RailsTest : public ::testing::Test {
  protected:
+  // Root is exempt from RLIMIT_MEMLOCK. That has to end before a device is
+  // open.
+  static void SetUpTestSuite() {
+    if (std::getenv("WEFT_GUEST_INTERFACE") == nullptr) return;
+    __user_cap_header_struct header = {_LINUX_CAPABILITY_VERSION_3, 0};
+    __user_cap_data_struct sets[_LINUX_CAPABILITY_U32S_3] = {};
+    ASSERT_EQ(syscall(SYS_capget, &header, sets), 0);
+    sets[0].effective &= ~CAP_TO_MASK(CAP_IPC_LOCK);
+    ASSERT_EQ(syscall(SYS_capset, &header, sets), 0);
+  }
+
+  static void LimitLockedMemory(rlim_t size) {
+    const rlimit limit = {size, RLIM_INFINITY};
+    ASSERT_EQ(setrlimit(RLIMIT_MEMLOCK, &limit), 0);
+  }
+
   void SetUp() override {
     if (std::getenv("WEFT_GUEST_INTERFACE") == nullptr) {
       GTEST_SKIP() << "needs a guest's own devices";
     }
+    LimitLockedMemory(RLIM_INFINITY);
+    options_.log = [this](auto, std::string_view line) { log_ += line; };
     Start();
   }
 
@@ -111,6 +135,7 @@ class RailsTest : public ::testing::Test {
     EXPECT_TRUE(source_ == target_);
   }
 
+  std::string log_;
   TransportOptions options_;
   std::unique_ptr<backend::Fabric> fabric_;
   std::unique_ptr<backend::Engine> client_;
@@ -172,6 +197,25 @@ TEST_F(RailsTest, OnARailAPutIsFollowedByARead) {
   pair.near.link->BecomeRail();
   EXPECT_GT(packets_for_a_signal(*pair.near.link), 0U);
   ExpectAPutLands(pair);
+}
+
+TEST_F(RailsTest, NoWarningNamesATransportThatWeftLeavesOut) {
+  EXPECT_THAT(log_, Not(HasSubstr("not available")));
+}
+
+TEST_F(RailsTest, AFurtherWorkerLeavesHalfOfTheLockedMemoryUnlessItIsNeeded) {
+  LimitLockedMemory(16 << 20);  // For the workers of both ends.
+  Start();
+  Pair pair;
+  ASSERT_NO_FATAL_FAILURE(Connect(pair, 0));
+  const backend::Meeting second = {.local = {}, .rdma = true, .port = 1};
+  const absl::Status refused = client_->ChooseSite(second).status();
+  EXPECT_TRUE(absl::IsResourceExhausted(refused)) << refused;
+  EXPECT_THAT(refused.ToString(), HasSubstr("RLIMIT_MEMLOCK allows 16384 KiB"));
+  pair.near.link->Sever(absl::UnavailableError("given up"));
+  EXPECT_EQ(client_->ChooseSite(second).status(), absl::OkStatus());
+  LimitLockedMemory(32 << 20);
+  EXPECT_EQ(server_->ChooseSite(second).status(), absl::OkStatus());
 }
 
 TEST_F(RailsTest, AGidIndexIsHonouredOrRefused) {

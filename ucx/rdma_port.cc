@@ -27,8 +27,6 @@ namespace {
 
 using internal::InterfaceAddress;
 
-constexpr int kMappedPrefix = 96;  // Of an IPv4 address in IPv6's form.
-
 // Empty if it cannot be read.
 std::string Contents(const std::string& path) {
   const internal::Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
@@ -70,8 +68,7 @@ backend::Port Describe(const Device& device, const TransportOptions& options,
                        const InterfaceAddress& own) {
   backend::Port port = internal::DescribePort(device, options, {});
   port.address = internal::BytesOf(own.address);
-  port.prefix = static_cast<uint8_t>(
-      own.prefix + (own.address.family() == AF_INET ? kMappedPrefix : 0));
+  port.prefix = internal::PrefixOf(own);
   port.kind = internal::KindOf(device.link_layer == LinkLayer::kInfiniBand
                                    ? GidType::kInfiniBand
                                    : GidType::kRoceV2,

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstddef>
 #include <cstdint>
+#include <fstream>
 #include <memory>
 #include <span>
 #include <string>
@@ -33,6 +34,17 @@ absl::Status RegistrationFailure(size_t size, const std::string& reason) {
   }
   return absl::UnavailableError(
       absl::StrCat("cannot register ", size, " bytes: ", reason));
+}
+
+// What the kernel counts against RLIMIT_MEMLOCK as it registers memory.
+uint64_t PinnedBytes() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "VmPin:") {
+  }
+  uint64_t kibibytes = 0;
+  status >> kibibytes;
+  return kibibytes << 10;
 }
 
 }  // namespace
@@ -84,6 +96,14 @@ absl::Status CheckRoomToLock(const Context& context, std::string_view user,
   return status.ok() ? status : internal::Annotate(user, status);
 }
 
+absl::Status CheckRoomToSpare(const Context& context, std::string_view user,
+                              size_t size) {
+  if (!context.host().short_of_locked_memory) return absl::OkStatus();
+  return internal::CheckLockedMemoryLimit(
+      "to leave half of the limit free, " + std::string(user),
+      2 * (PinnedBytes() + size * context.ports().size()));
+}
+
 absl::Status Region::Register(const Nics& nics, backend::Devices devices,
                               std::span<std::byte> memory) {
   const bool several = nics.size() > 1;
@@ -95,20 +115,19 @@ absl::Status Region::Register(const Nics& nics, backend::Devices devices,
         std::make_unique<Registration>(nics.context(device)));
   }
   std::vector<absl::Status> results(registrations_.size());
-  const auto pin = [&](size_t i) {
+  internal::PinInParallel(results.size(), memory.size(), [&](size_t i) {
     results[i] = registrations_[i]->Register(memory);
-  };
-  if (results.size() > 1 && memory.size() >= internal::kBytesWorthAThread) {
-    internal::InParallel(results.size(), pin);
-  } else {
-    for (size_t i = 0; i < results.size(); ++i) pin(i);
-  }
+  });
 
   key_.address = reinterpret_cast<uintptr_t>(memory.data());
   for (size_t i = 0; i < results.size(); ++i) {
-    if (absl::IsUnavailable(results[i])) continue;
-    if (!results[i].ok()) return results[i];
     const Registration& own = *registrations_[i];
+    if (absl::IsUnavailable(results[i])) {
+      if (several)
+        own.context().WarnLeftOut(own.context().ports()[0].name, results[i]);
+      continue;
+    }
+    if (!results[i].ok()) return results[i];
     const uint8_t device = own.context().device();
     handles_[device] = own.handle();
     (several ? key_.by_device[device] : key_.rkey) = own.rkey();

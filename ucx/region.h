@@ -73,6 +73,10 @@ class Region final : public backend::Region {
 // tries first whether `user` can lock `size` bytes on each port.
 absl::Status CheckRoomToLock(const Context& context, std::string_view user,
                              size_t size);
+// ResourceExhausted if locked memory is short, and that much more on each port
+// would leave the process less than half of it.
+absl::Status CheckRoomToSpare(const Context& context, std::string_view user,
+                              size_t size);
 
 class NativeRegion final : public backend::RemoteRegion {
  public:

@@ -39,11 +39,16 @@ bool BufferPool::Grow() {
     --back_off_;
     return false;
   }
-  const size_t count = std::min<size_t>(16, capacity_ - lent_);
+  const size_t count =
+      std::min(std::clamp<size_t>(budget_.each, 1, 16), capacity() - lent_);
   absl::StatusOr<Slab> slab = Slab::Create(pd_, count * kLargeBuffer);
   if (!slab.ok()) {
     back_off_ = 4096;
     return false;
+  }
+  if (lent_ + count > claimed_) {
+    budget_.spare -= lent_ + count - claimed_;
+    claimed_ = lent_ + count;
   }
   free_.reserve(lent_ + count);
   for (size_t i = 0; i < count; ++i) free_.push_back(slab->At(i, kLargeBuffer));
@@ -55,6 +60,7 @@ void BufferPool::Trim() {
   if (std::exchange(used_, lent_ > 0) || lent_ > 0) return;
   free_.clear();
   slabs_.clear();
+  budget_.spare += std::exchange(claimed_, budget_.each) - budget_.each;
 }
 
 }  // namespace weft::verbs

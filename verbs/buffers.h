@@ -53,16 +53,28 @@ class Slab {
   MrHandle mr_;
 };
 
+// How many large buffers the pools of an engine's devices may register. Each is
+// sure of some, so that the first to be busy cannot starve the rest.
+struct PoolBudget {
+  PoolBudget() = default;
+  PoolBudget(size_t total, size_t pools)
+      : each(total / (2 * pools - 1)), spare(total - pools * each) {}
+
+  size_t each = 0;
+  size_t spare = 0;  // What no pool has claimed.
+};
+
 // Large buffers that an engine lends to its busy links. It registers them as
 // they are needed.
 class BufferPool {
  public:
-  BufferPool(ibv_pd* pd, size_t capacity) : pd_(pd), capacity_(capacity) {}
+  BufferPool(ibv_pd* pd, PoolBudget& budget)
+      : pd_(pd), budget_(budget), claimed_(budget.each) {}
 
   // A buffer for a link that holds `held`, or an empty one. No link gets more
   // than it leaves for the others, so one that is stalled cannot take them all.
   Buffer Take(size_t held) {
-    if (held + lent_ >= capacity_ || (free_.empty() && !Grow())) return {};
+    if (held + lent_ >= capacity() || (free_.empty() && !Grow())) return {};
     const Buffer buffer = free_.back();
     free_.pop_back();
     ++lent_;
@@ -78,10 +90,12 @@ class BufferPool {
   void Trim();
 
  private:
+  size_t capacity() const { return claimed_ + budget_.spare; }
   bool Grow();
 
   ibv_pd* pd_;
-  size_t capacity_;
+  PoolBudget& budget_;
+  size_t claimed_;
   size_t lent_ = 0;
   bool used_ = false;
   // Takes to fail before trying again to register, which is slow.

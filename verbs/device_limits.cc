@@ -10,7 +10,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "absl/strings/str_cat.h"
-#include "absl/time/time.h"
+#include "weft/transport/internal/host/retries.h"
 #include "weft/transport/link.h"
 #include "weft/transport/options.h"
 #include "weft/transport/slice.h"
@@ -39,44 +39,10 @@ bool IsSoftware(const ibv_device_attr& device) {
   return device.vendor_id == kSoftRoce || device.vendor_id == kSoftIwarp;
 }
 
-absl::Duration AckTimeout(int exponent) {
-  return absl::Nanoseconds(int64_t{4096} << exponent);
-}
-
-struct Retries {
-  int count;
-  int exponent;
-};
-
-// A probe leaves within a quarter of the peer timeout, the core may need
-// another to try other rails, and so the retries get half.
-Retries ChooseRetries(const ibv_device_attr& device,
-                      const TransportOptions& options) {
-  const bool software = IsSoftware(device);
-  const bool connectx = device.vendor_id == kMellanox;
-  // Soft-RoCE takes 7 to mean "for ever".
-  Retries retries = {options.rdma.retry_count.value_or(software ? 6 : 7), 1};
-  auto& [count, exponent] = retries;
-  if (options.rdma.ack_timeout) {
-    // From 1, as 0 would mean no timeout.
-    while (exponent < 31 && AckTimeout(exponent) < *options.rdma.ack_timeout) {
-      ++exponent;
-    }
-    return retries;
-  }
-  // InfiniBand lets a device wait four times as long as it is told. A ConnectX
-  // waits twice as long, and its firmware takes anything below 16 for that.
-  const int stretch = software ? 1 : connectx ? 2 : 4;
-  const int least = connectx ? 16 : 1;
-  const auto too_long = [&] {
-    return (retries.count + 1) * stretch * AckTimeout(retries.exponent) >
-           options.peer_timeout / 2;
-  };
-  // A lost last packet costs one timeout: at most 1 s, or 268 ms in software.
-  exponent = software ? 16 : 18;
-  while (exponent > least && too_long()) --exponent;
-  while (!options.rdma.retry_count && count > 1 && too_long()) --count;
-  return retries;
+internal::NicKind KindOf(const ibv_device_attr& device) {
+  if (IsSoftware(device)) return internal::NicKind::kSoftware;
+  return device.vendor_id == kMellanox ? internal::NicKind::kConnectX
+                                       : internal::NicKind::kOther;
 }
 
 // The second registration is pinned and charged again, so by default it needs
@@ -141,7 +107,8 @@ absl::StatusOr<DeviceLimits> ChooseLimits(const ibv_device_attr& device,
     if (absl::Status status = CheckIwarp(rdma); !status.ok()) return status;
   }
 
-  const Retries retries = ChooseRetries(device, options);
+  const internal::Retries retries =
+      internal::ChooseRetries(KindOf(device), rdma, options.peer_timeout);
   // On iWARP, a bind's completion would count earlier writes as landed.
   const bool has_windows =
       !iwarp &&
@@ -215,9 +182,10 @@ uint64_t DisguisedAddress(uintptr_t address, uint64_t random) {
   return (random >> 2 & ~kOffset) | (address & kOffset);
 }
 
-size_t PoolCapacity(uint64_t locked_memory_limit) {
-  // An engine has two pools, which leaves three quarters for queues and users.
-  return std::min<uint64_t>(locked_memory_limit / 8, 32 << 20) / kLargeBuffer;
+size_t PoolCapacity(uint64_t locked_memory_limit, size_t nics) {
+  // With both directions, that leaves three quarters for queues and users.
+  return std::min<uint64_t>(locked_memory_limit / 8, nics * (32 << 20)) /
+         kLargeBuffer;
 }
 
 }  // namespace weft::verbs

@@ -77,8 +77,9 @@ unsigned RelaxedFlags(unsigned flags);
 // rkeys, but a stale key then points outside the new region.
 uint64_t DisguisedAddress(uintptr_t address, uint64_t random);
 
-// How many large buffers one pool may hold under this RLIMIT_MEMLOCK.
-size_t PoolCapacity(uint64_t locked_memory_limit);
+// How many large buffers an engine may hold for one direction, on all its
+// `nics` together, under this RLIMIT_MEMLOCK.
+size_t PoolCapacity(uint64_t locked_memory_limit, size_t nics);
 
 }  // namespace weft::verbs
 

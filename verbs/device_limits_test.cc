@@ -121,11 +121,11 @@ TEST_F(DeviceLimitsTest, ANicRetriesForAsLongAsThePeerTimeoutAllows) {
     return std::pair<int, int>(Make().retry_count, Make().ack_timeout);
   };
   // Broadcom's may take 4.3 s for these eight tries, and Mellanox's does.
-  EXPECT_EQ(retries(0x14e4, 10), std::pair(7, 15));
+  EXPECT_EQ(retries(0x14e4, 10), std::pair(7, 16));
   EXPECT_EQ(retries(0x02c9, 10), std::pair(7, 16));
   EXPECT_EQ(retries(0x02c9, 3600), std::pair(7, 18));
   // That one has a floor, so it makes fewer tries instead.
-  EXPECT_EQ(retries(0x14e4, 5), std::pair(7, 14));
+  EXPECT_EQ(retries(0x14e4, 5), std::pair(7, 15));
   EXPECT_EQ(retries(0x02c9, 5), std::pair(3, 16));
   EXPECT_EQ(retries(0x02c9, 1), std::pair(1, 16));
   options_.rdma.retry_count = 5;
@@ -210,9 +210,11 @@ TEST(AddressTest, DisguiseKeepsTheOffsetInAHugePage) {
 }
 
 TEST(PoolTest, TakesAnEighthOfTheLockedMemoryUpToACap) {
-  EXPECT_EQ(PoolCapacity(64 << 10), 0);
-  EXPECT_EQ(PoolCapacity(8 << 20) * kLargeBuffer, 1 << 20);
-  EXPECT_EQ(PoolCapacity(UINT64_MAX) * kLargeBuffer, 32 << 20);
+  EXPECT_EQ(PoolCapacity(64 << 10, 1), 0);
+  EXPECT_EQ(PoolCapacity(8 << 20, 1) * kLargeBuffer, 1 << 20);
+  EXPECT_EQ(PoolCapacity(8 << 20, 4) * kLargeBuffer, 1 << 20);
+  EXPECT_EQ(PoolCapacity(UINT64_MAX, 1) * kLargeBuffer, 32 << 20);
+  EXPECT_EQ(PoolCapacity(UINT64_MAX, 4) * kLargeBuffer, 128 << 20);
 }
 
 }  // namespace

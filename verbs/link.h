@@ -5,14 +5,12 @@
 // write can pass any earlier one, even one that has been acknowledged, while a
 // strict write or a read passes none. So:
 //  - Words, inline writes, atomics, windows and receive buffers are strict.
-//  What
-//    they carry is seen only after all that came before.
+//    What they carry is seen only after all that came before.
 //  - After a fence, all is strict until a read has shown that what came before
 //    it has landed. One strict write would not do: the next could pass both.
 //  - While a link makes relaxed writes, a write is done only once it has
-//  landed,
-//    as on a rail, so that none passes one that was done. Starting on that
-//    counts as a fence.
+//    landed, as on a rail, so that none passes one that was done. Starting on
+//    that counts as a fence. A run of small transfers ends it.
 //  - A get may land through a relaxed key, since its completion is strict.
 
 #ifndef WEFT_VERBS_LINK_H_
@@ -195,6 +193,8 @@ class Link : public backend::Link,
   uint16_t transfers_posted_ = 0;  // Modulo 2^16, which no queue reaches.
   size_t windows_ = 0;
   uint8_t key_byte_;
+  uint32_t confirmed_since_bulk_ = 0;  // Requests, with the bulk's own.
+  uint64_t bulk_end_ = 0;  // The count of transfers that its own asked about.
 
   std::unique_ptr<Confirmations> confirmations_;  // Once one is needed.
   // The device lets go of the channel's buffers first.

@@ -27,6 +27,9 @@ namespace {
 
 using backend::Transfer;
 
+// More than the flags and counters that go with one piece of bulk data.
+constexpr uint32_t kSmallRun = 8;
+
 const Region& LocalOf(const Transfer& transfer) {
   return *static_cast<const Region*>(transfer.region);
 }
@@ -100,6 +103,7 @@ bool Link::MayRelax(std::span<const Transfer> pieces, bool write,
   if (bytes * repeats < kMinBulk) return false;
   if (write && !rail_) {
     relaxed_lately_ = true;
+    confirmed_since_bulk_ = 0;
     if (!std::exchange(relaxing_, true)) {
       ChoosePosting();
       Fence();
@@ -117,6 +121,12 @@ void Link::Confirm() {
   // On iWARP, an empty read stands for the acknowledgement that writes lack.
   rail_ || relaxing_ ? confirmations().Request(posted())
                      : queue_pair_->PostEmpty(transfer_id_ | transfers_posted_);
+  if (!relaxing_) return;
+  if (confirmed_since_bulk_++ == 0) bulk_end_ = posted();
+  if (confirmed_since_bulk_ > kSmallRun && transfers_done_ >= bulk_end_) {
+    relaxing_ = false;
+    ChoosePosting();
+  }
 }
 
 inline uint64_t Link::NextTransferId(size_t count) {

@@ -27,9 +27,9 @@ constexpr int kRounds = 16;
 
 }  // namespace
 
-absl::StatusOr<AtomicLease::Share> Loopback::Settle() {
+absl::StatusOr<std::unique_ptr<AtomicLease::Share>> Loopback::Settle() {
   if (parts_ != nullptr && parts_->changes == parts_->nic->changes()) {
-    if (AtomicLease::Share share = lease_.Take(*parts_->nic)) return share;
+    if (auto share = lease_.Take(*parts_->nic)) return share;
   }
   parts_.reset();
   absl::Status failure;
@@ -37,7 +37,7 @@ absl::StatusOr<AtomicLease::Share> Loopback::Settle() {
   for (int round = 0; round < kRounds && failure.ok(); ++round) {
     for (size_t place = 0; place < nics_.ports().size(); ++place) {
       const Port port = nics_.port(place);
-      AtomicLease::Share share = lease_.Take(*port.nic);
+      std::unique_ptr<AtomicLease::Share> share = lease_.Take(*port.nic);
       if (share == nullptr) continue;
       auto parts = Open(port);
       if (parts.ok()) {
@@ -102,7 +102,7 @@ absl::StatusOr<uint64_t> Loopback::Apply(uint64_t address, KeyOn key_on,
                                          uint64_t operand,
                                          std::optional<uint64_t> expected) {
   const internal::MutexLock lock(mutex_);
-  const absl::StatusOr<AtomicLease::Share> share = Settle();
+  const auto share = Settle();
   if (!share.ok()) return share.status();
   const absl::StatusOr<uint32_t> rkey = key_on(*parts_->nic);
   if (!rkey.ok()) return rkey.status();

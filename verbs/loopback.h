@@ -43,7 +43,7 @@ class Loopback {
     QpHandle queue_pair;
   };
   // Leaves `parts_` on the device of the share.
-  absl::StatusOr<AtomicLease::Share> Settle()
+  absl::StatusOr<std::unique_ptr<AtomicLease::Share>> Settle()
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::StatusOr<std::unique_ptr<Parts>> Open(const Port& port) const;
 

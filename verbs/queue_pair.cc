@@ -67,15 +67,16 @@ absl::StatusOr<std::unique_ptr<QueuePair>> QueuePair::Create(
   if (!reservation.ok()) return reservation.status();
   QpHandle qp = port.nic->CreateQueuePair((*reservation)->queue());
   if (qp == nullptr) return Cannot("create a queue pair on " + port.name());
+  auto atomics = lease.Take(*port.nic, qp.get());
   return std::make_unique<QueuePair>(port, options, owner, attributes,
-                                     *std::move(page), lease.Take(*port.nic),
+                                     *std::move(page), std::move(atomics),
                                      *std::move(reservation), std::move(qp));
 }
 
 QueuePair::QueuePair(const Port& port, const RdmaOptions& options, Owner& owner,
                      const ibv_port_attr& port_attributes,
                      std::shared_ptr<const Slab> page,
-                     AtomicLease::Share atomics,
+                     std::unique_ptr<AtomicLease::Share> atomics,
                      std::unique_ptr<Completions::Reservation> reservation,
                      QpHandle qp)
     : port_(port),
@@ -86,6 +87,10 @@ QueuePair::QueuePair(const Port& port, const RdmaOptions& options, Owner& owner,
       atomics_(std::move(atomics)),
       reservation_(std::move(reservation)),
       qp_(std::move(qp)) {}
+
+QueuePair::~QueuePair() {
+  if (atomics_ != nullptr) atomics_->Destroy(std::move(qp_));
+}
 
 Terms QueuePair::terms() const {
   return {port_.nic->index(),  port_attributes_.active_mtu,
@@ -102,7 +107,9 @@ absl::Status QueuePair::Modify(Transition transition) {
     transition.attributes.qp_access_flags &= ~IBV_ACCESS_REMOTE_ATOMIC;
   }
   const int error =
-      ibv_modify_qp(qp_.get(), &transition.attributes, transition.mask);
+      atomics_ != nullptr
+          ? atomics_->Modify(transition.attributes, transition.mask)
+          : ibv_modify_qp(qp_.get(), &transition.attributes, transition.mask);
   if (error == 0) return absl::OkStatus();
   return Cannot(transition.attributes.qp_state == IBV_QPS_RTR
                     ? "find a path to the peer from " + port_.name()
@@ -133,7 +140,9 @@ absl::Status QueuePair::Start(Transition receive, Transition send,
   return Modify(send);
 }
 
-void QueuePair::Halt() { Modify(Transition::To(IBV_QPS_ERR)).IgnoreError(); }
+void QueuePair::Halt() {
+  if (Modify(Transition::To(IBV_QPS_ERR)).ok()) atomics_.reset();
+}
 
 absl::Status QueuePair::Reset() {
   const absl::Status status = Modify(Transition::To(IBV_QPS_RESET));

@@ -57,8 +57,10 @@ class QueuePair {
       const RdmaOptions& options, Owner& owner);
   QueuePair(const Port& port, const RdmaOptions& options, Owner& owner,
             const ibv_port_attr& port_attributes,
-            std::shared_ptr<const Slab> page, AtomicLease::Share atomics,
+            std::shared_ptr<const Slab> page,
+            std::unique_ptr<AtomicLease::Share> atomics,
             std::unique_ptr<Completions::Reservation> reservation, QpHandle qp);
+  ~QueuePair();
 
   const Port& port() const { return port_; }
   const ibv_port_attr& port_attributes() const { return port_attributes_; }
@@ -105,9 +107,9 @@ class QueuePair {
   Owner& owner_;
   const ibv_port_attr port_attributes_;
   const std::shared_ptr<const Slab> page_;
-  const AtomicLease::Share atomics_;  // It outlasts the queue pair.
+  std::unique_ptr<AtomicLease::Share> atomics_;  // Until it halts.
   const std::unique_ptr<Completions::Reservation> reservation_;
-  const QpHandle qp_;
+  QpHandle qp_;
 };
 
 // Why a link ends, given its first failed completion.

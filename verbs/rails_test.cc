@@ -24,13 +24,13 @@
 #include "gtest/gtest.h"
 #include "weft/testing/pattern.h"
 #include "weft/transport/backend.h"
+#include "weft/transport/internal/base/parallel.h"
 #include "weft/transport/link.h"
 #include "weft/transport/slice.h"
 #include "weft/transport/socket_address.h"
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/fabric_fixture.h"
 #include "weft/verbs/posing_fixture.h"
-#include "weft/verbs/registration.h"
 #include "weft/verbs/wire.h"
 
 namespace weft::verbs {
@@ -206,11 +206,8 @@ TEST_F(RailsTest, EverySleeperHearsOfAPortThatGoesDownAndItWorksAgain) {
   EXPECT_EQ(cut.dialler.failure, down);
   EXPECT_TRUE(Exchange(healthy, 10, 10));
 
-  // The atomics' home is lost with its last link.
-  EXPECT_EQ(region->ApplyAtomic(&memory_[64], 1, std::nullopt).status(), down);
   cut.dialler.link.reset();
   cut.answerer.link.reset();
-  EXPECT_EQ(RelayAtomic(), "rxe0:1");
 
   // Another address takes the place of its own in the table.
   Shell(
@@ -229,6 +226,7 @@ TEST_F(RailsTest, EverySleeperHearsOfAPortThatGoesDownAndItWorksAgain) {
 }
 
 TEST_F(RailsTest, ALinkCopesWithARegionThatItsDeviceLacks) {
+  const LockedMemory ample(64 << 20);  // So that every credit is a large one.
   Start();
   const auto region = RegisterOn(Bit(1));
   EXPECT_EQ(region->devices(), Bit(1));
@@ -255,7 +253,7 @@ TEST_F(RailsTest, OnlyLargeMemoryIsRegisteredOnThreadsThatTakeNoSignal) {
   };
   RegisterOn(backend::kAllDevices);
   EXPECT_EQ(threads(), 0);
-  memory_.resize(kMinParallelRegistration);
+  memory_.resize(internal::kBytesWorthAThread);
   {
     const LockedMemory enough(3 * memory_.size());
     EXPECT_EQ(RegisterOn(backend::kAllDevices)->devices(), 3);
@@ -303,6 +301,56 @@ TEST_F(RailsTest, AtomicsStayOnOneDeviceUntilItsLinksAreGone) {
               atomics_);
     pairs_.clear();
   }
+}
+
+TEST_F(RailsTest, AHaltedLinkHoldsTheAtomicsNoLonger) {
+  Start();
+  Pair& pair = ConnectOn(0);
+  for (End* end : {&pair.dialler, &pair.answerer}) {
+    end->link->Sever(absl::UnavailableError("given up"));
+    ASSERT_TRUE(Run([&] { return !end->failure.ok(); }));
+  }
+  EXPECT_TRUE(ConnectOn(1).dialler.link->reaches_atomics());
+}
+
+TEST_F(RailsTest, AtomicsLeaveADeviceThatIsDownAndItsLinksStayDead) {
+  Start();
+  const size_t home = PortOf("rxe1:1");
+  Pair& idle = ConnectOn(home);
+  const auto pending = near_->InviteOn(home).value();
+  Pair& healthy = ConnectOn(1 - home);
+  EXPECT_EQ(RelayAtomic(), "rxe1:1");
+  Shell("ip link set roce1 carrier off");
+  ASSERT_TRUE(Run([&] { return !near_->IsUp(home); }));
+  near_->Progress(true);
+  EXPECT_EQ(RelayAtomic(), "rxe0:1");
+  EXPECT_TRUE(ConnectOn(1 - home).dialler.link->reaches_atomics());
+
+  Shell("ip link set roce1 carrier on");
+  ASSERT_TRUE(Run([&] { return near_->IsUp(home); }));
+  EXPECT_TRUE(Run([&] {
+    return !idle.dialler.failure.ok() && !idle.answerer.failure.ok();
+  }));
+  End end;
+  EXPECT_FALSE(
+      pending->Join(far_->InviteOn(home).value()->ticket(), false, end).ok());
+  EXPECT_FALSE(ConnectOn(home).dialler.link->reaches_atomics());
+  EXPECT_TRUE(Exchange(healthy, 10, 10));
+}
+
+TEST_F(RailsTest, BusyDevicesShareTheLockedMemoryOfOne) {
+  options_.interfaces = {"roce0", "roce1", "roce2"};
+  const LockedMemory ordinary(8 << 20);
+  Start();
+  for (const size_t port : {0, 1, 2}) ConnectOn(port);
+  seen.registered.clear();
+  for (Pair& pair : pairs_) {
+    ASSERT_TRUE(Exchange(pair, 1 << 20, 0));
+    EXPECT_EQ(pair.dialler.longest, kLargeBuffer - Header::kSize);
+  }
+  size_t pinned = 0;
+  for (const Seen::Registered& slab : seen.registered) pinned += slab.length;
+  EXPECT_LE(pinned, 2 << 20) << "an eighth for sends, and one for receives";
 }
 
 TEST_F(RailsTest, EveryLinkReachesAtomicsThatHoldAcrossDevices) {

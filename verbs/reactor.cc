@@ -29,11 +29,13 @@ absl::Status Reactor::Start() {
   if (cm_channel_ == nullptr || !SetNonBlocking(cm_channel_->fd)) {
     return Cannot("open the RDMA connection manager");
   }
-  const size_t capacity = PoolCapacity(internal::LockedMemoryLimit());
+  const size_t count = nics_.all().size();
+  send_budget_ = receive_budget_ =
+      PoolBudget(PoolCapacity(internal::LockedMemoryLimit(), count), count);
 
   absl::Status status = Watch(cm_channel_->fd, Source::kCm, 0);
   for (const std::unique_ptr<Nic>& nic : nics_.all()) {
-    pools_.push_back({{nic->pd(), capacity}, {nic->pd(), capacity}});
+    pools_.push_back({{nic->pd(), send_budget_}, {nic->pd(), receive_budget_}});
     const absl::StatusOr<int> channel = completions_.AddNic(*nic);
     if (!channel.ok()) {
       if (absl::IsResourceExhausted(channel.status())) return channel.status();

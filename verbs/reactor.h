@@ -113,6 +113,8 @@ class Reactor {
   CmChannel cm_channel_;
   Chain chain_;
   Completions completions_;
+  PoolBudget send_budget_;
+  PoolBudget receive_budget_;
   std::vector<BufferPools> pools_;  // By Nic::index.
   internal::List<Client, Ticked> clients_;
   internal::List<Client, Due> due_;

@@ -21,6 +21,7 @@
 #include "weft/transport/backend.h"
 #include "weft/transport/internal/base/list.h"
 #include "weft/transport/internal/base/mutex.h"
+#include "weft/transport/internal/base/parallel.h"
 #include "weft/transport/internal/base/random.h"
 #include "weft/transport/link.h"
 #include "weft/transport/options.h"
@@ -29,7 +30,6 @@
 #include "weft/verbs/handles.h"
 #include "weft/verbs/loopback.h"
 #include "weft/verbs/nic.h"
-#include "weft/verbs/registration.h"
 #include "weft/verbs/wire.h"
 
 namespace weft::verbs {
@@ -54,6 +54,23 @@ std::optional<uint32_t> FreshKey(const ibv_mw& window, uint8_t& key_byte,
 uint64_t RandomShift(const std::byte* data) {
   const auto address = reinterpret_cast<uintptr_t>(data);
   return DisguisedAddress(address, internal::RandomId()) - address;
+}
+
+struct Registration {
+  Nic* nic;
+  unsigned flags;
+  MrHandle mr = nullptr;
+  int error = 0;  // If `mr` stays null.
+};
+
+void RegisterEach(std::span<Registration> registrations,
+                  std::span<std::byte> memory, uint64_t address) {
+  internal::PinInParallel(registrations.size(), memory.size(), [&](size_t i) {
+    auto& [nic, flags, mr, error] = registrations[i];
+    mr.reset(ibv_reg_mr_iova2(nic->pd(), memory.data(), memory.size(), address,
+                              flags));
+    if (mr == nullptr) error = errno;
+  });
 }
 
 void Warn(const Nics& nics, const std::string& what, const absl::Status& why) {

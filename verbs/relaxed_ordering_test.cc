@@ -144,6 +144,28 @@ TEST_P(RelaxedOrderingTest, NoWritePassesOneThatWasOnlyAcknowledged) {
   }
 }
 
+TEST_P(RelaxedOrderingTest, ARunOfWordsStopsPayingOnceTheBulkHasLanded) {
+  link_->WriteSignalled(Of(kMinBulk));
+  EXPECT_EQ(Finish(1), "Wc");
+  for (int i = 0; i < 4; ++i) {
+    link_->WriteSignalled(Of(8));
+    link_->FetchAdd(Of(8), 1);
+    EXPECT_EQ(Finish(2), "wcac");
+  }
+  link_->WriteSignalled(Of(8));
+  link_->FetchAdd(Of(8), 1);
+  EXPECT_EQ(Finish(2), "wa");
+
+  // No completion is read in between, so the bulk is not known to have landed.
+  link_->WriteSignalled(Of(kMinBulk));
+  for (int i = 0; i < 12; ++i) link_->WriteSignalled(Of(8));
+  EXPECT_TRUE(Finish(13).ends_with("wc"));
+  for (const char* letters : {"wc", "w"}) {
+    link_->WriteSignalled(Of(8));
+    EXPECT_EQ(Finish(1), letters);
+  }
+}
+
 TEST_P(RelaxedOrderingTest, AWindowIsStrictAndBothKeysEndWithTheRegion) {
   End& owner = pairs_.back().answerer;
   const auto window = owner.link->Bind(*region_, memory_, Access::kWrite);

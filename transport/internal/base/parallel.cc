@@ -25,7 +25,12 @@ void* Run(void* job) {
 
 }  // namespace
 
-void InParallel(size_t count, absl::FunctionRef<void(size_t)> work) {
+void PinInParallel(size_t count, size_t bytes,
+                   absl::FunctionRef<void(size_t)> work) {
+  if (count < 2 || bytes < kBytesWorthAThread) {
+    for (size_t i = 0; i < count; ++i) work(i);
+    return;
+  }
   std::vector<Job> jobs;
   jobs.reserve(count);
   // The threads inherit this mask.

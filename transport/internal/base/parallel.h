@@ -12,9 +12,11 @@ namespace weft::internal {
 // Pinning this much takes several times as long as starting a thread.
 inline constexpr size_t kBytesWorthAThread = size_t{4} << 20;
 
-// Calls `work` with each number below `count`, and waits for all. The threads
-// take no signal. This one does the first, and any for which none starts.
-void InParallel(size_t count, absl::FunctionRef<void(size_t)> work);
+// Calls `work`, which pins `bytes`, with each number below `count`, and waits
+// for all. The threads take no signal. This one does the first, any for which
+// none starts, and all that are not worth one.
+void PinInParallel(size_t count, size_t bytes,
+                   absl::FunctionRef<void(size_t)> work);
 
 }  // namespace weft::internal
 

@@ -40,6 +40,11 @@ GidBytes BytesOf(const backend::SocketAddress& address) {
                                            : host.substr(0, host.find('%')));
 }
 
+uint8_t PrefixOf(const InterfaceAddress& own) {
+  return static_cast<uint8_t>(
+      own.prefix + (own.address.family() == AF_INET ? kMappedPrefix : 0));
+}
+
 Kind KindOf(GidType type, const GidBytes& gid) {
   if (type == GidType::kInfiniBand) return Kind::kInfiniBand;
   if (type == GidType::kRoceV1) return Kind::kRoceV1;
@@ -89,8 +94,7 @@ backend::Port DescribePort(const Device& device,
         BytesOf(own.address) != port.address) {
       continue;
     }
-    port.prefix = static_cast<uint8_t>(
-        own.prefix + (own.address.family() == AF_INET ? kMappedPrefix : 0));
+    port.prefix = PrefixOf(own);
   }
   port.paths = static_cast<uint8_t>(
       std::clamp<size_t>(BondMembers(root, gid->interface), 1, kMaxPaths));

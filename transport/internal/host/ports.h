@@ -21,6 +21,8 @@ using GidBytes = std::array<uint8_t, 16>;
 GidBytes BytesOf(const Gid& gid);
 // IPv4 is mapped, and IPv6 has no scope.
 GidBytes BytesOf(const backend::SocketAddress& address);
+// The length of its prefix in that form.
+uint8_t PrefixOf(const InterfaceAddress& own);
 
 backend::Port::Kind KindOf(GidType type, const GidBytes& gid);
 
