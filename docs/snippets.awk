@@ -3,6 +3,7 @@
 
 BEGIN {
   print "#include <sys/epoll.h>"
+  print "#include <cstdio>"
   print "#include \"weft/transport/backend.h\""
   print "#include \"weft/weft.h\""
 }

@@ -47,6 +47,7 @@ struct Configuration {
   // What every test asserts that it really ran on.
   std::string backend;
   bool rdma = false;
+  size_t rails = 1;  // How many a busy endpoint comes to have.
   Path registered_path = Path::kChecked;
   Path allocated_path = Path::kChecked;
   Path read_only_path = Path::kChecked;

@@ -66,7 +66,7 @@ class RailsTest : public ::testing::Test {
 
   void SetUp() override {
     if (std::getenv("WEFT_GUEST_INTERFACE") == nullptr) {
-      GTEST_SKIP() << "needs a guest's own devices";
+      GTEST_SKIP() << "capability: only a guest has devices to spare";
     }
     LimitLockedMemory(RLIM_INFINITY);
     options_.log = [this](auto, std::string_view line) { log_ += line; };

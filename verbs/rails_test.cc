@@ -56,7 +56,7 @@ class RailsTest : public PosingTest {
     const char* const rails = std::getenv("WEFT_GUEST_RAILS");
     if (std::getenv("WEFT_GUEST_ADDRESS") == nullptr || rails == nullptr ||
         std::string_view(rails) < "3") {
-      GTEST_SKIP() << "needs a guest with WEFT_GUEST_RAILS=3";
+      GTEST_SKIP() << "capability: only a guest has devices to spare";
     }
     options_.interfaces = {"roce0", "roce1"};
     pose.atomics = {{"rxe0", IBV_ATOMIC_HCA}, {"rxe1", IBV_ATOMIC_HCA}};

@@ -246,8 +246,17 @@ uint64_t SteadyAllocations(Round round) {
   return AllocationCount() - before;
 }
 
+// A rail that comes up allocates, once.
+Peer::Function SteadyTarget(size_t size) {
+  return [=](Party& test) {
+    BringUpAllRails(test);
+    Target(size)(test);
+  };
+}
+
 WEFT_PATH_TEST(Cost, OneSidedOperationsAllocateNothing) {
-  Peer peer(Target(64 * kKiB));
+  Peer peer(SteadyTarget(64 * kKiB));
+  BringUpAllRails(peer);
   const RemoteKey key = peer.TakeKey();
   const Memory local(key.size());
   for (const size_t size : {size_t{8}, key.size()}) {
@@ -266,6 +275,7 @@ WEFT_PATH_TEST(Cost, OneSidedOperationsAllocateNothing) {
 
 WEFT_PATH_TEST(Cost, BothSidesOfARequestLoopAllocateNothing) {
   const auto loop = [](Party& other) {
+    BringUpAllRails(other);
     Memory own(4 * kKiB), local(4 * kKiB);
     other.Share(own);
     const RemoteKey key = other.TakeKey();
@@ -287,7 +297,8 @@ WEFT_PATH_TEST(Cost, BothSidesOfARequestLoopAllocateNothing) {
 
 WEFT_PATH_TEST(Cost, BatchAllocatesNothingForEachPiece) {
   const size_t count = Scaled(10'000, 1'000'000);
-  Peer peer(Target(count * 16));
+  Peer peer(SteadyTarget(count * 16));
+  BringUpAllRails(peer);
   const RemoteKey key = peer.TakeKey();
   const Memory local(key.size());
   std::vector<Piece> pieces;

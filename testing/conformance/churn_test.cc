@@ -39,6 +39,7 @@ struct Tally {
   std::atomic<uint64_t> timeouts = 0;
   std::atomic<uint64_t> revocations = 0;
   std::atomic<uint64_t> kills = 0;
+  std::atomic<bool> steady_has_its_rails = false;
   std::atomic<bool> victim_works = false;
 };
 
@@ -124,6 +125,7 @@ class Client {
     if (seed % 7 == 1) Borrow();
   }
 
+  bool has_its_rails() const { return HasAllRails(server_); }
   void Close() { ASSERT_OK(server_.Close()); }
 
  private:
@@ -222,7 +224,7 @@ void Serve(Peer& steady, Peer& nursery, const Tally& tally) {
   Scope clients(worker());
   Op<void> accepting = Spawn(worker(), AcceptClients(listener, clients));
   steady.Tell(listener.address());
-  ProgressUntil([&] { return tally.operations > 0; });
+  ProgressUntil([&] { return tally.steady_has_its_rails.load(); });
   const size_t descriptors = OpenDescriptors().size();
   const size_t mappings = SharedMappingCount();
 
@@ -253,7 +255,10 @@ WEFT_TEST_RUN_BY(RunForItsLength, Churn,
   Peer steady(kUnconnected, [&](Party& test) {
     Client client(test.Hear(), tally);
     std::mt19937_64 random(0);  // NOLINT(*-msc*): a failure must recur.
-    while (!test.HasSpoken()) client.Work(random());
+    while (!test.HasSpoken()) {
+      client.Work(random());
+      tally.steady_has_its_rails = client.has_its_rails();
+    }
     test.Sync();
     client.Close();
   });

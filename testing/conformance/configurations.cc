@@ -109,6 +109,7 @@ Configuration UcxRdma() {
 Configuration WithRails(Configuration c) {
   c.options.interfaces =
       absl::StrSplit(FromEnvironment("WEFT_RDMA_INTERFACES"), ',');
+  c.rails = c.options.interfaces.size();
   return c;
 }
 

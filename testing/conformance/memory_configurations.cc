@@ -28,6 +28,7 @@ Configuration Native(MemoryFabric fabric, size_t ports = 0) {
        ports});
   Configuration c = Default();
   c.registered_path = c.allocated_path = c.read_only_path = Path::kNative;
+  if (ports > 0) c.rails = ports;
   return c;
 }
 

@@ -3,6 +3,7 @@
 #include <dlfcn.h>
 #include <fcntl.h>
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <string>
@@ -49,6 +50,20 @@ Peer::Function UntouchedTarget(size_t size, Access access) {
 void SendAfterSync(Party& test) {
   test.Sync();
   ASSERT_OK(test->Send(std::string("late")));
+}
+
+bool HasAllRails(const Endpoint& endpoint) {
+  const size_t up = std::ranges::count(endpoint.description().rails,
+                                       Rail::State::kUp, &Rail::state);
+  return configuration().rails == 1 || up == configuration().rails;
+}
+
+void BringUpAllRails(Party& other) {
+  ProgressUntil([&] {
+    const bool here = HasAllRails(other.endpoint());
+    ASSERT_OK(other->Send(Bytes(), Tag{here}));
+    return Must(other->Recv()).tag == Tag{true} && here;
+  });
 }
 
 void ExpectDenied(const absl::Status& status, Path path, Location at) {

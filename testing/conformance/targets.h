@@ -28,6 +28,11 @@ Peer::Function UntouchedTarget(size_t size, Access access = Access::kReadWrite);
 // Sends "late" after the test's Sync.
 void SendAfterSync(Party& test);
 
+// Whether no further rail is to come up, however busy `endpoint` gets.
+bool HasAllRails(const Endpoint& endpoint);
+// Both sides call this together: they talk until that holds for each.
+void BringUpAllRails(Party& other);
+
 // Asserts the code that contract rule 7 gives to a late access on `path`.
 void ExpectDenied(const absl::Status& status, Path path,
                   Location at = Location::current());
