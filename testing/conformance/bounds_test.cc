@@ -109,6 +109,7 @@ WEFT_TEST(Bounds, Rule10_PeerThatNeverReadsHoldsOnlyItsWindow) {
   options().window = kWindow;
   Peer peer([](Party& test) {
     Endpoint other = test.NewEndpoint();
+    BringUpAllRails(test);
     const int64_t before = LiveHeapBytes();
     test.Sync();
     ExpectUsable(other);
@@ -117,6 +118,7 @@ WEFT_TEST(Bounds, Rule10_PeerThatNeverReadsHoldsOnlyItsWindow) {
     test.Sync();
   });
   Endpoint other = peer.NewEndpoint();
+  BringUpAllRails(peer);
   const std::string piece = Pattern(4 * kKiB, 1);
   std::vector<Op<void>> sends(Scaled(64 * kMiB, 1024 * kMiB) / piece.size());
   peer.Sync();

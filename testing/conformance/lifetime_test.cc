@@ -182,6 +182,7 @@ void RunOutOfDescriptors(bool on_the_listener) {
   WEFT_REQUIRE(kProcesses);
   const auto play = [on_the_listener](Party& other, bool listens) {
     other.Connect();  // Whatever a first connection opens for good.
+    BringUpAllRails(other);
     other.endpoint() = Endpoint();
     Listener listener = Listen();
     other.Tell(listener.address());

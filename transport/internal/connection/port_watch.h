@@ -30,6 +30,8 @@ class PortWatch {
   std::span<const backend::Port> ports() const { return ports_; }
   // Not from a backend's event.
   PortSet Up();
+  // Has the next Up ask again, though the backend has announced no change.
+  void Forget() { stale_ = true; }
   // A client leaves by being destroyed.
   void Add(Client& client) { clients_.PushBack(&client); }
 

@@ -321,7 +321,8 @@ void RailSet::Pump() {
   for (const auto& rail : rails_) PumpRail(*rail);
   std::erase_if(rails_, [](const auto& rail) {
     return rail->phase == Phase::kStopped && rail->peer_lost &&
-           rail->queue.empty() && (rail->counted || !rail->fails_over());
+           rail->queue.empty() && !rail->in_doubt() &&
+           (rail->counted || !rail->fails_over());
   });
   if (severed_.ok() && !failed_) {
     bytes_.Pump(rails_);

@@ -208,6 +208,7 @@ class RailSet final : public backend::Link,
   PortSet told_;
   uint64_t ports_told_ = 0;  // How many changes each side has told of.
   uint64_t ports_heard_ = 0;
+  Instant next_look_ = 0;  // At the ports, while a rail is in doubt.
   uint64_t last_serial_ = 1;
 
   // What traffic calls for. It lapses at each tick.

@@ -21,6 +21,7 @@ namespace {
 // Longer than InfiniBand's subnet managers and Linux's RoCE give a packet.
 constexpr absl::Duration kPacketLifetime = absl::Milliseconds(1100);
 constexpr absl::Duration kLongestSearch = absl::Seconds(30);
+constexpr absl::Duration kLookEvery = absl::Milliseconds(20);
 
 }  // namespace
 
@@ -67,6 +68,11 @@ void RailSet::StopStalled() {
 }
 
 void RailSet::PumpPorts() {
+  if (std::ranges::any_of(rails_, &RailState::in_doubt) &&
+      Now() >= next_look_) {
+    next_look_ = After(kLookEvery);
+    setup_.worker.ports().Forget();
+  }
   const PortSet up = setup_.worker.ports().Up();
   plan_.SetOwnPorts(up);
   // With no other way, a link's own retries may yet outlast a flap.
@@ -184,11 +190,15 @@ void RailSet::OnStopped(uint64_t serial, std::string_view payload) {
 
 void RailSet::Settle(RailState& rail) {
   if (rail.record == nullptr || !severed_.ok() || failed_) return;
-  // A reset is the rail's fault only if one of the two sides saw it fail.
-  const bool refused = rail.reset && rail.peer_lost == false;
-  if (!refused && !rail.peer_lost && Now() < rail.deadline) {
+  // A reset is a refused access, unless one of the two sides saw the rail fail.
+  // A device that is being removed resets its links before its port shows that.
+  if (rail.in_doubt()) {
+    rail.lost = !plan_.own_up(rail.ports) || !plan_.peer_up(rail.ports);
+  }
+  if ((rail.in_doubt() || !rail.peer_lost) && Now() < rail.deadline) {
     WakeAt(rail.deadline);
-  } else if (refused || !transfers_.Release(rail)) {
+    if (rail.in_doubt()) WakeAt(next_look_);
+  } else if (rail.in_doubt() || !transfers_.Release(rail)) {
     Fail(absl::UnavailableError(rail.cause));
   }
   if (failed_ || !rail.fails_over() || rail.counted ||

@@ -101,6 +101,8 @@ class RailState final : public backend::LinkEvents {
   bool reset = false;
   std::optional<bool> peer_lost;  // Once the peer has stopped its end.
   bool counted = false;           // As a fail-over.
+  // Whether neither side knows of a cause for its reset.
+  bool in_doubt() const { return reset && !lost && peer_lost == false; }
   bool fails_over() const {
     return record != nullptr && (lost || peer_lost == true);
   }
