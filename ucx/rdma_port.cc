@@ -109,11 +109,7 @@ bool RdmaPort::IsUp() const {
   const std::string state = Contents(absl::StrCat(
       "/sys/class/infiniband/", device.name, "/ports/", device.port, "/state"));
   if (!state.empty() && state.find("ACTIVE") == std::string::npos) return false;
-  const auto all = internal::ListInterfaceAddresses();
-  return !all.ok() || std::ranges::any_of(*all, [&](const auto& now) {
-    return now.running && now.interface == own.interface &&
-           now.address.host() == own.address.host();
-  });
+  return internal::StillWorks(own);
 }
 
 std::vector<RdmaPort> FindRdmaPorts(

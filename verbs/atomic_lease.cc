@@ -19,7 +19,8 @@ AtomicLease::Share::~Share() {
 
 int AtomicLease::Share::Modify(ibv_qp_attr& attributes, int mask) {
   const internal::MutexLock lock(mutex_);
-  return revoked_ ? ENETDOWN : ibv_modify_qp(qp_, &attributes, mask);
+  if (revoked_ && attributes.qp_state != IBV_QPS_RESET) return ENETDOWN;
+  return ibv_modify_qp(qp_, &attributes, mask);
 }
 
 void AtomicLease::Share::Destroy(QpHandle qp) {

@@ -30,7 +30,7 @@ class AtomicLease {
     Share(AtomicLease& lease, ibv_qp* qp) : lease_(lease), qp_(qp) {}
     ~Share();
 
-    // As ibv_modify_qp. ENETDOWN once the home has moved away.
+    // As ibv_modify_qp. ENETDOWN, but for a reset, once the home has moved.
     int Modify(ibv_qp_attr& attributes, int mask);
     // Destroys the queue pair, which another thread may be about to stop.
     void Destroy(QpHandle qp);

@@ -119,6 +119,9 @@ void Link::HangUp(bool always) {
     }
   }
   state_ = State::kDead;
+  if (queue_pair_ != nullptr && !failure_.ok()) {
+    reactor_.Retire(std::move(queue_pair_));
+  }
   queue_pair_.reset();
 }
 

@@ -13,6 +13,7 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "absl/time/time.h"
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/host/limits.h"
 #include "weft/verbs/buffers.h"
@@ -103,9 +104,21 @@ void Reactor::Tick() {
     client->Tick();
   }
   ServeDue();
+  retired_.erase(retired_.begin(), retired_.upper_bound(internal::Now()));
   for (BufferPools& pools : pools_) {
     pools.sends.Trim();
     pools.receives.Trim();
+  }
+}
+
+// Soft-RoCE (Linux 6.12) destroys a queue pair only once its packets have gone,
+// and those for a port without a carrier wait 3 s for ARP. A reset stops it as
+// surely, and waits only for the packet that is being handled.
+void Reactor::Retire(std::unique_ptr<QueuePair> queue_pair) {
+  const DeviceLimits& limits = queue_pair->limits();
+  if (limits.software && !limits.iwarp && !queue_pair->port().CheckUp().ok() &&
+      queue_pair->Reset().ok()) {
+    retired_.emplace(internal::After(absl::Seconds(4)), std::move(queue_pair));
   }
 }
 

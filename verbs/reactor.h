@@ -7,12 +7,15 @@
 #include <rdma/rdma_cma.h>
 
 #include <cstdint>
+#include <map>
+#include <memory>
 #include <string>
 #include <vector>
 
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
+#include "weft/transport/internal/base/clock.h"
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/base/list.h"
 #include "weft/verbs/atomic_lease.h"
@@ -22,6 +25,7 @@
 #include "weft/verbs/handles.h"
 #include "weft/verbs/nic.h"
 #include "weft/verbs/port_watch.h"
+#include "weft/verbs/queue_pair.h"
 
 namespace weft::verbs {
 
@@ -79,6 +83,9 @@ class Reactor {
     if (!node.linked()) due_.PushBack(&node);
   }
 
+  // Stops it for good, and destroys it now or later.
+  void Retire(std::unique_ptr<QueuePair> queue_pair);
+
   absl::StatusOr<CmId> CreateId(CmHandler& handler);
   // Takes over an id from another channel, with its unread events.
   absl::Status Adopt(rdma_cm_id* id, CmHandler& handler);
@@ -113,6 +120,7 @@ class Reactor {
   CmChannel cm_channel_;
   Chain chain_;
   Completions completions_;
+  std::multimap<internal::Instant, std::unique_ptr<QueuePair>> retired_;
   PoolBudget send_budget_;
   PoolBudget receive_budget_;
   std::vector<BufferPools> pools_;  // By Nic::index.

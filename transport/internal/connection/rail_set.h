@@ -217,6 +217,7 @@ class RailSet final : public backend::Link,
   bool wish_is_new_ = false;
   uint64_t traffic_ = 0;
   bool active_ = false;  // Since the last tick.
+  Instant grow_after_ = 0;
   // For a transfer that no rail can take.
   std::optional<RailWish> peers_need_;
   Instant next_ask_ = 0;  // kNever until the last is answered.

@@ -136,6 +136,8 @@ void RailSet::StopRail(RailState& rail, std::string cause, bool lost) {
   rail.cause = std::move(cause);
   if (rail.record != nullptr) {
     rail.record->state = Rail::State::kDown;
+    // Making a link holds up both workers, so the fail-over comes first.
+    grow_after_ = After(PacketLifetime() / 5);
     last_cause_ = absl::StrCat(NameOf(rail), " failed: ", rail.cause);
   }
   if (!rail.slot->holds_link() || !rail.slot->failure().ok()) return;

@@ -83,8 +83,9 @@ void RailSet::PumpWishes(const std::optional<RailWish>& lack) {
   for (const auto& need : {lack, std::exchange(peers_need_, std::nullopt)}) {
     if (need) Offer(*need, kMaxKnown);
   }
-  const size_t count = FirstUp(rails_) == nullptr ? limit_ : wanted_;
-  while (Offer(wish_, count)) {
+  const bool none = FirstUp(rails_) == nullptr;
+  if (!none && Now() < grow_after_) return WakeAt(grow_after_);
+  while (Offer(wish_, none ? limit_ : wanted_)) {
   }
 }
 

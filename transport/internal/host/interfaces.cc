@@ -3,10 +3,12 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 
 #include <algorithm>
 #include <bit>
+#include <cerrno>
 #include <cstdint>
 #include <cstring>
 #include <memory>
@@ -53,6 +55,18 @@ absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses() {
     own.prefix = CountBits(entry->ifa_netmask);
   }
   return all;
+}
+
+bool StillWorks(const InterfaceAddress& own) {
+  const Descriptor probe(
+      socket(own.address.family(), SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  if (!probe) return true;
+  ifreq request = {};
+  own.interface.copy(request.ifr_name, IFNAMSIZ - 1);
+  return ioctl(probe.get(), SIOCGIFFLAGS, &request) == 0 &&
+         (request.ifr_flags & IFF_RUNNING) != 0 &&
+         (bind(probe.get(), own.address.get(), own.address.size()) == 0 ||
+          errno != EADDRNOTAVAIL);
 }
 
 backend::SocketAddress BoundAddress(int socket) {

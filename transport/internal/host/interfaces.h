@@ -22,6 +22,10 @@ struct InterfaceAddress {
 // In the kernel's order, so an interface's primary address comes first.
 absl::StatusOr<std::vector<InterfaceAddress>> ListInterfaceAddresses();
 
+// Whether its interface has a carrier now, and this host still has the address.
+// True if that cannot be found out. It costs far less than listing them all.
+bool StillWorks(const InterfaceAddress& own);
+
 // Unspecified if `socket` has none.
 backend::SocketAddress BoundAddress(int socket);
 
