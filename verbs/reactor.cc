@@ -132,9 +132,9 @@ int Reactor::ReadDescriptors() {
   std::array<epoll_event, 16> ready;
   const int count =
       epoll_wait(epoll_.get(), ready.data(), static_cast<int>(ready.size()), 0);
+  if (count <= 0) return 0;
   int events = 0;
-  for (const epoll_event& event :
-       std::span(ready).first(count > 0 ? count : 0)) {
+  for (const epoll_event& event : std::span(ready).first(count)) {
     const uint64_t word = event.data.u64;
     const auto source = static_cast<Source>(word >> 8);
     Nic& nic = *nics_.all()[word & 0xff];

@@ -244,7 +244,8 @@ class Engine final : public backend::Engine {
 class Fabric final : public backend::Fabric {
  public:
   explicit Fabric(const Settings& settings) : settings_(settings) {
-    for (uint8_t i = 0; i < settings.options.ports; ++i) {
+    while (ports_.size() < settings.options.ports) {
+      const auto i = static_cast<uint8_t>(ports_.size());
       ports_.push_back({.name = absl::StrCat("mem", i, ":1"),
                         .device = i,
                         .address = {i},

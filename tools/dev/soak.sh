@@ -11,7 +11,7 @@ Usage: ./dev soak [PARTS] [--minutes=N]
   model   Play random operations against the model, in every configuration.
   counts  Run the suite with its full counts and sizes, on the host.
   guest   The same in the guest, with a tenth of them, and eight decoders in kv_cache.
-  wire    Damage the wire between two guests, on every backend.
+  wire    Damage the wires between two guests, on every backend.
   asan    Run the suite on the host, and on verbs, under AddressSanitizer.
   tsan    Run the cases with threads under ThreadSanitizer.
 
@@ -38,7 +38,10 @@ done
 ((${#parts[@]})) || parts=("${all[@]}")
 
 readonly package=//testing/conformance
-readonly host=("$package:host") guest=("$package":{verbs,ucx_rdma}) fake=("$package":memory{,_ordered,_unordered})
+readonly host=("$package:host") fake=("$package":memory{,_ordered,_unordered,_rails})
+guest=("$package":{verbs,ucx_rdma})
+# These take ports down, which is only for a guest's own.
+[[ ${WEFT_RDMA_ADDRESS-} ]] || guest+=("$package":{verbs,ucx}_rails)
 readonly full=(--test_env=WEFT_TEST_SCALE=full '--test_filter=-Churn.*:Model.*')
 log=$(mktemp --tmpdir weft-soak.XXXXXX)
 trap 'rm -f "$log"' EXIT
@@ -52,17 +55,17 @@ run() {
 failed=()
 for part in "${parts[@]}"; do
   say "soak: $part"
-  # Churn has ten runs, as three configurations have two paths, and the model ten.
+  # Churn has thirteen runs, as four configurations have two paths, and the model thirteen.
   case $part in
     churn)
-      run '--test_filter=Churn.*' --test_env=WEFT_CHURN_SECONDS=$((minutes * 18 / 5)) "${host[@]}" "${guest[@]}"
+      run '--test_filter=Churn.*' --test_env=WEFT_CHURN_SECONDS=$((minutes * 36 / 13)) "${host[@]}" "${guest[@]}"
       ;;
     model)
-      run '--test_filter=Model.*' --test_env=WEFT_MODEL_SECONDS=$((minutes * 12 / 5)) "${host[@]}" "${guest[@]}" "${fake[@]}"
+      run '--test_filter=Model.*' --test_env=WEFT_MODEL_SECONDS=$((minutes * 24 / 13)) "${host[@]}" "${guest[@]}" "${fake[@]}"
       ;;
     counts) run --local_test_jobs=2 "${full[@]}" "${host[@]}" "${fake[@]}" ;;
     guest) run "${full[@]}" "${guest[@]}" //examples:programs_guest_test ;;
-    wire) WEFT_RDMA_ADDRESS="" run //testing/network:{verbs,ucx_rdma,ucx_tcp,tcp} ;;
+    wire) WEFT_RDMA_ADDRESS="" run //testing/network:{verbs,ucx_rdma,ucx_tcp,tcp,{verbs,ucx}_{rails,flat}} ;;
     asan) run --config=asan "${host[@]}" "$package:verbs" ;;
     tsan) run --config=tsan "$package:tsan" ;;
   esac || failed+=("$part")

@@ -143,7 +143,7 @@ absl::Status LinkSet::OnFabricTicket(std::string_view payload) {
   }
   if (setup_ == nullptr || theirs->attempt != attempt_) return absl::OkStatus();
   auto answer = setup_->OnTicket(*theirs);
-  if (answer.ok() && *answer) SayFabricTicket(**std::move(answer));
+  if (answer.ok() && *answer) SayFabricTicket(std::move(**answer));
   if (handshake_.dialler()) StartTrial(*theirs);
   return answer.status();
 }

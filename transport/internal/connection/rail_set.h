@@ -95,7 +95,7 @@ class RailSet final : public backend::Link,
   bool Delivered(uint64_t spare) override { return bytes_.Delivered(spare); }
 
   absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Import(
-      std::string_view key, uint64_t skip) override;
+      std::string_view packed, uint64_t skip) override;
   void Write(std::span<const backend::Transfer> chain, bool signal) override {
     Move(chain, {}, /*write=*/true, signal);
   }

@@ -152,7 +152,7 @@ void RailSet::OnTicket(uint64_t serial, std::string_view payload) {
   if (rail == nullptr || rail->setup == nullptr) return;
   if (status.ok()) {
     auto answer = rail->setup->OnTicket(*theirs);
-    if (answer.ok() && *answer) SayTicket(*rail, **std::move(answer));
+    if (answer.ok() && *answer) SayTicket(*rail, std::move(**answer));
     status = answer.status();
   }
   if (setup_.dialler) rail->deadline = After(kTrial);
