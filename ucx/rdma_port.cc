@@ -11,7 +11,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <filesystem>
-#include <functional>
 #include <span>
 #include <string>
 #include <system_error>
@@ -126,12 +125,12 @@ std::vector<RdmaPort> FindRdmaPorts(
         (needs_infiniband && device.link_layer != LinkLayer::kInfiniBand)) {
       continue;
     }
-    ports.push_back(
-        {device, *own, Describe(device, options, *own), Presence(device.name)});
+    const auto slower = std::ranges::find_if(ports, [&](const RdmaPort& port) {
+      return port.device.gbps < device.gbps;
+    });
+    ports.insert(slower, {device, *own, Describe(device, options, *own),
+                          Presence(device.name)});
   }
-  std::ranges::stable_sort(ports, std::greater(), [](const RdmaPort& port) {
-    return port.device.gbps;
-  });
   if (ports.size() > backend::Port::kMax) ports.resize(backend::Port::kMax);
   return ports;
 }

@@ -248,7 +248,10 @@ absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
       const absl::Status status = CheckEntries(
           {nic->get(), static_cast<uint8_t>(port.port)}, port, options);
       if (status.ok()) {
-        nics.ports_.push_back(port);
+        nics.ports_.insert(
+            std::ranges::upper_bound(nics.ports_, port.gbps, std::greater(),
+                                     &Device::gbps),
+            port);
       } else {
         misfit = true;
         reasons.emplace_back(status.message());
@@ -256,7 +259,6 @@ absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
     }
     if (nics.ports_.size() > before) nics.nics_.push_back(*std::move(nic));
   }
-  std::ranges::stable_sort(nics.ports_, std::greater(), &Device::gbps);
   if (!nics.nics_.empty()) {
     if (options.log && !reasons.empty()) {
       options.log(absl::LogSeverity::kWarning,

@@ -10,6 +10,7 @@
 #include <cstdint>
 #include <span>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "absl/status/status.h"
@@ -75,8 +76,9 @@ absl::StatusOr<Source> SourceOn(const Nics& nics, size_t port) {
     std::erase_if(now.gids, [&](const Gid& gid) {
       return KindOf(gid) != KindOf(*first);
     });
-    std::ranges::stable_partition(now.gids, [&](const Gid& gid) {
-      return gid.address == first->address;
+    // Of those that are as good, its own address comes first.
+    std::ranges::sort(now.gids, {}, [&](const Gid& gid) {
+      return std::pair(gid.address != first->address, gid.index);
     });
     if (const Gid* gid = internal::BestGid(now, nics.options())) {
       return Source{own, *gid};
