@@ -212,7 +212,9 @@ class Endpoint {
   // Each gives the word's earlier value. The slice is 8 bytes, 8-byte aligned
   // in the owner's memory, with Access::kReadWrite. They are atomic against
   // other Weft atomics only. Except on verbs NICs and the mapped path, the
-  // owner's CPU serves them, so it must progress.
+  // owner's CPU serves them, so it must progress; so too if no rail leads to
+  // the one NIC that serves them. DataLoss if a rail's failure leaves the
+  // outcome unknown.
   Op<uint64_t> FetchAdd(RemoteSlice word, uint64_t addend);
   Op<uint64_t> CompareSwap(RemoteSlice word, uint64_t expected,
                            uint64_t desired);

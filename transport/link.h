@@ -135,6 +135,8 @@ struct LinkTraits {
   size_t max_granted = SIZE_MAX;
   // The place of its port among Fabric::ports, if it is on one.
   std::optional<size_t> port = std::nullopt;
+  // How long after its end this host may still send a packet of it.
+  absl::Duration afterlife = absl::ZeroDuration();
 };
 
 // The two ends of a link that has addresses.

@@ -34,7 +34,7 @@ struct RdmaOptions {
   // Longer transfers are split: 4 KiB to 1 MiB.
   std::optional<size_t> max_transfer_size = {};
 
-  // How many pairs of ports an endpoint may use at once: 1 to 8, which is the
+  // How many pairs of ports an endpoint stripes over: 1 to 8, which is the
   // default. The smaller of the two sides' holds. 1 turns striping and
   // fail-over off.
   std::optional<int> max_rails = {};

@@ -20,6 +20,7 @@
 #include "absl/time/time.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/host/interfaces.h"
+#include "weft/transport/internal/host/retries.h"
 #include "weft/ucx/config.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/log.h"
@@ -263,7 +264,10 @@ backend::LinkTraits Link::traits() const {
           .max_inline = Request::kMaxInline,
           .ordered = false,
           .patience = patience,
-          .port = port};
+          .port = port,
+          .afterlife = context_.host().has_soft_roce
+                           ? internal::kSoftRoceAfterlife
+                           : absl::ZeroDuration()};
 }
 
 void Link::BecomeRail() {

@@ -21,6 +21,7 @@
 #include "absl/time/time.h"
 #include "weft/transport/insight.h"
 #include "weft/transport/internal/base/random.h"
+#include "weft/transport/internal/host/retries.h"
 #include "weft/transport/link.h"
 #include "weft/verbs/channel.h"
 #include "weft/verbs/completions.h"
@@ -277,7 +278,9 @@ backend::LinkTraits Link::traits() const {
           .ordered = true,
           .max_pieces = limits.pieces,
           .max_granted = limits.windows_drain ? SIZE_MAX : kMaxPinnedForGrant,
-          .port = queue_pair_->port().place};
+          .port = queue_pair_->port().place,
+          .afterlife = limits.software ? internal::kSoftRoceAfterlife
+                                       : absl::ZeroDuration()};
 }
 
 Description Link::Describe() const {

@@ -13,9 +13,9 @@
 #include "absl/functional/any_invocable.h"
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
-#include "absl/time/time.h"
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/host/limits.h"
+#include "weft/transport/internal/host/retries.h"
 #include "weft/verbs/buffers.h"
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/handles.h"
@@ -118,7 +118,8 @@ void Reactor::Retire(std::unique_ptr<QueuePair> queue_pair) {
   const DeviceLimits& limits = queue_pair->limits();
   if (limits.software && !limits.iwarp && !queue_pair->port().CheckUp().ok() &&
       queue_pair->Reset().ok()) {
-    retired_.emplace(internal::After(absl::Seconds(4)), std::move(queue_pair));
+    retired_.emplace(internal::After(internal::kSoftRoceAfterlife),
+                     std::move(queue_pair));
   }
 }
 

@@ -83,7 +83,7 @@ class Reactor {
     if (!node.linked()) due_.PushBack(&node);
   }
 
-  // Stops it for good, and destroys it now or later.
+  // Stops it for good, and destroys it now, at a later tick or with this.
   void Retire(std::unique_ptr<QueuePair> queue_pair);
 
   absl::StatusOr<CmId> CreateId(CmHandler& handler);

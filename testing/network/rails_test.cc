@@ -58,6 +58,7 @@ class Hosts {
   }
 
   const RemoteKey& key() const { return key_; }
+  const Memory& shared() const { return *shared_; }
   // Down and unused if there is none on that wire.
   Rail On(size_t wire) {
     for (const Rail& rail : other->description().rails) {
@@ -168,6 +169,29 @@ WEFT_TEST(Rails, Rule5_ATimeoutOnARailThatIsCutCostsOnlyThatRail) {
     EXPECT_FALSE(hosts.IsUp(0));
     ShapeRail(0, "");
   }
+  hosts.WorkOnAll();
+}
+
+// The kernel keeps the first try, for when ARP has found the peer again.
+WEFT_TEST(Rails, Rule4_NoPutOfAFailedRailLandsAfterALaterOne) {
+  Hosts hosts(Hosts::kByManagement);
+  hosts.WorkOnAll();
+  if (!OnServer()) {
+    absl::SleepFor(absl::Milliseconds(200));  // For the server to fall idle.
+    PlugRail(0, /*in=*/false);
+    absl::SleepFor(absl::Milliseconds(200));
+    for (const uint64_t seed : {1, 2}) {
+      const std::string word = Pattern(8, seed);
+      ASSERT_OK(hosts.other->Put(word, hosts.key().slice(0, 8)));
+    }
+    PlugRail(0, /*in=*/true);
+    absl::SleepFor(absl::Seconds(2));
+  }
+  hosts.other.SyncIdle();
+  if (OnServer()) {
+    EXPECT_TRUE(HasPattern(hosts.shared().bytes(0, 8), 2));
+  }
+  hosts.other.Sync();
   hosts.WorkOnAll();
 }
 

@@ -21,6 +21,9 @@ namespace {
 // Longer than InfiniBand's subnet managers and Linux's RoCE give a packet.
 constexpr absl::Duration kPacketLifetime = absl::Milliseconds(1100);
 constexpr absl::Duration kLongestSearch = absl::Seconds(30);
+// For how long, and how often, a reset with no known cause has the ports
+// checked.
+constexpr absl::Duration kDoubt = absl::Seconds(1);
 constexpr absl::Duration kLookEvery = absl::Milliseconds(20);
 
 }  // namespace
@@ -156,7 +159,8 @@ void RailSet::DestroyLink(RailState& rail) {
     rail.slot->HandOver(rail);  // The peer may have had it up, and sent on it.
   }
   rail.phase = Phase::kStopped;
-  rail.deadline = After(PacketLifetime());
+  rail.deadline = After(std::max(PacketLifetime(), rail.afterlife));
+  rail.doubt_until = After(kDoubt);
   windows_.OnStopped(rail);
   bytes_.OnStopped(rail);
   rail.slot.reset();
@@ -197,9 +201,10 @@ void RailSet::Settle(RailState& rail) {
   if (rail.in_doubt()) {
     rail.lost = !plan_.own_up(rail.ports) || !plan_.peer_up(rail.ports);
   }
-  if ((rail.in_doubt() || !rail.peer_lost) && Now() < rail.deadline) {
+  if (!rail.peer_lost && Now() < rail.deadline) {
     WakeAt(rail.deadline);
-    if (rail.in_doubt()) WakeAt(next_look_);
+  } else if (rail.in_doubt() && Now() < rail.doubt_until) {
+    WakeAt(next_look_);
   } else if (rail.in_doubt() || !transfers_.Release(rail)) {
     Fail(absl::UnavailableError(rail.cause));
   }

@@ -209,6 +209,7 @@ void RailSet::MarkUp(RailState& rail) {
   rail.record->state = Rail::State::kUp;
   rail.meter = &setup_.worker.meters().Rail(fresh.local, fresh.remote);
   rail.depth = rail.link().traits().max_transfers;
+  rail.afterlife = rail.link().traits().afterlife;
   rail.phase = Phase::kUp;
   plan_.NoteAnswer(rail.ports);
   if (rail.serial == 1) return;

@@ -14,6 +14,7 @@
 #include <vector>
 
 #include "absl/status/status.h"
+#include "absl/time/time.h"
 #include "weft/transport/insight.h"
 #include "weft/transport/internal/base/clock.h"
 #include "weft/transport/internal/base/fifo.h"
@@ -93,6 +94,7 @@ class RailState final : public backend::LinkEvents {
   // Once it has been up.
   Rail* record = nullptr;
   Meter* meter = nullptr;
+  absl::Duration afterlife;  // Its link's.
 
   // Stopping. A rail is `lost` if this side saw the way fail, and `reset` if
   // that may as well have been a refused access.
@@ -100,7 +102,8 @@ class RailState final : public backend::LinkEvents {
   bool lost = false;
   bool reset = false;
   std::optional<bool> peer_lost;  // Once the peer has stopped its end.
-  bool counted = false;           // As a fail-over.
+  Instant doubt_until = 0;
+  bool counted = false;  // As a fail-over.
   // Whether neither side knows of a cause for its reset.
   bool in_doubt() const { return reset && !lost && peer_lost == false; }
   bool fails_over() const {

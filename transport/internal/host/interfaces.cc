@@ -63,8 +63,8 @@ bool StillWorks(const InterfaceAddress& own) {
   if (!probe) return true;
   ifreq request = {};
   own.interface.copy(request.ifr_name, IFNAMSIZ - 1);
-  return ioctl(probe.get(), SIOCGIFFLAGS, &request) == 0 &&
-         (request.ifr_flags & IFF_RUNNING) != 0 &&
+  if (ioctl(probe.get(), SIOCGIFFLAGS, &request) != 0) return errno != ENODEV;
+  return (request.ifr_flags & IFF_RUNNING) != 0 &&
          (bind(probe.get(), own.address.get(), own.address.size()) == 0 ||
           errno != EADDRNOTAVAIL);
 }

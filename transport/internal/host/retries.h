@@ -12,6 +12,10 @@ namespace weft::internal {
 
 enum class NicKind { kSoftware, kConnectX, kOther };
 
+// Soft-RoCE's packets wait while the kernel asks three times by ARP, a second
+// apart, and leave if it gets an answer, whatever became of their queue pair.
+inline constexpr absl::Duration kSoftRoceAfterlife = absl::Seconds(4);
+
 struct Retries {
   // What the device is told to wait each time.
   absl::Duration timeout() const {
