@@ -73,8 +73,9 @@ void LinkSet::Adopt(Engines::Kind kind, LinkFactory make_link) {
 void LinkSet::Cut() {
   Leave();
   Stop();
-  described_ = Rails();
-  for (Rail& rail : described_) rail.state = Rail::State::kDown;
+  last_rails_ = Rails();
+  for (Rail& rail : last_rails_) rail.state = Rail::State::kDown;
+  own_port_ = nullptr;
   chosen_ = nullptr;
   rails_.reset();
   dialler_.reset();
@@ -93,9 +94,10 @@ bool LinkSet::SeemsDead() {
 
 std::vector<Rail> LinkSet::Rails() const {
   if (rails_ != nullptr) return rails_->rails();
-  std::vector<Rail> rails = described_;
-  if (open() && !rails.empty()) rails[0].bytes = session_.rail_bytes();
-  return rails;
+  if (own_port_ == nullptr) return last_rails_;
+  return {{.local = own_port_->name,
+           .remote = peer_port_,
+           .bytes = session_.rail_bytes()}};
 }
 
 void LinkSet::OnActivity() {
@@ -340,12 +342,12 @@ void LinkSet::Open() {
   }
   if (fabric_ != nullptr) first_->Rest();
   const std::optional<PortPair> ports = ChosenPorts();
+  handshake_.ForgetPorts();
   if (with_rails_) return OpenRails(*ports);
   if (ports) {
-    described_ = {
-        {plan_->own()[ports->own].name, plan_->peer().ports[ports->peer].name}};
-    session_.CountOnRail(
-        worker_.meters().Rail(described_[0].local, described_[0].remote));
+    own_port_ = &plan_->own()[ports->own];
+    peer_port_ = plan_->peer().ports[ports->peer].name;
+    session_.CountOnRail(worker_.meters().Rail(own_port_->name, peer_port_));
   }
   plan_.reset();
   session_.AttachLink(chosen_->link());

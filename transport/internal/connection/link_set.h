@@ -160,7 +160,7 @@ class LinkSet final : public LoopMember,
   LinkSlot* chosen_ = nullptr;
 
   // Where both sides list ports.
-  std::optional<RailPlan> plan_;
+  std::unique_ptr<RailPlan> plan_;
   PortSet ports_told_ = 0;
   uint8_t first_port_ = FabricTicket::kNoPort;  // The first link's.
   std::optional<PortPair> ports_;               // The fabric's link's.
@@ -169,7 +169,10 @@ class LinkSet final : public LoopMember,
   Instant fabric_deadline_ = 0;
   bool with_rails_ = false;
   std::unique_ptr<RailSet> rails_;  // It has taken the slot that was chosen.
-  std::vector<Rail> described_;     // While there is none.
+  // While there is none: the ends of the chosen link, if it is between ports.
+  const backend::Port* own_port_ = nullptr;
+  std::string peer_port_;
+  std::vector<Rail> last_rails_;  // As they were when it was cut.
 };
 
 }  // namespace weft::internal

@@ -66,7 +66,7 @@ absl::Status LinkSet::MeetPorts() {
       handshake_.own().backend != handshake_.peer().backend) {
     return absl::OkStatus();
   }
-  plan_.emplace(own, *std::move(theirs));
+  plan_ = std::make_unique<RailPlan>(own, *std::move(theirs));
   plan_->SetOwnPorts(ports_told_);
   const PortList& peer = plan_->peer();
   if (first_port_ != kNoPort && peer.used != kNoPort) {
@@ -260,7 +260,7 @@ void LinkSet::OpenRails(PortPair ports) {
       RailSet::Setup{worker_, session_, revocations_, events_, *this,
                      on_socket_ ? first_.get() : nullptr, handshake_.dialler(),
                      ports_told_},
-      *std::exchange(plan_, std::nullopt),
+      std::move(*std::exchange(plan_, nullptr)),
       std::move(on_socket_ ? fabric_ : first_), ports);
   session_.AttachLink(*rails_);
   rails_->Start();

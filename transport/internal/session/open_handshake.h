@@ -37,6 +37,11 @@ class OpenHandshake {
     own_.peer = std::move(peer);
   }
   void SetPorts(std::string ports) { own_.ports = std::move(ports); }
+  // Frees both lists, once the connection is open.
+  void ForgetPorts() {
+    std::string().swap(own_.ports);
+    std::string().swap(peer_.ports);
+  }
 
   // For a dialler whose link has failed before the answer.
   void Restart() { hello_sent_ = false; }
