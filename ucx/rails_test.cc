@@ -176,6 +176,9 @@ TEST_F(RailsTest, OnARailAPutIsFollowedByARead) {
   // A read takes a request and a response, and an empty signal takes neither.
   const auto packets_for_a_signal = [&](backend::Link& link) {
     const auto packets = [] {
+      // Even with no lifespan, the kernel keeps a count for a tick of its
+      // clock.
+      usleep(25'000);
       uint64_t count = 0;
       std::ifstream(
           "/sys/class/infiniband/rxe1/ports/1/hw_counters/sent_pkts") >>
