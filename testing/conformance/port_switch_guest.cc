@@ -24,8 +24,14 @@ void SetPort(size_t port, bool up) {
   // Once rdma_cm has sent on an interface that is down, Soft-RoCE (Linux 6.12)
   // never serves it there again. So UCX only has its cable pulled.
   if (configuration().backend == "ucx") {
-    std::ofstream carrier("/sys/class/net/" + interface + "/carrier");
+    const std::string files = "/sys/class/net/" + interface;
+    std::ofstream carrier(files + "/carrier");
     if (!(carrier << up << std::flush)) Fail("Cannot switch a carrier");
+    // The kernel acts on that up to a second later, or when it is read.
+    std::string state;
+    std::ifstream(files + "/carrier") >> state;
+    std::ifstream(files + "/operstate") >> state;
+    if ((state == "down") == up) Fail("The port has not followed its carrier");
     return;
   }
   ifreq request = {};

@@ -357,10 +357,12 @@ RAILS_TEST(APortThatIsDownHindersNothingElse) {
   Peer peer(kUnconnected, [](Party& test) {
     worker();
     test.Sync();
+    test.Sync();
     test.Connect();
     FilledTarget(kSize, 1)(test);
   });
   worker();
+  peer.Sync();  // A transport knows only the ports that were up at its start.
   SetPort(1, /*up=*/false);
   peer.Sync();
   peer.Connect();
