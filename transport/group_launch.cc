@@ -1,9 +1,9 @@
 #include "weft/transport/group_launch.h"
 
 #include <cstdlib>
+#include <memory>
 #include <string>
 #include <string_view>
-#include <type_traits>
 #include <utility>
 #include <vector>
 
@@ -73,98 +73,86 @@ class Joiner {
       : worker_(worker),
         options_(options),
         self_{.rank = rank, .size = size, .job_id = options.job_id},
-        deadline_(options.timeout) {}
+        deadline_(options.timeout),
+        status_(CheckArguments()) {
+    if (status_.ok()) endpoints_.resize(size);
+  }
 
-  // Checks the arguments, connects by `method`, and meets the others.
-  template <class Method, class Argument>
-  absl::StatusOr<Group> Join(Method method, Argument argument) {
-    absl::Status status = CheckArguments();
-    if (status.ok()) {
-      endpoints_.resize(self_.size);
-      status = (this->*method)(argument);
-    } else if constexpr (std::is_same_v<Argument, AllGatherFunction>) {
-      // The others wait in theirs, which has no timeout.
-      argument(EncodeGroupFailure(GroupStep::kJoin, 0, status)).IgnoreError();
+  // Runs `connect`, which is one of the joiner's tasks, and meets the others.
+  static Op<Group> Start(std::unique_ptr<Joiner> joiner,
+                         Task<absl::Status> connect) {
+    Worker& worker = joiner->worker_;
+    if (!worker) return {};
+    if (!joiner->status_.ok()) {
+      return internal::FailedOp<Group>(*internal::ExecutorOf(worker),
+                                       joiner->Explain(joiner->status_));
     }
-    if (status.ok()) {
-      absl::StatusOr<Group> group =
-          Group::FromEndpoints(worker_, self_.rank, std::move(endpoints_),
-                               deadline_.left())
-              .Wait();
-      if (group.ok()) return group;
-      status = group.status();
-    }
-    return Annotate(
-        absl::StrFormat("Join as rank %d of %d", self_.rank, self_.size),
-        status);
+    return internal::SpawnOn(*internal::ExecutorOf(worker), "Join",
+                             Join(std::move(joiner), std::move(connect)));
   }
 
   // All meet at rank 0 first, so that all get one account of who is missing.
   // After that each hosts the ranks above it, and calls those below.
-  absl::Status ByAddresses(absl::Span<const std::string> addresses) {
+  Task<absl::Status> ByAddresses(std::vector<std::string> addresses) {
     if (!options_.host.empty()) {
-      return absl::InvalidArgumentError(
+      co_return absl::InvalidArgumentError(
           "JoinOptions::host has no use with a list of addresses");
     }
     absl::StatusOr<Listener> listener = worker_.Listen(addresses[self_.rank]);
-    if (!listener.ok()) return CannotListen(listener.status());
-    if (self_.rank == 0) return HostHigherRanks(*listener);
+    if (!listener.ok()) co_return CannotListen(listener.status());
+    if (self_.rank == 0) co_return co_await HostHigherRanks(*listener);
 
-    absl::StatusOr<HostAnswer> root = Visit(0, addresses[0]).Wait();
-    if (!root.ok()) return root.status();
+    absl::StatusOr<HostAnswer> root = co_await Visit(0, addresses[0]);
+    if (!root.ok()) co_return root.status();
     std::vector<Op<HostAnswer>> calls(self_.rank);
     for (int rank = 1; rank < self_.rank; ++rank) {
       calls[rank] = Visit(rank, addresses[rank]);
     }
-    if (absl::Status status = HostHigherRanks(*listener); !status.ok()) {
-      return status;
-    }
+    const absl::Status hosted = co_await HostHigherRanks(*listener);
+    if (!hosted.ok()) co_return hosted;
     endpoints_[0] = std::move(root->host);
     for (int rank = 1; rank < self_.rank; ++rank) {
-      absl::StatusOr<HostAnswer> reply = std::move(calls[rank]).Wait();
-      if (!reply.ok()) return reply.status();
+      absl::StatusOr<HostAnswer> reply = co_await std::move(calls[rank]);
+      if (!reply.ok()) co_return reply.status();
       endpoints_[rank] = std::move(reply->host);
     }
-    return absl::OkStatus();
+    co_return absl::OkStatus();
   }
 
-  absl::Status AtRoot(std::string_view root) {
+  Task<absl::Status> AtRoot(std::string root) {
     if (self_.rank == 0) {
       self_.tickets.resize(self_.size);
       absl::StatusOr<Listener> listener = worker_.Listen(root);
-      if (!listener.ok()) return CannotListen(listener.status());
-      return HostHigherRanks(*listener);
+      if (!listener.ok()) co_return CannotListen(listener.status());
+      co_return co_await HostHigherRanks(*listener);
     }
     absl::StatusOr<Endpoint> endpoint =
-        Spawn(worker_,
-              internal::CallHost(worker_, 0, std::string(root), deadline_))
-            .Wait();
-    if (!endpoint.ok()) return endpoint.status();
-    absl::Status invited =
+        co_await internal::CallHost(worker_, 0, root, deadline_);
+    if (!endpoint.ok()) co_return endpoint.status();
+    const absl::Status invited =
         InviteFrom(1, options_.host.empty() ? HostThatReached(*endpoint, root)
                                             : options_.host);
-    if (!invited.ok()) return invited;
-    absl::StatusOr<HostAnswer> reply =
-        Spawn(worker_,
-              internal::JoinRendezvous(*std::move(endpoint), 0,
-                                       std::string(root), self_, deadline_))
-            .Wait();
-    if (!reply.ok()) return reply.status();
+    if (!invited.ok()) co_return invited;
+    absl::StatusOr<HostAnswer> reply = co_await internal::JoinRendezvous(
+        *std::move(endpoint), 0, root, self_, deadline_);
+    if (!reply.ok()) co_return reply.status();
     endpoints_[0] = std::move(reply->host);
-    return ConnectInvited(reply->tickets);
+    co_return co_await ConnectInvited(reply->tickets);
   }
 
-  absl::Status ByAllGather(AllGatherFunction all_gather) {
-    // A member that has failed still takes part, or the others would hang.
-    absl::Status invited = InviteFrom(0, options_.host);
-    absl::StatusOr<std::vector<std::string>> all = all_gather(
-        invited.ok()
-            ? EncodeGroupMessage(GroupStep::kJoin, 0, EncodeIntroduction(self_))
-            : EncodeGroupFailure(GroupStep::kJoin, 0, invited));
-    if (!invited.ok()) return invited;
-    if (!all.ok()) return Annotate("the all-gather failed", all.status());
+  // A member that has failed still takes part, or the others would hang.
+  std::string EntryForAllGather() {
+    if (status_.ok()) status_ = InviteFrom(0, options_.host);
+    return status_.ok() ? EncodeGroupMessage(GroupStep::kJoin, 0,
+                                             EncodeIntroduction(self_))
+                        : EncodeGroupFailure(GroupStep::kJoin, 0, status_);
+  }
+
+  Task<absl::Status> AfterAllGather(
+      absl::StatusOr<std::vector<std::string>> all) {
+    if (!all.ok()) co_return Annotate("the all-gather failed", all.status());
     if (!std::cmp_equal(all->size(), self_.size)) {
-      return absl::InvalidArgumentError(absl::StrFormat(
+      co_return absl::InvalidArgumentError(absl::StrFormat(
           "the all-gather gave %d entries, but the world size is %d",
           all->size(), self_.size));
     }
@@ -173,16 +161,33 @@ class Joiner {
       absl::StatusOr<std::string> ticket =
           TicketFrom(rank, std::move((*all)[rank]));
       if (!ticket.ok()) {
-        return Annotate(absl::StrFormat("entry %d of the all-gather", rank),
-                        ticket.status());
+        co_return Annotate(absl::StrFormat("entry %d of the all-gather", rank),
+                           ticket.status());
       }
       tickets.push_back(*std::move(ticket));
     }
     deadline_ = Deadline(options_.timeout);
-    return ConnectInvited(tickets);
+    co_return co_await ConnectInvited(tickets);
   }
 
  private:
+  static Task<absl::StatusOr<Group>> Join(std::unique_ptr<Joiner> joiner,
+                                          Task<absl::Status> connect) {
+    const absl::Status status = co_await std::move(connect);
+    if (!status.ok()) co_return joiner->Explain(status);
+    absl::StatusOr<Group> group = co_await Group::FromEndpoints(
+        joiner->worker_, joiner->self_.rank, std::move(joiner->endpoints_),
+        joiner->deadline_.left());
+    if (!group.ok()) co_return joiner->Explain(group.status());
+    co_return group;
+  }
+
+  absl::Status Explain(const absl::Status& status) const {
+    return Annotate(
+        absl::StrFormat("Join as rank %d of %d", self_.rank, self_.size),
+        status);
+  }
+
   absl::Status CheckArguments() const {
     if (!worker_) return internal::EmptyError();
     if (internal::ExecutorOf(worker_)->running()) {
@@ -213,12 +218,12 @@ class Joiner {
         status);
   }
 
-  absl::Status HostHigherRanks(Listener& listener) {
+  Task<absl::Status> HostHigherRanks(Listener& listener) {
     absl::StatusOr<std::vector<Endpoint>> callers =
-        internal::HostRendezvous(worker_, listener, self_, deadline_);
-    if (!callers.ok()) return callers.status();
+        co_await internal::HostRendezvous(worker_, listener, self_, deadline_);
+    if (!callers.ok()) co_return callers.status();
     endpoints_ = *std::move(callers);
-    return absl::OkStatus();
+    co_return absl::OkStatus();
   }
 
   Op<HostAnswer> Visit(int rank, const std::string& address) {
@@ -259,7 +264,7 @@ class Joiner {
     return std::move(member->tickets[self_.rank]);
   }
 
-  absl::Status ConnectInvited(const std::vector<std::string>& tickets) {
+  Task<absl::Status> ConnectInvited(const std::vector<std::string>& tickets) {
     std::vector<Op<Endpoint>> connects(self_.size);
     for (int rank = 0; rank < self_.size; ++rank) {
       if (!invitations_[rank]) continue;
@@ -269,54 +274,103 @@ class Joiner {
     }
     for (int rank = 0; rank < self_.size; ++rank) {
       if (!connects[rank]) continue;
-      absl::StatusOr<Endpoint> endpoint = std::move(connects[rank]).Wait();
-      if (!endpoint.ok()) return AboutRank("connect", rank, endpoint.status());
+      absl::StatusOr<Endpoint> endpoint = co_await std::move(connects[rank]);
+      if (!endpoint.ok())
+        co_return AboutRank("connect", rank, endpoint.status());
       endpoints_[rank] = *std::move(endpoint);
     }
-    return absl::OkStatus();
+    co_return absl::OkStatus();
   }
 
   Worker& worker_;
-  const JoinOptions& options_;
+  const JoinOptions options_;
   Introduction self_;
   Deadline deadline_;
+  absl::Status status_;  // Of what came before the first task.
   std::vector<Invitation> invitations_;
   std::vector<Endpoint> endpoints_;
 };
 
+// Take keeps the reason of a join that was refused for being nested.
+absl::StatusOr<Group> Finish(Op<Group> join) {
+  join.WaitFor(absl::InfiniteDuration());
+  return std::move(join).Take();
+}
+
 }  // namespace
 
-absl::StatusOr<Group> JoinByAddresses(Worker& worker, int rank,
-                                      absl::Span<const std::string> addresses,
-                                      const JoinOptions& options) {
-  return Joiner(worker, rank, static_cast<int>(addresses.size()), options)
-      .Join(&Joiner::ByAddresses, addresses);
+Op<Group> internal::StartJoinByAddresses(
+    Worker& worker, int rank, absl::Span<const std::string> addresses,
+    const JoinOptions& options) {
+  auto joiner = std::make_unique<Joiner>(
+      worker, rank, static_cast<int>(addresses.size()), options);
+  Task<absl::Status> connect =
+      joiner->ByAddresses({addresses.begin(), addresses.end()});
+  return Joiner::Start(std::move(joiner), std::move(connect));
 }
 
-absl::StatusOr<Group> JoinAtRoot(Worker& worker, int rank, int size,
-                                 std::string_view root,
-                                 const JoinOptions& options) {
-  return Joiner(worker, rank, size, options).Join(&Joiner::AtRoot, root);
+Op<Group> internal::StartJoinAtRoot(Worker& worker, int rank, int size,
+                                    std::string_view root,
+                                    const JoinOptions& options) {
+  auto joiner = std::make_unique<Joiner>(worker, rank, size, options);
+  Task<absl::Status> connect = joiner->AtRoot(std::string(root));
+  return Joiner::Start(std::move(joiner), std::move(connect));
 }
 
-absl::StatusOr<Group> JoinByAllGather(Worker& worker, int rank, int size,
-                                      AllGatherFunction all_gather,
-                                      const JoinOptions& options) {
-  return Joiner(worker, rank, size, options)
-      .Join(&Joiner::ByAllGather, all_gather);
+internal::AllGatherJoin internal::StartJoinByAllGather(
+    Worker& worker, int rank, int size, const JoinOptions& options) {
+  auto joiner = std::make_unique<Joiner>(worker, rank, size, options);
+  std::string mine = joiner->EntryForAllGather();
+  return {std::move(mine),
+          [joiner = std::move(joiner)](
+              absl::StatusOr<std::vector<std::string>> all) mutable {
+            Task<absl::Status> connect = joiner->AfterAllGather(std::move(all));
+            return Joiner::Start(std::move(joiner), std::move(connect));
+          }};
 }
 
-absl::StatusOr<Group> JoinFromEnvironment(Worker& worker,
-                                          const JoinOptions& options) {
-  const absl::StatusOr<internal::Launch> launch = internal::ReadLaunch(
+Op<Group> internal::StartJoinFromEnvironment(Worker& worker,
+                                             const JoinOptions& options) {
+  if (!worker) return {};
+  const absl::StatusOr<Launch> launch = ReadLaunch(
       [](const char* name) { return std::getenv(name); }, options.host);
-  if (!launch.ok()) return Annotate("JoinFromEnvironment", launch.status());
+  if (!launch.ok()) {
+    return FailedOp<Group>(*ExecutorOf(worker),
+                           Annotate("JoinFromEnvironment", launch.status()));
+  }
   JoinOptions launched = options;
   if (!options.job_id.empty() && !launch->job_id.empty()) {
     launched.job_id.push_back('/');
   }
   launched.job_id.append(launch->job_id);
-  return JoinAtRoot(worker, launch->rank, launch->size, launch->root, launched);
+  return StartJoinAtRoot(worker, launch->rank, launch->size, launch->root,
+                         launched);
+}
+
+absl::StatusOr<Group> JoinByAddresses(Worker& worker, int rank,
+                                      absl::Span<const std::string> addresses,
+                                      const JoinOptions& options) {
+  return Finish(
+      internal::StartJoinByAddresses(worker, rank, addresses, options));
+}
+
+absl::StatusOr<Group> JoinAtRoot(Worker& worker, int rank, int size,
+                                 std::string_view root,
+                                 const JoinOptions& options) {
+  return Finish(internal::StartJoinAtRoot(worker, rank, size, root, options));
+}
+
+absl::StatusOr<Group> JoinByAllGather(Worker& worker, int rank, int size,
+                                      AllGatherFunction all_gather,
+                                      const JoinOptions& options) {
+  internal::AllGatherJoin join =
+      internal::StartJoinByAllGather(worker, rank, size, options);
+  return Finish(std::move(join.finish)(all_gather(join.mine)));
+}
+
+absl::StatusOr<Group> JoinFromEnvironment(Worker& worker,
+                                          const JoinOptions& options) {
+  return Finish(internal::StartJoinFromEnvironment(worker, options));
 }
 
 }  // namespace weft

@@ -19,11 +19,13 @@
 #include <string_view>
 #include <vector>
 
+#include "absl/functional/any_invocable.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/statusor.h"
 #include "absl/time/time.h"
 #include "absl/types/span.h"
 #include "weft/transport/group.h"
+#include "weft/transport/op.h"
 #include "weft/transport/worker.h"
 
 namespace weft {
@@ -69,6 +71,26 @@ absl::StatusOr<Group> JoinByAllGather(Worker& worker, int rank, int size,
 absl::StatusOr<Group> JoinFromEnvironment(Worker& worker,
                                           const JoinOptions& options = {});
 
+namespace internal {
+
+// The same, as operations.
+Op<Group> StartJoinByAddresses(Worker& worker, int rank,
+                               absl::Span<const std::string> addresses,
+                               const JoinOptions& options);
+Op<Group> StartJoinAtRoot(Worker& worker, int rank, int size,
+                          std::string_view root, const JoinOptions& options);
+Op<Group> StartJoinFromEnvironment(Worker& worker, const JoinOptions& options);
+
+// JoinByAllGather, up to its all-gather. It has the worker's thread rule.
+struct AllGatherJoin {
+  std::string mine;
+  absl::AnyInvocable<Op<Group>(absl::StatusOr<std::vector<std::string>>) &&>
+      finish;
+};
+AllGatherJoin StartJoinByAllGather(Worker& worker, int rank, int size,
+                                   const JoinOptions& options);
+
+}  // namespace internal
 }  // namespace weft
 
 #endif  // WEFT_TRANSPORT_GROUP_LAUNCH_H_

@@ -21,6 +21,7 @@
 #include "weft/transport/op.h"
 #include "weft/transport/scope.h"
 #include "weft/transport/task.h"
+#include "weft/transport/when_any.h"
 #include "weft/transport/worker.h"
 
 namespace weft::internal {
@@ -55,18 +56,20 @@ class RendezvousHost {
         missing_(self.size - self.rank - 1),
         interviews_(worker) {}
 
-  absl::StatusOr<std::vector<Endpoint>> Run(Listener& listener) {
+  Task<absl::StatusOr<std::vector<Endpoint>>> Run(Listener& listener) {
     Op<void> accepting = Spawn(worker_, AcceptAll(listener));
     while (missing_ > 0 && !accepting.done() && !deadline_.passed()) {
-      worker_.WaitForEvents(deadline_.left());
+      pause_ = worker_.Sleep(deadline_.left());
+      (co_await WhenAny(accepting, pause_)).IgnoreError();
     }
     open_ = false;
     if (missing_ > 0) {
-      return Dismiss(accepting.done() ? std::move(accepting).Take()
-                                      : TimeoutError());
+      const absl::Status why =
+          accepting.done() ? std::move(accepting).Take() : TimeoutError();
+      co_return co_await Dismiss(why);
     }
     for (int rank = self_.rank + 1; rank < self_.size; ++rank) Answer(rank);
-    return std::move(endpoints_);
+    co_return std::move(endpoints_);
   }
 
  private:
@@ -117,6 +120,7 @@ class RendezvousHost {
     endpoints_[member.rank] = std::move(caller);
     tickets_[member.rank] = std::move(member.tickets);
     deadline_.Shorten(member.patience);
+    pause_.Cancel();
   }
 
   void Answer(int rank) {
@@ -145,13 +149,13 @@ class RendezvousHost {
                         absl::StrJoin(refusals_, "")));
   }
 
-  absl::Status Dismiss(absl::Status why) {
+  Task<absl::Status> Dismiss(absl::Status why) {
     Scope farewells(worker_);
     for (Endpoint& member : endpoints_) {
       if (member) farewells.Add(Spawn(worker_, Refuse(std::move(member), why)));
     }
-    farewells.Join().Wait().IgnoreError();
-    return why;
+    (co_await farewells.Join()).IgnoreError();
+    co_return why;
   }
 
   Worker& worker_;
@@ -162,6 +166,7 @@ class RendezvousHost {
   std::vector<std::string> refusals_;
   int missing_;
   bool open_ = true;
+  Op<void> pause_;    // Until the deadline, or the next member.
   Scope interviews_;  // Last: its tasks use the rest.
 };
 
@@ -209,11 +214,11 @@ Task<absl::StatusOr<Introduction>> Introduce(Endpoint& host, Introduction self,
 
 }  // namespace
 
-absl::StatusOr<std::vector<Endpoint>> HostRendezvous(Worker& worker,
-                                                     Listener& listener,
-                                                     const Introduction& self,
-                                                     Deadline deadline) {
-  return RendezvousHost(worker, self, deadline).Run(listener);
+Task<absl::StatusOr<std::vector<Endpoint>>> HostRendezvous(
+    Worker& worker, Listener& listener, const Introduction& self,
+    Deadline deadline) {
+  RendezvousHost host(worker, self, deadline);
+  co_return co_await host.Run(listener);
 }
 
 Task<absl::StatusOr<Endpoint>> CallHost(Worker& worker, int host,

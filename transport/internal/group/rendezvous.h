@@ -18,11 +18,10 @@
 namespace weft::internal {
 
 // Admits every rank above `self`'s, and gives the endpoints by rank. Each
-// caller's answer holds the tickets that the others made for it. Blocks.
-absl::StatusOr<std::vector<Endpoint>> HostRendezvous(Worker& worker,
-                                                     Listener& listener,
-                                                     const Introduction& self,
-                                                     Deadline deadline);
+// caller's answer holds the tickets that the others made for it.
+Task<absl::StatusOr<std::vector<Endpoint>>> HostRendezvous(
+    Worker& worker, Listener& listener, const Introduction& self,
+    Deadline deadline);
 
 struct HostAnswer {
   Endpoint host;
