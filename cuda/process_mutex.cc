@@ -11,7 +11,7 @@ constinit std::mutex mutex;
 
 void Unlock() { mutex.unlock(); }
 
-[[maybe_unused]] const int registered =
+[[maybe_unused]] const int fork_handlers =
     pthread_atfork([] { mutex.lock(); }, Unlock, Unlock);
 
 }  // namespace

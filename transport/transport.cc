@@ -206,8 +206,9 @@ absl::StatusOr<MemoryHandle> CoreTransport::Adopt(const char* name,
     if (gpu_runtime != nullptr) return Annotate(name, status);
     return absl::Status(
         status.code(),
-        absl::StrFormat("%s: %s (for GPU memory, link @weft//cuda)", name,
-                        status.message()));
+        absl::StrFormat(
+            "%s: %s (for GPU memory, link @weft//cuda, or build with cuda.h)",
+            name, status.message()));
   }
   return Publish(name, std::move(region), *devices);
 }

@@ -32,7 +32,8 @@ std::string Cause(int error) {
 }
 
 // Each error is 0 if that way was not open.
-absl::Status Refusal(const Nic& nic, int dmabuf_error, int peermem_error) {
+absl::Status DeviceMemoryError(const Nic& nic, int dmabuf_error,
+                               int peermem_error) {
   std::string why =
       dmabuf_error == 0
           ? "the GPU's driver gives no dma-buf, which takes NVIDIA's open "
@@ -102,7 +103,7 @@ std::vector<absl::Status> RegisterEachWay(std::span<Registration> registrations,
     const Registration& one = registrations[i];
     if (one.mr != nullptr) continue;
     one.nic->CheckPresent();
-    outcomes[i] = Refusal(*one.nic, dmabuf_errors[i], one.error);
+    outcomes[i] = DeviceMemoryError(*one.nic, dmabuf_errors[i], one.error);
   }
   return outcomes;
 }

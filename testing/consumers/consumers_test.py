@@ -14,6 +14,7 @@ import tempfile
 import unittest
 
 import stand_ins
+from installed_test import WithCmake, WithPip  # noqa: F401  The loader finds them here.
 from workspace import HERE, Workspace, run
 
 WEFT = HERE.parents[1]
@@ -239,6 +240,7 @@ class Release(unittest.TestCase):
     def test_docs_quote_what_is_tested(self):
         blocks = re.findall(r"(?ms)^(?:<!-- (\S+) -->\n)?```\w*\n(.*?)^```$", DOCS.read_text())
         self.assertTrue(blocks)
+        self.assertIn((HERE / "cmake/CMakeLists.txt").read_text(), (WEFT / "docs/cmake.md").read_text())
         for path, snippet in blocks:
             self.assertTrue(path, f"no file is named above:\n{snippet}")
             self.assertIn("\n" + snippet, "\n" + (WEFT / path).read_text(), path)

@@ -23,7 +23,7 @@ from rows import Json, Row, Side
 
 ROOT = os.path.dirname(os.path.dirname(os.path.dirname(os.path.abspath(__file__))))
 GROUPS = {"host": rows.HOST_SUITES, "rdma": rows.RDMA_SUITES, "rails": rows.RAIL_SUITES}
-SUITES = rows.HOST_SUITES + rows.RDMA_SUITES + rows.RAIL_SUITES
+SUITES = rows.HOST_SUITES + rows.PYTHON_SUITES + rows.RDMA_SUITES + rows.RAIL_SUITES
 # Marks a line of a guest's output that is for this program.
 EVENT = "event "
 
@@ -77,7 +77,7 @@ def parse_flags() -> argparse.Namespace:
     add("--poll", action="store_true", help="have Weft spin on Progress in place of Op::Wait")
     add("--cpus", type=two_cpus, default=(cpus * 2)[:2], metavar="A,B", help="of the initiator and the target")
     add("--endpoints", type=number(int, 2, 100000), help="in the scale rows (default: 1000; on RDMA, 256)")
-    add("--bulk", type=number(int, 1, 65536), default=1024, metavar="MIB", help="that a message waits behind")
+    add("--bulk", type=number(int, 1, 65536), default=1024, metavar="MIB", help="of the largest transfers")
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--sweep", action="store_true", help="put, get and stream at each size (default: on the host)")
     mode.add_argument("--instructions", action="store_true", help="count instructions on RDMA, with callgrind")
@@ -124,7 +124,7 @@ def select_rows(flags: argparse.Namespace) -> list[Row]:
     if flags.sweep:
         usual = rows.HOST_SUITES
     elif os.environ.get("WEFT_RDMA_ADDRESS") and flags.on_rdma != rails.WHERE:
-        usual = rows.HOST_SUITES + rows.RDMA_SUITES  # A host with a device may be unable to run guests.
+        usual = SUITES[: -len(rows.RAIL_SUITES)]  # A host with a device may be unable to run guests.
     suites = [suite for suite in SUITES if suite in (flags.suite or usual)]
     if flags.instructions:
         found = [row for row in rows.instructions() if row.suite in suites]
@@ -146,6 +146,12 @@ def measure_row(row: Row, pairs: Pairs[P], methods: Methods[P], plan: measure.Pl
     return result | methods[row.method](row, running, plan)
 
 
+def python_with_weft() -> list[str]:
+    """Builds the package, and returns the command of an interpreter that has it."""
+    built = subprocess.run([f"{ROOT}/tools/dev/python.sh", "--command"], stdout=subprocess.PIPE, text=True)
+    return built.stdout.splitlines() if built.returncode == 0 else sys.exit(built.returncode)
+
+
 def run_here(
     selected: list[Row], kind: type[P], methods: Methods[P], flags: argparse.Namespace, report: Report
 ) -> None:
@@ -164,6 +170,8 @@ def run_here(
         host = host._replace(timeout=(240 if flags.instructions else 60) + 10 * seconds / rounds)
         if flags.on_rdma:
             host = host._replace(address=os.environ["WEFT_RDMA_ADDRESS"], interface=os.environ["WEFT_RDMA_INTERFACE"])
+        if any(row.suite in rows.PYTHON_SUITES for row in selected):
+            host = host._replace(python=python_with_weft())
         pairs = Pairs(host, kind)
         try:
             for index, row in enumerate(selected):
@@ -249,7 +257,7 @@ class Output:
 def main() -> int:
     flags = parse_flags()
     selected = select_rows(flags)
-    on_host = [row for row in selected if row.suite in rows.HOST_SUITES]
+    on_host = [row for row in selected if row.suite in rows.HOST_SUITES + rows.PYTHON_SUITES]
     on_rdma = [row for row in selected if row.suite in rows.RDMA_SUITES]
     on_rails = [row for row in selected if row.suite in rows.RAIL_SUITES]
     if flags.list:

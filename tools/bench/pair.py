@@ -37,6 +37,8 @@ class Host(NamedTuple):
     # Seconds that a peer may take to answer.
     timeout: float = 60
     wrapper: Wrapper = lambda side, role: []
+    # The command that runs the peers that are written in Python.
+    python: Sequence[str] = ()
 
 
 def library_path(side: Side) -> dict[str, str]:
@@ -50,6 +52,12 @@ def library_path(side: Side) -> dict[str, str]:
         paths = [os.path.dirname(library), os.environ.get("LD_LIBRARY_PATH")]
         return {"LD_LIBRARY_PATH": ":".join(filter(None, paths))}
     return {}
+
+
+def _program(side: Side, host: Host) -> list[str]:
+    if side.program.endswith(".py"):
+        return [*host.python, os.path.join(os.path.dirname(__file__), side.program)]
+    return [os.path.join(host.programs, side.program)]
 
 
 class Pair:
@@ -117,7 +125,7 @@ class Pair:
                     "partner": partners[index].fileno(),
                     "board": board.fileno(),
                 }
-                command = [*host.wrapper(side, role), os.path.join(host.programs, side.program)]
+                command = [*host.wrapper(side, role), *_program(side, host)]
                 command += [f"{name}={value}" for name, value in arguments.items()]
                 self._spawn(command, (partners[index].fileno(), board.fileno()))
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
 HOST_SUITES = ("tcp", "shm", "ucx-tcp", "scale")
+PYTHON_SUITES = ("python",)
 RDMA_SUITES = ("verbs", "ucx-rdma", "scale-rdma")
 RAIL_FABRICS = {"rails-verbs": "verbs", "rails-ucx": "ucx-rdma"}
 RAIL_SUITES = tuple(RAIL_FABRICS)
@@ -153,6 +154,27 @@ def _shm(bulk: int) -> _Entries:
     yield "1 MiB messages", Work("messages", MIB, 16), weft, {ring: 1.5, cma: 1.2, ucp: None}
 
 
+def _python(bulk: int) -> _Entries:
+    """Weft from Python. The pages fill half of `bulk`, and their gaps the rest."""
+    work = Work("put-cache", 32 * KIB, 64 * max(1, bulk // (4 * MIB)))
+    memory = 2 * work.size * work.count
+    for where, fabric, variant, over_gloo in (
+        ("mapped", "shm", "", 3.0),
+        ("registered", "shm", "registered", 3.0),
+        ("TCP", "tcp", "", 1.5),
+    ):
+        weft = Side("weft", "python_peer.py", fabric, memory, variant)
+        compiled = weft._replace(name="C++", program="weft_peer")
+        yield (
+            f"64 x {work.count // 64} pages put, {where}",
+            work,
+            weft,
+            {compiled: 0.95, Side("Gloo", weft.program, "tcp", memory, "gloo"): over_gloo},
+        )
+    weft = Side("weft", "python_peer.py", "shm", MIB, sample_seconds=2e-5)
+    yield "64 B message round trip", Work("message-echo", 64), weft, {weft._replace(name="Pipe", variant="pipe"): 1.0}
+
+
 def _rdma(fabric: str) -> _Entries:
     weft, raw = _sides(fabric)
     for size, count in ((8, 1), (MIB, 2)):
@@ -220,6 +242,7 @@ def standard(suite: str, endpoints: int | None, bulk: int) -> list[Row]:
         "shm": lambda: _shm(bulk),
         "ucx-tcp": _ucx_tcp,
         "scale": lambda: _scale(endpoints or 1000, bulk),
+        "python": lambda: _python(bulk),
         "verbs": lambda: _rdma("verbs"),
         "ucx-rdma": lambda: _rdma("ucx-rdma"),
         "scale-rdma": lambda: _crowd("verbs", endpoints or 256),
@@ -230,7 +253,7 @@ def standard(suite: str, endpoints: int | None, bulk: int) -> list[Row]:
 
 def sweep(suite: str) -> list[Row]:
     """Put, get and stream at each size, with many transfers in flight."""
-    if suite.startswith(("scale", "rails")) or suite == "ucx-tcp":
+    if suite.startswith(("python", "scale", "rails")) or suite == "ucx-tcp":
         return []
     weft, raw = _sides(suite)
     volume = 16 * MIB if suite in HOST_SUITES else 2 * MIB

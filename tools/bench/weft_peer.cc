@@ -114,6 +114,7 @@ class alignas(128) Lane {
       case Kind::kGetBatch:
         return repeat([&] { Await(endpoint_.GetBatch(pieces_)); });
       case Kind::kPutPages:
+      case Kind::kPutCache:
         return repeat([&] { Await(endpoint_.PutPages(local_, remote_)); });
       case Kind::kGetPages:
         return repeat([&] { Await(endpoint_.GetPages(local_, remote_)); });

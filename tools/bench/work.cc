@@ -44,6 +44,7 @@ std::optional<Kind> ParseKind(std::string_view name) {
       {"get-batch", Kind::kGetBatch},
       {"put-pages", Kind::kPutPages},
       {"get-pages", Kind::kGetPages},
+      {"put-cache", Kind::kPutCache},
       {"post-pages", Kind::kPostPages},
       {"post-batch", Kind::kPostBatch},
       {"stream", Kind::kStream},
@@ -90,6 +91,7 @@ Work::Work(Kind kind, size_t size, size_t count, size_t skew)
 }
 
 size_t Work::layers() const {
+  if (kind_ == Kind::kPutCache) return kCacheLayers;
   const bool paged = kind_ == Kind::kPutPages || kind_ == Kind::kGetPages;
   return paged && places_.size() % kLayers == 0 ? kLayers : 1;
 }

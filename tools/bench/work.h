@@ -25,6 +25,7 @@ enum class Kind {
   kGetBatch,      // Likewise.
   kPutPages,      // The same, as the same pages of each of kLayers layers.
   kGetPages,      // Likewise.
+  kPutCache,      // As kPutPages, with kCacheLayers layers.
   kPostPages,     // A put of kPostedLayers layers, of which the call is timed.
   kPostBatch,     // The same, by building a batch.
   kStream,        // Stream sends, then 8 bytes in answer.
@@ -50,6 +51,7 @@ struct Place {
 class Work {
  public:
   static constexpr size_t kLayers = 4;
+  static constexpr size_t kCacheLayers = 64;
   // They all lie on the same memory.
   static constexpr size_t kPostedLayers = 160;
 

@@ -1,4 +1,4 @@
-"""Usage: compile_commands.py BAZEL_AQUERY_JSON OUTPUT_BASE
+"""Usage: compile_commands.py BAZEL_AQUERY_JSON OUTPUT_BASE [PYTHON_INCLUDE_DIRECTORIES]
 
 Writes compile_commands.json, for clang-tidy and editors, in the current
 directory, which is the workspace's root. Its commands need no earlier build, and
@@ -40,7 +40,7 @@ def standalone(arguments: list[str], output_base: str, include_root: str) -> lis
     return result + [f"-I{include_root}"]
 
 
-def main(actions_path: str, output_base: str) -> None:
+def main(actions_path: str, output_base: str, *python_headers: str) -> None:
     with open(actions_path, encoding="utf-8") as file:
         actions = json.load(file).get("actions", [])
     include_root = make_include_root(output_base)
@@ -48,6 +48,8 @@ def main(actions_path: str, output_base: str) -> None:
     for action in actions:
         arguments = action["arguments"]
         source = arguments[arguments.index("-c") + 1]
+        if source.startswith("python/"):
+            arguments += [f"-isystem{directory}" for directory in python_headers]
         commands[source] = {
             "directory": os.getcwd(),
             "file": source,

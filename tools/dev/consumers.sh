@@ -1,7 +1,7 @@
 #!/usr/bin/env bash
-# ./dev consumers: builds and runs workspaces that depend on Weft; see --help.
+# ./dev consumers: uses Weft from other workspaces, CMake and pip; see --help.
 set -euo pipefail
-source "$(dirname "$0")/setup.sh"
+source "$(dirname "$0")/python_package.sh"
 
 abseil=20260526.0
 ucx=1.22 # Its package brings an rdma-core.
@@ -11,6 +11,8 @@ need_guest_packages
 need_packages clang-19 git
 need_conda_package libabseil "$abseil"
 need_conda_package ucx "$ucx"
+build_python_package
+export WEFT_PYTHON=$python WEFT_PYTHON_WORK=$python_work WEFT_CUDA_INCLUDE=$cuda_include
 
 # The same path each time, so that Bazel finds its earlier output.
 work=$cache/consumers/$(cksum <<<"$root" | cut -d' ' -f1)

@@ -2,6 +2,7 @@
 # ./dev lint: runs every linter, the quick ones first, and names those that fail.
 set -euo pipefail
 source "$(dirname "$0")/sources.sh"
+source "$(dirname "$0")/python_package.sh"
 
 failed=()
 
@@ -27,15 +28,20 @@ check_includes() {
 run_mypy() {
   local path sources=()
   for path in "${python_files[@]}"; do
-    [[ $path == *_test.py ]] || sources+=("$path")
+    [[ $path == *_test.py || $path == python/tests/* ]] || sources+=("$path")
   done
   ((${#sources[@]} == 0)) || mypy "${sources[@]}"
 }
 
 run_clang_tidy() {
+  local python_headers=()
+  if [[ " ${cc_files[*]}" == *" python/"* ]]; then
+    need_python
+    python_headers=("${python%/bin/*}"/{include/python3.11,lib/python3.11/site-packages/nanobind/include})
+  fi
   query aquery --output=jsonproto --noinclude_artifacts 'mnemonic(CppCompile, //...)' >"$work/actions.json" &&
     query info output_base >"$work/output_base" &&
-    python3 tools/dev/compile_commands.py "$work/actions.json" "$(<"$work/output_base")" &&
+    python3 tools/dev/compile_commands.py "$work/actions.json" "$(<"$work/output_base")" "${python_headers[@]}" &&
     python3 -B tools/dev/tidy.py "${clang_tools[@]}" "$cache/tidy" "${cc_files[@]}"
 }
 

@@ -23,7 +23,7 @@ select_sources() {
       *.cc | *.h) cc_files+=("$path") ;;
       *.bzl | *.bazel | */BUILD | */WORKSPACE) bazel_files+=("$path") ;;
       *.sh | /dev | /.ci/run) shell_files+=("$path") ;;
-      *.py) python_files+=("$path") ;;
+      *.py | *.pyi) python_files+=("$path") ;;
     esac
   done < <(git -c "safe.directory=$root" ls-files -z --cached --others --exclude-standard -- "${paths[@]}")
   wait $! || die "could not list the files: $root must be a Git checkout"

@@ -24,7 +24,8 @@ constexpr size_t kPinnedPerWorker = 4;
 absl::Status CheckGpuRuntime() {
   if (gpu_runtime != nullptr) return absl::OkStatus();
   return absl::FailedPreconditionError(
-      "this program has no CUDA support; add @weft//cuda to its deps");
+      "this program has no CUDA support; add @weft//cuda to its deps, or with "
+      "CMake or pip, build Weft with cuda.h's directory in WEFT_CUDA_INCLUDE");
 }
 
 size_t GpuStock::ForEachWorker(size_t count) const {

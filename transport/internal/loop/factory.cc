@@ -118,7 +118,9 @@ class Chooser {
     const Backend* const backend = Find(name);
     if (backend == nullptr) {
       return absl::UnavailableError(absl::StrFormat(
-          "not linked into this program; depend on @weft//%s", name));
+          "not linked into this program; depend on @weft//%s, or with CMake "
+          "or pip, install its headers and build Weft again",
+          name));
     }
     auto fabric = backend->create(options_);
     if (fabric.ok() && !(*fabric)->has_rdma() && needs_rdma()) {

@@ -1,0 +1,289 @@
+"""Dropping things, exiting, forking and Ctrl-C. What could crash runs in a process of its own."""
+
+import ctypes
+import gc
+import os
+import sys
+import time
+import weakref
+
+import pytest
+
+import weft
+import weft.testing
+from sharing import MIB, eventually, noise, share
+
+
+class Watched(bytearray):
+    """A buffer that weak references can watch."""
+
+
+def test_dropped_operation_keeps_everything_and_then_lets_go(link):
+    client, server = weft.testing.connected_pair(**link)
+    data = Watched(noise(16 * MIB))
+    alive = weakref.ref(data)
+    client.send(client.transport.register(data)[1:])
+    del client, data
+    gc.collect()
+    assert alive() is not None
+    assert server.recv().wait().bytes == noise(16 * MIB)[1:]
+    eventually(lambda: alive() is None)
+
+
+def test_buffer_is_pinned_only_until_the_end(pair):
+    buffer = bytearray(4)
+    receiving = pair.server.recv_into(buffer)
+    with pytest.raises(BufferError):
+        buffer.clear()
+    pair.client.send(b"full")
+    receiving.wait()
+    buffer.append(0)
+
+
+def test_worker_serves_while_python_holds_the_gil(pair):
+    data, into = noise(4 * MIB), bytearray(4 * MIB)
+    handle, key = share(pair, data, weft.Access.READ)
+    sleep_with_gil, interval = ctypes.PyDLL(None).usleep, sys.getswitchinterval()
+    sys.setswitchinterval(1000)
+    try:
+        getting, deadline = pair.client.get(into, key), time.monotonic() + 60
+        while into != data and time.monotonic() < deadline:
+            sleep_with_gil(1000)
+        assert into == data
+    finally:
+        sys.setswitchinterval(interval)
+    getting.wait()
+
+
+def test_all_is_freed_with_the_last_reference():
+    def census():
+        gc.collect()
+        return len(os.listdir("/proc/self/fd")), len(os.listdir("/proc/self/task"))
+
+    def use():
+        client, server = weft.testing.connected_pair()
+        server.recv(), client.recv(), client.when_closed(), client.worker.sleep(1000)
+        server.worker.listen("127.0.0.1:0").accept()
+
+    weft.create_transport("tcp")  # Starts the one thread that stays.
+    before = census()
+    for _ in range(5):
+        use()
+    eventually(lambda: all(now <= then for now, then in zip(census(), before)))
+
+
+def test_idle_workers_burn_no_core(run_script):
+    run_script("""
+        import time
+        client, server = weft.testing.connected_pair()
+        start = time.process_time()
+        assert not server.recv().wait_for(0.5)
+        assert time.process_time() - start < 0.1
+    """)
+
+
+@pytest.mark.parametrize("backend", ["tcp", "ucx"])
+def test_collection_in_any_order(run_script, backend):
+    run_script(
+        """
+        import gc, logging, random, sys
+        logging.disable()
+
+        def things():
+            pair = weft.testing.connected_pair(backend=sys.argv[1], close_timeout=0.02)
+            transport, client, server = pair.transport, pair.client, pair.server
+            theirs, mine = bytearray(4 << 20), bytearray(4 << 20)
+            handle = transport.register(theirs, weft.Access.READ_WRITE)
+            shared = transport.allocate(4 << 20, weft.Access.READ_WRITE)
+            keys = client.unpack_keys(weft.pack_keys([handle, shared]))
+            grant = server.grant_access(handle[:64], weft.Access.READ).wait()
+            pool = weft.MemoryPool(transport, 4096)
+            listener = server.worker.listen("127.0.0.1:0")
+            return [
+                transport, client, server, client.worker, server.worker, theirs, mine, handle, shared, *keys,
+                grant, pool, listener, listener.accept(), memoryview(shared), client.worker.invite(),
+                client.put(mine, keys[0]), client.get(bytearray(4 << 20), keys[1]), client.send(shared),
+                client.stream_send(handle), client.recv_into(pool.allocate(64)), server.recv(),
+                client.fetch_add(keys[0][:8], 1), client.worker.connect(listener.address),
+            ]
+
+        for seed in range(40):
+            dice, pile = random.Random(seed), things()
+            dice.shuffle(pile)
+            if seed % 4 == 0:
+                pile.append(pile)  # Leaves the order to the collector.
+            while pile and seed % 4:
+                thing = pile.pop()
+                if dice.random() < 0.2 and hasattr(thing, "close"):
+                    try:
+                        thing.close()
+                    except BufferError:
+                        pass
+                del thing
+            del pile
+            gc.collect()
+        """,
+        backend,
+    )
+
+
+def test_threads_close_what_others_use(run_script):
+    run_script("""
+        import logging, sys, threading
+        logging.disable()
+        sys.setswitchinterval(1e-5)
+        client, server = pair = weft.testing.connected_pair(ucx=weft.UcxOptions(shared_memory=False))
+        theirs = pair.transport.allocate(1 << 20, weft.Access.READ)
+        key = client.unpack_key(theirs.pack_key())
+        memory, going, ended = pair.transport.allocate(1 << 20), True, []
+
+        def get():
+            while going:
+                try:
+                    ended.append(client.get(memory, key).wait())
+                except weft.Error:
+                    pass
+
+        threads = [threading.Thread(target=get, daemon=True) for _ in range(3)]
+        for thread in threads:
+            thread.start()
+        for turn in range(300):
+            old, memory = memory, pair.transport.allocate(1 << 20)
+            old.close()
+            client.worker.sleep(turn % 5 * 2e-4).wait()
+        client.flush().wait_for(60)
+        assert client.error is None and ended
+        pair.transport.close()
+        going = False
+        for thread in threads:
+            thread.join()
+    """)
+
+
+@pytest.mark.parametrize("backend", ["tcp", "ucx"])
+def test_exit_with_work_pending_and_daemons_inside(run_script, backend):
+    start = time.monotonic()
+    run_script(
+        """
+        import logging, sys, threading, time
+        logging.disable()
+        client, server = pair = weft.testing.connected_pair(backend=sys.argv[1], close_timeout=100)
+        memory = pair.transport.register(bytearray(1 << 20), weft.Access.READ_WRITE)
+        key = client.unpack_key(memory.pack_key())
+        kept = server.stream_recv(bytearray(8)), client.send(bytearray(64 << 20))
+        client.recv_into(bytearray(8))
+
+        def persist(work):
+            while True:
+                try:
+                    work()
+                except weft.Error:
+                    pass
+
+        for work in (
+            lambda: client.recv().wait(),
+            lambda: client.get(bytearray(1 << 20), key).wait(),
+            lambda: pair.transport.allocate(4096),
+            lambda: client.counters(),
+            lambda: weft.testing.connected_pair(),
+        ):
+            threading.Thread(target=persist, args=[work], daemon=True).start()
+        time.sleep(0.05)
+        """,
+        backend,
+    )
+    assert time.monotonic() - start < 90, "the exit waited for a peer that will never read"
+
+
+CHILD_SENDS = """
+    import multiprocessing, sys
+
+    def child(address):
+        global endpoint
+        endpoint = weft.create_transport(interfaces="lo").create_worker().connect(address).wait()
+        endpoint.send(b"x" * (32 << 20))  # Nobody waits for it.
+
+    if __name__ == "__main__":
+        client, server = weft.testing.connected_pair()
+        pending = server.recv()
+        listener = server.worker.listen("127.0.0.1:0")
+        process = multiprocessing.get_context(sys.argv[1]).Process(target=child, args=[listener.address])
+        process.start()
+        assert listener.accept().wait(60).recv().wait(60).bytes == b"x" * (32 << 20)
+        process.join()
+        assert process.exitcode == 0
+        client.send(b"unharmed")
+        assert pending.wait(60).bytes == b"unharmed"
+"""
+
+
+@pytest.mark.parametrize("method", ["fork", "spawn", "forkserver"])
+def test_child_process_has_a_transport_of_its_own_and_finishes_its_send(run_script, method):
+    run_script(CHILD_SENDS, method)
+
+
+@pytest.mark.parametrize("backend", ["tcp", "ucx"])
+def test_what_a_child_inherits_is_inert(run_script, backend):
+    run_script(
+        """
+        import gc, os, sys, threading
+        client, server = pair = weft.testing.connected_pair(backend=sys.argv[1])
+        memory = pair.transport.allocate(1 << 20, weft.Access.READ_WRITE)
+        key, pending, going = client.unpack_key(memory.pack_key()), server.recv_into(memory), True
+        pool = weft.MemoryPool(pair.transport, 4096)
+
+        def busy():
+            while going:
+                client.get(bytearray(1 << 20), key).wait()
+
+        thread = threading.Thread(target=busy, daemon=True)
+        thread.start()
+        for turn in range(10):
+            if (child := os.fork()) == 0:
+                for use in (pending.wait, client.recv, client.counters, pair.transport.create_worker,
+                            lambda: pair.transport.allocate(8), lambda: pool.allocate(8), memory.pack_key,
+                            lambda: client.put(memory, key), lambda: client.worker.listen("127.0.0.1:0")):
+                    try:
+                        use()
+                    except weft.FailedPreconditionError as error:
+                        assert "fork" in str(error), error
+                    else:
+                        sys.exit(f"{use} worked")
+                if turn % 2:
+                    with pair, client, memory:
+                        pass
+                    del pair, client, server, memory, key, pending, pool
+                    gc.collect()
+                sys.exit(0)
+            assert os.waitpid(child, 0)[1] == 0
+        going = False
+        thread.join()
+        client.send(b"still here")
+        assert pending.wait(60).size == 10
+        """,
+        backend,
+    )
+
+
+def test_ctrl_c_interrupts_waits_and_joins_and_loses_nothing(run_script):
+    run_script("""
+        import math, os, signal, threading
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+        client, server = pair = weft.testing.connected_pair()
+        spinning = pair.transport.create_worker(spin=math.inf)
+        kept = client.recv()
+        for wait in (
+            lambda: server.recv().wait(),
+            kept.wait,
+            lambda: spinning.sleep(1000).wait(),
+            lambda: weft.join_at_root(server.worker, 0, 2, "127.0.0.1:0", timeout=1000),
+        ):
+            try:
+                threading.Timer(0.05, os.kill, [os.getpid(), signal.SIGINT]).start()
+                wait()
+            except KeyboardInterrupt:
+                continue
+            raise AssertionError
+        client.send(b"ping"), server.send(b"pong")
+        assert (server.recv().wait(60).bytes, kept.wait(60).bytes) == (b"ping", b"pong")
+    """)

@@ -1,0 +1,103 @@
+"""What the package says of itself: stubs, docstrings, the manual's programs, and the examples."""
+
+import ast
+import dataclasses
+import inspect
+import os
+import re
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import weft
+import weft.testing
+
+ROOT = Path(__file__).parents[2]
+SNIPPETS = [
+    pytest.param(code, id=f"{page}-{number}")
+    for page in ("README.md", "docs/python.md")
+    for number, code in enumerate(re.findall(r"(?ms)^```python\n(.*?)^```$", (ROOT / page).read_text()))
+]
+
+
+def run(*command, **options):
+    result = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True, timeout=300, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+def declarations(path):
+    """All of a stub but its layout and its imports."""
+    tree = ast.parse(path.read_text())
+    for node in ast.walk(tree):
+        if isinstance(node, ast.Constant) and isinstance(node.value, str):
+            node.value = " ".join(node.value.split())
+    return [ast.unparse(node) for node in tree.body if not isinstance(node, ast.Import | ast.ImportFrom)]
+
+
+def test_stub_is_that_of_the_module(tmp_path):
+    run("nanobind.stubgen", "--module=weft._core", "--include-private", f"--output-file={tmp_path}/_core.pyi")
+    shipped = Path(weft.__file__).with_name("_core.pyi")
+    assert declarations(shipped) == declarations(tmp_path / "_core.pyi"), "run ./dev python --stubs"
+    assert shipped.with_name("py.typed").exists()
+
+
+def test_every_public_name_has_a_docstring():
+    def text(thing):
+        """Without the signature that nanobind puts first."""
+        return re.sub(r"^\w+\(.*", "", thing.__doc__ or "").strip()
+
+    named = [getattr(module, name) for module in (weft, weft.testing) for name in module.__all__ if name != "Data"]
+    assert [thing for thing in named if not text(thing)] == []
+    members = [
+        (kind.__name__, name, member)
+        for kind in named
+        if inspect.isclass(kind) and not dataclasses.is_dataclass(kind)
+        for name, member in vars(kind).items()
+        if not name.startswith("_") and (callable(member) or isinstance(member, property))
+    ]
+    assert len(members) > 80 and [entry for entry in members if not text(entry[2])] == []
+
+
+def test_import_needs_no_framework(run_script):
+    run_script("import sys; assert not {'numpy', 'torch', 'asyncio'} & set(sys.modules)")
+
+
+@pytest.mark.parametrize("code", SNIPPETS)
+def test_program_in_the_manual(code, monkeypatch):
+    assert "assert " in code
+    for name, value in {"RANK": "0", "WORLD_SIZE": "1", "WEFT_ROOT": "127.0.0.1:0"}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "manual")
+    exec(code, {"__name__": "__main__"})
+
+
+def free_ports():
+    """Two in a row, for PyTorch's store and Weft's root. They lie below those that the kernel hands out."""
+    for port in range(20000 + os.getpid() % 5000 * 2, 32000, 2):
+        with socket.socket() as first, socket.socket() as second:
+            try:
+                first.bind(("127.0.0.1", port))
+                second.bind(("127.0.0.1", port + 1))
+            except OSError:
+                continue
+            return port
+    raise AssertionError("no free port")
+
+
+def torchrun(example, processes):
+    launch = ["--nnodes=1", f"--nproc-per-node={processes}", "--master-addr=127.0.0.1", f"--master-port={free_ports()}"]
+    return run("torch.distributed.run", *launch, ROOT / "examples/python" / example, "--interfaces=lo")
+
+
+def test_disaggregated_inference_under_torchrun():
+    results = re.findall(r"as in one process: (.*)", torchrun("disaggregated.py", 2))
+    answers = [ast.literal_eval(tokens) for tokens in results]
+    assert len(set(results)) == 3 and all(len(tokens) == 16 and len(set(tokens)) > 4 for tokens in answers)
+
+
+def test_weight_sync_under_torchrun():
+    assert torchrun("weight_sync.py", 4).count("3 workers have 9 tensors") == 3

@@ -1,0 +1,52 @@
+"""What the frameworks need before their memory can be taken in place. It imports none of them."""
+
+import operator
+import sys
+from typing import Any
+
+from weft._errors import InvalidArgumentError
+
+
+def expose(data: Any) -> object:
+    """Return a memoryview or a DLPack capsule, for an object that gave no buffer."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(data, torch.Tensor):
+        return _expose_tensor(torch, data)
+    numpy = sys.modules.get("numpy")
+    if numpy is not None and isinstance(data, numpy.ndarray) and not data.dtype.hasobject:
+        # The buffer protocol has no format for dates, or for the types of ml_dtypes.
+        return memoryview(data.view(f"V{data.itemsize}"))
+    if hasattr(data, "__dlpack__"):
+        try:
+            return data.__dlpack__(max_version=(1, 0), copy=False)
+        except TypeError:
+            return data.__dlpack__()
+    if isinstance(data, str):
+        raise TypeError("Weft moves bytes, not text: use str.encode()")
+    return memoryview(data)  # It raises the reason.
+
+
+def _expose_tensor(torch: Any, tensor: Any) -> object:
+    if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized or tensor.is_nested:
+        raise InvalidArgumentError("the tensor is sparse, nested, quantized or meta, so it is not plain memory")
+    if tensor.is_conj() or tensor.is_neg():
+        raise InvalidArgumentError("the tensor's memory does not hold its values: use resolve_conj() and resolve_neg()")
+    # This one keeps the storage even if the caller's is given another, as by `tensor.data = ...`.
+    tensor = tensor.detach()
+    if type(tensor).__torch_dispatch__ is not torch.Tensor.__torch_dispatch__:
+        raise InvalidArgumentError(
+            f"a {type(tensor).__name__} wraps its memory: give the tensor inside it, such as a DTensor's to_local()"
+        )
+    if tensor.is_cuda:
+        # Weft's copies wait for no kernel, and the tensor may be the result of one that is still queued.
+        torch.cuda.current_stream(tensor.device).synchronize()
+    if tensor.element_size() == 1:
+        tensor = tensor.view(torch.uint8)  # DLPack's codes for fp8 are recent.
+    return torch.utils.dlpack.to_dlpack(tensor)
+
+
+def stream_handle(stream: Any) -> int:
+    """Return the cudaStream_t of a framework's stream."""
+    if hasattr(stream, "__cuda_stream__"):
+        return operator.index(stream.__cuda_stream__()[1])
+    return operator.index(getattr(stream, "cuda_stream", getattr(stream, "ptr", stream)))
