@@ -17,12 +17,20 @@ list(TRANSFORM weft_abseil PREPEND absl:: OUTPUT_VARIABLE weft_abseil_targets)
 
 if(PkgConfig_FOUND)
   pkg_check_modules(WEFT_UCX_PC QUIET ucx>=1.13)
-  pkg_check_modules(WEFT_VERBS_PC QUIET IMPORTED_TARGET libibverbs librdmacm)
+  pkg_check_modules(WEFT_VERBS_PC QUIET IMPORTED_TARGET libibverbs>=1.13 librdmacm)
 endif()
 find_path(WEFT_CUDA_INCLUDE cuda.h
   HINTS ENV WEFT_CUDA_INCLUDE
   PATHS "$ENV{CUDA_HOME}/include" /usr/local/cuda/include
   DOC "The directory of cuda.h")
+set(cuda_found OFF)
+if(EXISTS "${WEFT_CUDA_INCLUDE}/cuda.h")
+  file(STRINGS "${WEFT_CUDA_INCLUDE}/cuda.h" cuda_version REGEX "^#define CUDA_VERSION ")
+  string(REGEX MATCH "[0-9]+" cuda_version "${cuda_version}")
+  if(cuda_version GREATER_EQUAL 12010)
+    set(cuda_found ON)
+  endif()
+endif()
 
 # Declares the option WEFT_<NAME>, and sets weft_with_<name>.
 function(weft_optional name found needs)
@@ -41,5 +49,5 @@ function(weft_optional name found needs)
 endfunction()
 
 weft_optional(ucx "${WEFT_UCX_PC_FOUND}" "pkg-config and UCX 1.13 or later (libucx-dev)")
-weft_optional(verbs "${WEFT_VERBS_PC_FOUND}" "pkg-config and rdma-core (libibverbs-dev, librdmacm-dev)")
-weft_optional(cuda "${WEFT_CUDA_INCLUDE}" "cuda.h, of 12.1 or later (name its directory in WEFT_CUDA_INCLUDE)")
+weft_optional(verbs "${WEFT_VERBS_PC_FOUND}" "pkg-config and rdma-core 35 or later (libibverbs-dev, librdmacm-dev)")
+weft_optional(cuda "${cuda_found}" "cuda.h, of 12.1 or later (name its directory in WEFT_CUDA_INCLUDE)")

@@ -18,6 +18,7 @@ foreach(target _core weft_command)
 endforeach()
 
 install(TARGETS _core DESTINATION weft)
+install(FILES cmake/LICENSE.abseil DESTINATION weft/lib)
 install(TARGETS weft ${weft_modules} weft_command
   RUNTIME_DEPENDENCIES PRE_INCLUDE_REGEXES "^libabs" PRE_EXCLUDE_REGEXES "."
   LIBRARY DESTINATION weft/lib NAMELINK_SKIP

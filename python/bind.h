@@ -32,6 +32,16 @@ void BindJoins(nb::module_& module, nb::class_<Held<Group>>& group);
 // for, or None.
 nb::object LeaveEndpoint(const Peer& self, bool failed);
 
+// Whether the arguments of __exit__ tell of a failure, which sys.exit(0) is
+// not.
+inline bool Failed(const nb::args& error) {
+  if (error.size() < 2 || error[1].is_none()) return false;
+  if (!PyErr_GivenExceptionMatches(error[1].ptr(), PyExc_SystemExit))
+    return true;
+  const nb::object code = error[1].attr("code");
+  return !code.is_none() && !code.equal(nb::int_(0));
+}
+
 // Makes a class a context manager, which ends with `leave(self, failed)`.
 template <class T, class... Extra, class Leave>
 void DefineContext(nb::class_<T, Extra...>& type, Leave leave) {
@@ -40,9 +50,7 @@ void DefineContext(nb::class_<T, Extra...>& type, Leave leave) {
       nb::sig("def __enter__(self) -> typing.Self"));
   type.def(
       "__exit__",
-      [leave](T& self, const nb::args& error) {
-        leave(self, error.size() > 0 && !error[0].is_none());
-      },
+      [leave](T& self, const nb::args& error) { leave(self, Failed(error)); },
       nb::sig("def __exit__(self, *error: object) -> None"));
 }
 

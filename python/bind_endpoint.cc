@@ -173,11 +173,10 @@ It is done once the peer's library holds all that was sent.)")
               "def __aenter__(self) -> collections.abc.Awaitable[Endpoint]"))
       .def(
           "__aexit__",
-          [](const Peer& self, nb::handle error, const nb::args&) {
-            return CallPython(after, LeaveEndpoint(self, !error.is_none()),
+          [](const Peer& self, const nb::args& error) {
+            return CallPython(after, LeaveEndpoint(self, Failed(error)),
                               nb::none());
           },
-          "type"_a.none(), "more"_a,
           nb::sig("def __aexit__(self, *error: object) -> "
                   "collections.abc.Awaitable[None]"));
   DefineContext(endpoint, [](const Peer& self, bool failed) {
@@ -216,13 +215,14 @@ void DefineInsight(nb::class_<Peer>& endpoint) {
 
 }  // namespace
 
-// One that has ended has nothing more to report: its operations have raised
-// why.
 nb::object LeaveEndpoint(const Peer& self, bool failed) {
   if (self.driver->inherited()) return nb::none();
   if (failed) AbortEndpoint(self);
   const absl::Status status = self.Call(std::mem_fn(&Endpoint::status));
-  return status.ok() ? CloseEndpoint(self).object : nb::none();
+  // After any other end, the close says whether all that was sent has arrived.
+  const bool ended_here =
+      absl::IsFailedPrecondition(status) || absl::IsCancelled(status);
+  return ended_here ? nb::none() : CloseEndpoint(self).object;
 }
 
 void BindEndpoint(nb::module_& module) {

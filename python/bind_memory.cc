@@ -31,9 +31,8 @@ struct Pooled : Local {};
 // What an array or a memoryview holds. Some consumers keep only this object,
 // and release the buffer at once, so it is the object that counts.
 struct View : Local {
-  explicit View(const Local& local) : Local(local) { ++region->views; }
-  View(const View& other) : View(static_cast<const Local&>(other)) {}
-  ~View() { --region->views; }
+  explicit View(const Local& local) : Local(local) {}
+  std::shared_ptr<void> loan = Region::Borrow(region);
 };
 
 MemoryKind KindOf(const Local& local) {

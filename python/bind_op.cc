@@ -117,7 +117,8 @@ whole or in part.)")
   module.def("when_any", WhenAnyOf, "ops"_a,
              R"(Give the index of the first of one worker's operations to end.
 
-Cancelling it, or its timeout, cancels none of them.)");
+Cancelling it, or its timeout, cancels none of them. Keep them to take their
+results: a receive or an accept that is dropped after this is cancelled.)");
 }
 
 }  // namespace weft::python

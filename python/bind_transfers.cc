@@ -6,6 +6,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -89,37 +90,42 @@ VoidOp MoveBatch(const Peer& self, Pieces pieces, MaybeNotice notice) {
   });
 }
 
-// One T stands for a list of one.
-template <class T>
-nb::list OneOrMany(const char* what, nb::handle items) {
-  return ToList(what, nb::isinstance<T>(items) ? nb::make_tuple(items)
-                                               : nb::borrow(items));
-}
-
-using Layers = As<"LocalSlice | collections.abc.Iterable[weft._types.Data]">;
-
 std::vector<LocalSlice> ToSlices(Holdings& held, const char* what,
                                  nb::handle items) {
   std::vector<LocalSlice> slices;
-  for (const nb::handle item : OneOrMany<Local>(what, items)) {
+  for (const nb::handle item : ToList(what, items)) {
     slices.push_back(held.Slice(item));
   }
   return slices;
 }
 
+// One array with one key is one layer. With a list of keys, its rows are.
+std::vector<LocalSlice> ToLayers(Holdings& held, nb::handle layers,
+                                 size_t count) {
+  if (IsList(layers)) return ToSlices(held, "layers", layers);
+  if (count == 1 || nb::isinstance<Local>(layers)) return {held.Slice(layers)};
+  if (nb::len(layers) != count) {
+    RaiseInvalid("layers and remote_layers differ in length");
+  }
+  return ToSlices(held, "layers", layers);
+}
+
 template <Way kWay>
 VoidOp MovePages(
-    const Peer& self, Layers layers, Indices indices,
+    const Peer& self, DataOrParts layers, Indices indices,
     As<"RemoteSlice | collections.abc.Iterable[RemoteSlice]"> remote_layers,
     Indices remote_indices, Size size, Size stride, Size remote_stride,
     MaybeNotice notice) {
   Holdings held(self);
-  const std::vector<LocalSlice> near = ToSlices(held, "layers", layers);
   std::vector<RemoteSlice> far;
-  for (const nb::handle layer :
-       OneOrMany<Remote>("remote_layers", remote_layers)) {
-    far.push_back(held.AtPeer(layer));
+  if (nb::isinstance<Remote>(remote_layers)) {
+    far.push_back(held.AtPeer(remote_layers));
+  } else {
+    for (const nb::handle layer : ToList("remote_layers", remote_layers)) {
+      far.push_back(held.AtPeer(layer));
+    }
   }
+  const std::vector<LocalSlice> near = ToLayers(held, layers, far.size());
   const std::vector<uint32_t> mine = ToIndices("indices", indices);
   const std::vector<uint32_t> theirs =
       ToIndices("remote_indices", remote_indices);
@@ -277,7 +283,7 @@ void DefineKeys(nb::class_<Peer>& endpoint) {
 
 // What a Python Grant is. The grant goes first, so that no peer sees a gap.
 struct Granted {
-  Holdings::Regions regions;
+  std::vector<std::shared_ptr<void>> memory;
   Held<Grant> grant;
 };
 
@@ -287,8 +293,13 @@ As<"Op[Grant]"> GrantAccess(const Peer& self, DataOrParts memory, Access access,
   const std::vector<LocalSlice> slices = IsList(memory)
                                              ? ToSlices(held, "memory", memory)
                                              : std::vector{held.Slice(memory)};
-  auto adopt = [&driver = *self.driver, regions = held.regions()](Grant grant) {
-    return Granted{regions, Held<Grant>::Make(driver, std::move(grant))};
+  std::vector<std::shared_ptr<void>> kept;
+  for (const std::shared_ptr<Region>& region : held.regions()) {
+    // Closing a pool's buffer would not end its registration, nor so the grant.
+    kept.push_back(region->pooled ? Region::Borrow(region) : region);
+  }
+  auto adopt = [&driver = *self.driver, kept = std::move(kept)](Grant grant) {
+    return Granted{kept, Held<Grant>::Make(driver, std::move(grant))};
   };
   const auto call = [&] {
     return self.value->GrantAccess(slices, access, {require_native});
@@ -300,7 +311,7 @@ As<"Op[Grant]"> GrantAccess(const Peer& self, DataOrParts memory, Access access,
 VoidOp RevokeGrant(Granted& self) {
   Holdings held(self.grant);
   // So that they are let go as it ends.
-  for (auto& region : std::exchange(self.regions, {}))
+  for (auto& region : std::exchange(self.memory, {}))
     held.Keep(std::move(region));
   return Start(Purpose::kOutgoing, std::move(held),
                [&] { return self.grant.value->Revoke(); });

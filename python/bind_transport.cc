@@ -3,6 +3,7 @@
 #include <nanobind/nanobind.h>
 
 #include <cstddef>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -14,6 +15,7 @@
 #include "weft/python/buffer.h"
 #include "weft/python/driver.h"
 #include "weft/python/errors.h"
+#include "weft/python/log.h"
 #include "weft/python/mailbox.h"
 #include "weft/python/options.h"
 #include "weft/python/region.h"
@@ -29,19 +31,31 @@ using DeviceList = As<"list[weft._values.Device]">;
 
 std::shared_ptr<SharedTransport> OpenTransport(nb::handle given) {
   Courier::Start();
-  const TransportOptions options = ToTransportOptions(given);
+  TransportOptions options = ToTransportOptions(given);
+  options.log = Log;
   auto shared = std::make_shared<SharedTransport>();
+  if (nb::object hook = given.attr("on_operation"); !hook.is_none()) {
+    if (!PyCallable_Check(hook.ptr()))
+      RaiseType("on_operation", "callable", hook);
+    shared->hook = MakeHook(std::move(hook));
+    options.on_operation = std::bind_front(Report, shared->hook);
+  }
   shared->transport =
       ValueOf(Unlocked([&] { return CreateTransport(options); }));
   shared->close_timeout = options.close_timeout;
   return shared;
 }
 
-void CloseTransport(SharedTransport& self) {
+void CloseTransport(SharedTransport& self, bool failed) {
   const std::shared_ptr<Transport> last = std::move(self.transport);
-  for (const std::shared_ptr<Driver>& driver : Driver::All()) {
-    if (driver->owner().get() == &self) driver->Close();
+  std::vector<std::shared_ptr<Driver>> own = Driver::All();
+  std::erase_if(own,
+                [&](const auto& one) { return one->owner().get() != &self; });
+  if (failed) {
+    for (const auto& driver : own) driver->Close();
   }
+  Driver::Finish(own);
+  if (self.hook != nullptr) Unhook(std::move(self.hook));
 }
 
 // `make` takes the transport, and returns a StatusOr<MemoryHandle>.
@@ -145,12 +159,12 @@ void BindTransport(nb::module_& module) {
             return ToPython(self.Get()->stats());
           },
           "The totals of all its workers, past and present.")
-      .def("close", CloseTransport,
-           "Close its workers. Its memory stays until that is closed or "
-           "dropped.");
+      .def(
+          "close", [](SharedTransport& self) { CloseTransport(self, false); },
+          "Close its workers. Its memory stays until that is closed or "
+          "dropped.");
   DefineRegistration(transport);
-  DefineContext(transport,
-                [](SharedTransport& self, bool) { CloseTransport(self); });
+  DefineContext(transport, CloseTransport);
   module.def("open_transport", OpenTransport, "options"_a);
 
   module.def(

@@ -175,12 +175,16 @@ and all that came from it. It lives as long as any of that does.)");
 
 Weft orders nothing behind kernels: wait for this, and then put what they wrote.
 It takes a stream of PyTorch, CuPy or cuda.core, or a cudaStream_t as an integer.)")
-      .def("close", &Driver::Close,
-           R"(End its endpoints and listeners, and its thread.
+      .def(
+          "close",
+          [](Driver& self) { Driver::Finish({self.shared_from_this()}); },
+          R"(End its endpoints and listeners, and its thread.
 
-Pending sends, gets and puts first get up to close_timeout, or one second if
-nothing moves. All else is cancelled.)");
-  DefineContext(worker, [](Driver& self, bool) { self.Close(); });
+Pending sends, gets and puts first get up to close_timeout, except where an
+exception ends a `with` block. All else is cancelled.)");
+  DefineContext(worker, [](Driver& self, bool failed) {
+    failed ? self.Close() : Driver::Finish({self.shared_from_this()});
+  });
 }
 
 }  // namespace weft::python

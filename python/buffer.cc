@@ -3,8 +3,9 @@
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
 
+#include <cstddef>
+#include <cstdint>
 #include <string_view>
-#include <utility>
 
 #include "absl/strings/str_format.h"
 #include "weft/python/errors.h"
@@ -28,34 +29,59 @@ bool HoldsObjects(std::string_view format) {
   return false;
 }
 
+// DLManagedTensorVersioned, of DLPack 1.
+struct VersionedTensor {
+  static constexpr uint64_t kReadOnly = 1;
+
+  uint32_t major;
+  uint32_t minor;
+  void* context;
+  void (*deleter)(VersionedTensor*);
+  uint64_t flags;
+  nb::dlpack::dltensor tensor;
+};
+
+size_t CountContiguous(const nb::dlpack::dltensor& tensor) {
+  int64_t count = 1;
+  bool contiguous = true;
+  for (int axis = tensor.ndim - 1; axis >= 0; --axis) {
+    contiguous &= tensor.strides == nullptr || tensor.shape[axis] == 1 ||
+                  tensor.strides[axis] == count;
+    count *= tensor.shape[axis];
+  }
+  if (!contiguous && count > 0) RaiseInvalid(kStrided);
+  return count;
+}
+
 }  // namespace
 
 Buffer::Buffer(nb::handle object) {
   if (PyBytes_CheckExact(object.ptr())) {
     data_ = PyBytes_AS_STRING(object.ptr());
     size_ = PyBytes_GET_SIZE(object.ptr());
-    view_ = nb::borrow(object);
+    keeper_ = Reference(nb::borrow(object));
     return;
   }
   if (PyObject_CheckBuffer(object.ptr())) {
-    nb::object view = nb::steal(
-        Parking([&] { return PyMemoryView_FromObject(object.ptr()); }));
-    if (view) {
-      TakeView(std::move(view));
+    keeper_ = Reference(nb::steal(
+        Parking([&] { return PyMemoryView_FromObject(object.ptr()); })));
+    if (keeper_.get()) {
+      TakeView(keeper_.get());
       return;
     }
     PyErr_Clear();  // The slower way has a remedy, or the same error.
   }
   static const nb::handle expose = FromPackage("weft._tensors", "expose");
-  nb::object exposed = CallPython(expose, object);
+  keeper_ = Reference(CallPython(expose, object));
+  const nb::handle exposed = PyTuple_GET_ITEM(keeper_.get().ptr(), 0);
   if (PyMemoryView_Check(exposed.ptr())) {
-    TakeView(std::move(exposed));
+    TakeView(exposed);
   } else {
     TakeCapsule(exposed);
   }
 }
 
-void Buffer::TakeView(nb::object view) {
+void Buffer::TakeView(nb::handle view) {
   const Py_buffer& buffer = *PyMemoryView_GET_BUFFER(view.ptr());
   if (HoldsObjects(buffer.format)) {
     throw nb::type_error("an array of Python objects holds pointers, not data");
@@ -64,27 +90,33 @@ void Buffer::TakeView(nb::object view) {
   data_ = buffer.buf;
   size_ = buffer.len;
   writable_ = !buffer.readonly;
-  view_ = std::move(view);
 }
 
+// The capsule stays unconsumed, so its own destructor frees the tensor. That of
+// nb::ndarray would do so where a daemon thread cannot be parked.
 void Buffer::TakeCapsule(nb::handle capsule) {
-  // A failed cast leaves the capsule as it was.
-  nb::ndarray<nb::c_contig> writable;
-  nb::ndarray<nb::c_contig, nb::ro> readable;
-  writable_ = nb::try_cast(capsule, writable, /*convert=*/false);
-  if (writable_) {
-    tensor_ = nb::ndarray<nb::ro>(writable);
-  } else if (nb::try_cast(capsule, readable, /*convert=*/false)) {
-    tensor_ = nb::ndarray<nb::ro>(readable);
-  } else if (nb::try_cast(capsule, tensor_, /*convert=*/false)) {
-    RaiseInvalid(kStrided);
-  } else {
-    RaiseType("the result of __dlpack__", "a new DLPack capsule", capsule);
+  const auto contents = [&](const char* name) {
+    return PyCapsule_IsValid(capsule.ptr(), name)
+               ? PyCapsule_GetPointer(capsule.ptr(), name)
+               : nullptr;
+  };
+  const auto* versioned =
+      static_cast<VersionedTensor*>(contents("dltensor_versioned"));
+  if (versioned != nullptr && versioned->major != 1) versioned = nullptr;
+  const auto* tensor =
+      versioned != nullptr
+          ? &versioned->tensor
+          : static_cast<nb::dlpack::dltensor*>(contents("dltensor"));
+  if (tensor == nullptr) {
+    RaiseType("the result of __dlpack__",
+              "a new capsule of DLPack 1 or earlier", capsule);
   }
+  writable_ =
+      versioned == nullptr || !(versioned->flags & VersionedTensor::kReadOnly);
 
-  const int device = tensor_.device_type();
+  const int device = tensor->device.device_type;
   if (device == nb::device::cuda::value) {
-    device_ = tensor_.device_id();
+    device_ = tensor->device.device_id;
   } else if (device != nb::device::cpu::value &&
              device != nb::device::cuda_host::value) {
     RaiseInvalid(absl::StrFormat(
@@ -92,10 +124,12 @@ void Buffer::TakeCapsule(nb::handle capsule) {
         "and CUDA's unless that is managed",
         device));
   }
-  data_ = const_cast<void*>(tensor_.data());
-  size_ =
-      (tensor_.size() * tensor_.dtype().bits * tensor_.dtype().lanes + 7) / 8;
-  if (data_ == nullptr && size_ > 0) RaiseInvalid("the tensor has no memory");
+  size_ = (CountContiguous(*tensor) * tensor->dtype.bits * tensor->dtype.lanes +
+           7) /
+          8;
+  if (size_ == 0) return;
+  if (tensor->data == nullptr) RaiseInvalid("the tensor has no memory");
+  data_ = static_cast<std::byte*>(tensor->data) + tensor->byte_offset;
 }
 
 MutableBytes Buffer::mutable_bytes() const {

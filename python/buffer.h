@@ -4,7 +4,6 @@
 #define WEFT_PYTHON_BUFFER_H_
 
 #include <nanobind/nanobind.h>
-#include <nanobind/ndarray.h>
 
 #include <cstddef>
 
@@ -28,15 +27,14 @@ class Buffer {
   int device() const { return device_; }
 
  private:
-  void TakeView(nb::object view);
+  void TakeView(nb::handle view);
   void TakeCapsule(nb::handle capsule);
 
   void* data_ = nullptr;
   size_t size_ = 0;
   bool writable_ = false;
   int device_ = -1;
-  nb::object view_;
-  nb::ndarray<nb::ro> tensor_;
+  Reference keeper_;
 };
 
 }  // namespace weft::python

@@ -5,6 +5,7 @@
 #include <sched.h>
 #include <sys/eventfd.h>
 
+#include <algorithm>
 #include <array>
 #include <csignal>
 #include <memory>
@@ -14,12 +15,14 @@
 #include <utility>
 #include <vector>
 
+#include "absl/base/log_severity.h"
 #include "absl/cleanup/cleanup.h"
 #include "absl/functional/function_ref.h"
 #include "absl/status/status.h"
 #include "absl/time/time.h"
 #include "weft/python/errors.h"
 #include "weft/python/interpreter.h"
+#include "weft/python/log.h"
 #include "weft/transport/internal/base/clock.h"
 #include "weft/transport/internal/base/text.h"
 
@@ -35,8 +38,9 @@ using internal::Now;
 // have stopped. Waking it as each of them leaves would cost more than a
 // message.
 constexpr int kStandByMilliseconds = 1;
-// How long a closing worker waits for an outgoing operation that does not move.
-constexpr absl::Duration kLongestStall = absl::Seconds(1);
+// Workers that close together may be each other's peers. After this long the
+// idle ones go, so that none waits for a reader that will never come.
+constexpr absl::Duration kMutualGrace = absl::Milliseconds(250);
 // For which a caller keeps the GIL while it waits for the lock.
 constexpr absl::Duration kShortWait = absl::Microseconds(5);
 // An idle poller then yields between polls: its peer may want the same core.
@@ -120,9 +124,51 @@ std::vector<std::shared_ptr<Driver>> Driver::All() {
   return all;
 }
 
-void Driver::CloseAllForGood() {
+void Driver::FinishForGood() {
   TheDrivers().exiting = true;
-  for (const std::shared_ptr<Driver>& driver : All()) driver->Close();
+  Finish(All());
+}
+
+void Driver::Finish(const std::vector<std::shared_ptr<Driver>>& drivers) {
+  const absl::Cleanup close = [&] {
+    for (const auto& driver : drivers) driver->Close();
+  };
+  std::vector<Driver*> busy;
+  for (const auto& driver : drivers) {
+    if (driver->inherited()) continue;
+    driver->CallSlowly([&pending = driver->pending_] {
+      for (Pending* op = pending.front(); op != nullptr;
+           op = pending.next(op)) {
+        op->delays_close = op->outgoing();
+      }
+    });
+    busy.push_back(driver.get());
+  }
+  for (const Instant start = Now();;) {
+    std::erase_if(busy, [start](Driver* driver) {
+      if (!driver->Draining()) return true;
+      if (Now() < After(driver->owner_->close_timeout, start)) return false;
+      Log(absl::LogSeverity::kError,
+          "a worker is closing, and cancels sends, gets or puts that have not "
+          "ended within close_timeout");
+      return true;
+    });
+    if (busy.empty()) return;
+    for (const auto& driver : drivers) {
+      const bool idle = std::ranges::count(busy, driver.get()) == 0;
+      if (idle && Now() > After(kMutualGrace, start)) driver->Close();
+    }
+    Unlocked([] { return poll(nullptr, 0, /*timeout=*/1); });
+    if (PyErr_CheckSignals() != 0) nb::raise_python_error();
+  }
+}
+
+bool Driver::Draining() {
+  return CallSlowly([this] {
+    Pending* op = pending_.front();
+    while (op != nullptr && !op->delays_close) op = pending_.next(op);
+    return op != nullptr;
+  });
 }
 
 void Driver::Close() {
@@ -133,22 +179,7 @@ void Driver::Close() {
   eventfd_write(bell_.get(), 1);
   if (thread_.joinable()) thread_.join();
   const std::lock_guard guard(*this);
-  Linger();
   worker_ = Worker();
-}
-
-void Driver::Linger() {
-  const auto any_outgoing = [this] {
-    Pending* op = pending_.front();
-    while (op != nullptr && !op->outgoing()) op = pending_.next(op);
-    return op != nullptr;
-  };
-  const Instant deadline = After(owner_->close_timeout);
-  while (any_outgoing() && Now() < deadline) {
-    const Instant stalled = After(kLongestStall);
-    worker_.WaitForEvents(kLongestStall);
-    if (Now() >= stalled) return;
-  }
 }
 
 void Driver::CancelUsersOf(const Region& region) {

@@ -37,6 +37,7 @@ struct SharedTransport : std::enable_shared_from_this<SharedTransport> {
 
   std::shared_ptr<Transport> transport;  // Null once closed.
   absl::Duration close_timeout;
+  std::shared_ptr<Reference> hook;  // See log.h.
 };
 
 // An operation that has not ended, as its driver sees it. Needs the lock.
@@ -46,6 +47,8 @@ class Pending : public internal::ListNode<Pending> {
   virtual bool Uses(const Region& region) const = 0;
   // Takes it off the driver's list, and no other.
   virtual void Stop() = 0;
+
+  bool delays_close = false;
 
  protected:
   ~Pending() = default;
@@ -58,11 +61,13 @@ class Driver : public std::enable_shared_from_this<Driver> {
                                        const WorkerOptions& options);
   // Those of this process that exist.
   static std::vector<std::shared_ptr<Driver>> All();
-  // Closes them, and refuses to start more.
-  static void CloseAllForGood();
+  // Finishes them all, and refuses to start more.
+  static void FinishForGood();
+  // Gives the outgoing operations that are now pending up to close_timeout to
+  // end, unless a signal's handler raises, and then closes.
+  static void Finish(const std::vector<std::shared_ptr<Driver>>& drivers);
 
-  // Lets outgoing operations finish while they are moving, and then destroys
-  // the worker. What came from it stays safe to use and to destroy.
+  // Destroys the worker. What came from it stays safe to use and to destroy.
   void Close();
 
   const std::shared_ptr<SharedTransport>& owner() const { return owner_; }
@@ -119,7 +124,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
   void Run();
   void StandBy();
   void Wake(Rest from);
-  void Linger();
+  bool Draining();
 
   const std::shared_ptr<SharedTransport> owner_;
   const absl::Duration spin_;

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <utility>
 
 namespace weft::python {
 
@@ -60,10 +61,33 @@ nb::object CallPython(nb::handle function, const Objects&... arguments) {
   }));
 }
 
+// A reference that may be the last to an object of the program's.
+class Reference {
+ public:
+  explicit Reference(nb::object object = {}) : object_(object.release()) {}
+  Reference(Reference&& other) noexcept
+      : object_(std::exchange(other.object_, {})) {}
+  Reference& operator=(Reference other) noexcept {
+    std::swap(object_, other.object_);
+    return *this;
+  }
+  ~Reference() {
+    Parking([this] { Py_XDECREF(object_.ptr()); });
+  }
+
+  nb::handle get() const { return object_; }
+
+ private:
+  nb::handle object_;
+};
+
 // A name of the package's Python part, which is imported first. It lives for
-// good, so a static may hold it.
+// good, so a static may hold it. No Python code runs here: that could pass the
+// GIL to a thread that then waits for the same static.
 inline nb::handle FromPackage(const char* module, const char* name) {
-  const nb::object found = nb::module_::import_("sys").attr("modules")[module];
+  PyObject* const found =
+      PyDict_GetItemString(PyImport_GetModuleDict(), module);
+  if (found == nullptr) throw nb::import_error(module);
   return nb::getattr(found, name).release();
 }
 

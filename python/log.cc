@@ -2,7 +2,6 @@
 
 #include <nanobind/nanobind.h>
 
-#include <functional>
 #include <memory>
 #include <string>
 #include <string_view>
@@ -37,25 +36,31 @@ void Log(absl::LogSeverity severity, std::string_view text) {
       });
 }
 
-std::function<void(const OperationRecord&)> HookFor(nb::object function) {
-  const std::shared_ptr<nb::object> hook(
-      new nb::object(std::move(function)), [](nb::object* last) {
-        Courier::Get().garbage.Post([last](nb::list&) { delete last; });
+std::shared_ptr<Reference> MakeHook(nb::object function) {
+  return {new Reference(std::move(function)), [](Reference* last) {
+            Courier::Get().garbage.Post([last](nb::list&) { delete last; });
+          }};
+}
+
+void Report(const std::shared_ptr<Reference>& hook,
+            const OperationRecord& record) {
+  Courier::Get().calls.Post(
+      [hook, kind = record.kind, peer = std::string(record.peer),
+       bytes = record.bytes, start = record.start, end = record.end,
+       status = record.status](nb::list& calls) {
+        static const nb::handle report = FromPackage("weft._courier", "report");
+        if (!hook->get()) return;
+        const bool received = kind == OperationRecord::Kind::kRecv;
+        calls.append(nb::make_tuple(
+            report, hook->get(), kind, Text(peer), bytes, SinceEpoch(start),
+            SinceEpoch(end),
+            status.ok() ? nb::none() : ToException(status, received)));
       });
-  return [hook](const OperationRecord& record) {
-    Courier::Get().calls.Post(
-        [hook, kind = record.kind, peer = std::string(record.peer),
-         bytes = record.bytes, start = record.start, end = record.end,
-         status = record.status](nb::list& calls) {
-          static const nb::handle report =
-              FromPackage("weft._courier", "report");
-          const bool received = kind == OperationRecord::Kind::kRecv;
-          calls.append(nb::make_tuple(
-              report, *hook, kind, Text(peer), bytes, SinceEpoch(start),
-              SinceEpoch(end),
-              status.ok() ? nb::none() : ToException(status, received)));
-        });
-  };
+}
+
+void Unhook(std::shared_ptr<Reference> hook) {
+  Courier::Get().calls.Post(
+      [hook = std::move(hook)](nb::list&) { *hook = Reference(); });
 }
 
 }  // namespace weft::python

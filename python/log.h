@@ -3,7 +3,7 @@
 #ifndef WEFT_PYTHON_LOG_H_
 #define WEFT_PYTHON_LOG_H_
 
-#include <functional>
+#include <memory>
 #include <string_view>
 
 #include "absl/base/log_severity.h"
@@ -15,9 +15,14 @@ namespace weft::python {
 // To the logger "weft". From any thread, with or without the GIL.
 void Log(absl::LogSeverity severity, std::string_view text);
 
-// A TransportOptions::on_operation that has the courier call `function`. Any
-// thread may destroy it.
-std::function<void(const OperationRecord&)> HookFor(nb::object function);
+// Holds the program's on_operation. Any thread may destroy it.
+std::shared_ptr<Reference> MakeHook(nb::object function);
+// Has the courier call it. From any thread, with or without the GIL.
+void Report(const std::shared_ptr<Reference>& hook,
+            const OperationRecord& record);
+// Lets the function go, after the records that are on their way. The collector
+// cannot see a cycle that leads through it.
+void Unhook(std::shared_ptr<Reference> hook);
 
 }  // namespace weft::python
 

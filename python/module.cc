@@ -72,7 +72,7 @@ void BindPlumbing(nb::module_& module) {
         return std::vector{&Courier::Get().calls, &Courier::Get().garbage};
       },
       nb::rv_policy::reference);
-  module.def("close_workers_for_good", &Driver::CloseAllForGood);
+  module.def("close_workers_for_good", &Driver::FinishForGood);
 }
 
 }  // namespace

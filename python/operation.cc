@@ -122,7 +122,7 @@ void Operation::EndIfDone() {
 void Operation::Discard() {
   const absl::Status& status = state_->status();
   if (status.ok() && purpose_ == Purpose::kTaking) {
-    Log(absl::LogSeverity::kWarning,
+    Log(dropped_ ? absl::LogSeverity::kError : absl::LogSeverity::kWarning,
         absl::StrCat(state_->name(),
                      ": nobody kept the operation, so its result is lost"));
   } else if (!status.ok() && (outgoing() || purpose_ == Purpose::kFilling)) {
@@ -151,7 +151,7 @@ void Operation::Dropped() {
   std::shared_ptr<void> owner;
   if (purpose_ == Purpose::kTaking && holdings_) owner = holdings_->TakeOwner();
   const auto settle = [this] {
-    if (interrupted_ || purpose_ == Purpose::kWatching) op_.Cancel();
+    if (given_up_ || purpose_ == Purpose::kWatching) op_.Cancel();
     EndIfDone();
     if (ended()) {
       Discard();
@@ -161,7 +161,7 @@ void Operation::Dropped() {
     if (!taker_) std::move(op_).Detach();
     return false;
   };
-  const bool slow = interrupted_ || purpose_ == Purpose::kTaking;
+  const bool slow = given_up_ || purpose_ == Purpose::kTaking;
   if (slow ? driver->CallSlowly(settle) : driver->Call(settle)) delete this;
 }
 
@@ -195,16 +195,18 @@ void Operation::Block(Instant deadline) {
     }
     if (ended() || Now() >= deadline) return;
     if (PyErr_CheckSignals() != 0) {
-      interrupted_ = true;
+      given_up_ = true;
       nb::raise_python_error();
     }
   }
 }
 
 bool Operation::WaitFor(absl::Duration timeout) {
-  interrupted_ = false;
   if (!ended()) Block(After(timeout));
-  if (!ended()) return false;
+  if (!ended()) {
+    given_up_ |= purpose_ == Purpose::kTaking && timeout > absl::ZeroDuration();
+    return false;
+  }
   if (packed_ && !taken_) Take();
   LetGo();
   CollectGarbage();
@@ -223,6 +225,7 @@ void Operation::Take() {
     }
     taken_ = true;
   });
+  const Taker used = std::exchange(taker_, nullptr);  // It may hold memory.
 }
 
 nb::object Operation::Wait(absl::Duration timeout) {
@@ -273,7 +276,7 @@ bool Operation::Consumed() {
 }
 
 nb::object Operation::WhenAny(nb::list ops) {
-  std::vector<const Operation*> operations;
+  std::vector<Operation*> operations;
   for (const nb::handle op : ops) {
     if (!nb::isinstance<Handle>(op)) RaiseType("each of ops", "an Op", op);
     operations.push_back(nb::cast<Handle&>(op).operation.get());
@@ -283,6 +286,9 @@ nb::object Operation::WhenAny(nb::list ops) {
   }
   if (operations.empty()) RaiseInvalid("there is no operation to wait for");
   Driver& driver = *operations.front()->driver_;
+  for (Operation* operation : operations) {
+    operation->given_up_ |= operation->purpose_ == Purpose::kTaking;
+  }
   Holdings held(driver);
   held.Keep(std::make_shared<nb::list>(ops));
   const auto watch = [&]() -> Op<size_t> {

@@ -114,7 +114,9 @@ class Operation final : private internal::Watcher, private Pending {
   std::atomic<uint32_t> ended_ = 0;  // A futex.
   std::atomic<int> sleepers_ = 0;
   bool packed_ = false;  // A send that was copied, and has perhaps not left.
-  bool interrupted_ = false;
+  // A wait for it was interrupted or, if it takes something, has timed out. To
+  // drop it then is to cancel it.
+  bool given_up_ = false;
 
   // Written once under the lock, and then read with the GIL.
   std::atomic<bool> taken_ = false;

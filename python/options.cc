@@ -11,8 +11,6 @@
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
 #include "weft/python/arguments.h"
-#include "weft/python/errors.h"
-#include "weft/python/log.h"
 
 namespace weft::python {
 namespace {
@@ -104,12 +102,6 @@ TransportOptions ToTransportOptions(nb::handle options) {
   Read(options, "rdma", into.rdma);
   Read(options, "ucx", into.ucx);
   Read(options, "verbs", into.verbs);
-  into.log = Log;
-  if (nb::object hook = options.attr("on_operation"); !hook.is_none()) {
-    if (!PyCallable_Check(hook.ptr()))
-      RaiseType("on_operation", "callable", hook);
-    into.on_operation = HookFor(std::move(hook));
-  }
   return into;
 }
 

@@ -6,7 +6,6 @@
 #include <optional>
 #include <utility>
 
-#include "absl/strings/str_format.h"
 #include "weft/python/buffer.h"
 #include "weft/python/driver.h"
 #include "weft/python/errors.h"
@@ -16,12 +15,10 @@ namespace weft::python {
 
 void Region::Close() {
   if (closed) return;
-  if (views > 0) {
+  if (borrowers_ > 0) {
     throw nb::buffer_error(
-        absl::StrFormat("cannot close memory while %d arrays or views of it "
-                        "exist; delete them first",
-                        views)
-            .c_str());
+        "cannot close memory that has arrays or views, or a pool's buffer that "
+        "is granted; delete them first");
   }
   closed = true;
   // Another thread may be about to start one that was counted before.
@@ -31,6 +28,11 @@ void Region::Close() {
     }
   }
   Free();
+}
+
+std::shared_ptr<void> Region::Borrow(const std::shared_ptr<Region>& region) {
+  ++region->borrowers_;
+  return {region.get(), [region](void*) { --region->borrowers_; }};
 }
 
 void Region::CheckOpen() const {

@@ -26,9 +26,10 @@ struct Region {
   Region& operator=(const Region&) = delete;
   ~Region() { Free(); }
 
-  // Cancels the operations that use it, and frees it. Raises while it has
-  // views.
+  // Cancels the operations that use it, and frees it.
   void Close();
+  // Close raises while what this returns lives.
+  static std::shared_ptr<void> Borrow(const std::shared_ptr<Region>& region);
   bool open() const { return !closed && !stamp_.inherited(); }
   void CheckOpen() const;
 
@@ -39,13 +40,13 @@ struct Region {
   int device = -1;  // Of memory from AllocateCuda, or from a tensor on a GPU.
 
   bool closed = false;
-  int views = 0;
   // Operations that have not ended. It falls without the GIL.
   std::atomic<int> users = 0;
 
  private:
   void Free();
 
+  int borrowers_ = 0;
   const internal::ForkStamp stamp_;
 };
 

@@ -78,6 +78,19 @@ def test_with_block_aborts_after_an_exception(pair):
         pair.server.when_closed().wait()
 
 
+def test_with_block_reports_a_peer_that_failed(pair):
+    with pytest.raises(ConnectionError), pair.client:
+        pair.server.abort()
+        eventually(lambda: pair.client.error)
+
+
+def test_with_block_ends_quietly_after_a_clean_end(pair):
+    with pair.server:
+        with pytest.raises(SystemExit), pair.client:
+            raise SystemExit(0)
+        pair.server.when_closed().wait()
+
+
 def test_timeout_and_cancel_lose_nothing(pair):
     with pytest.raises(TimeoutError):
         pair.server.recv().wait(timeout=0.01)

@@ -173,6 +173,16 @@ def test_exit_with_work_pending_and_daemons_inside(run_script, backend):
         kept = server.stream_recv(bytearray(8)), client.send(bytearray(64 << 20))
         client.recv_into(bytearray(8))
 
+        class SlowToGo(bytearray):
+            def __del__(self, sleep=time.sleep):
+                sleep(0.05)
+
+        class Lingerer(bytearray):
+            def __del__(self, sleep=time.sleep):
+                sleep(0.2)
+
+        sys.modules["lingerer"] = Lingerer()  # Keeps the interpreter finalising while a daemon wakes.
+
         def persist(work):
             while True:
                 try:
@@ -182,6 +192,7 @@ def test_exit_with_work_pending_and_daemons_inside(run_script, backend):
 
         for work in (
             lambda: client.recv().wait(),
+            lambda: client.recv_into(SlowToGo(8)).wait(),
             lambda: client.get(bytearray(1 << 20), key).wait(),
             lambda: pair.transport.allocate(4096),
             lambda: client.counters(),
@@ -196,7 +207,7 @@ def test_exit_with_work_pending_and_daemons_inside(run_script, backend):
 
 
 CHILD_SENDS = """
-    import multiprocessing, sys
+    import multiprocessing, sys, time
 
     def child(address):
         global endpoint
@@ -209,7 +220,9 @@ CHILD_SENDS = """
         listener = server.worker.listen("127.0.0.1:0")
         process = multiprocessing.get_context(sys.argv[1]).Process(target=child, args=[listener.address])
         process.start()
-        assert listener.accept().wait(60).recv().wait(60).bytes == b"x" * (32 << 20)
+        accepted = listener.accept().wait(60)
+        time.sleep(1.5 if sys.argv[1] == "fork" else 0)  # A reader that is slow to start is waited for.
+        assert accepted.recv().wait(60).bytes == b"x" * (32 << 20)
         process.join()
         assert process.exitcode == 0
         client.send(b"unharmed")
@@ -287,3 +300,33 @@ def test_ctrl_c_interrupts_waits_and_joins_and_loses_nothing(run_script):
         client.send(b"ping"), server.send(b"pong")
         assert (server.recv().wait(60).bytes, kept.wait(60).bytes) == (b"ping", b"pong")
     """)
+
+
+def test_send_that_close_gives_up_on_is_reported(caplog):
+    with weft.testing.connected_pair(close_timeout=0.05) as pair:
+        pair.client.send(bytes(16 * MIB))
+        pair.client.worker.close()
+        eventually(lambda: "not ended within close_timeout" in caplog.text)
+
+
+def test_receive_that_was_given_up_takes_no_message(plain_pair):
+    client, server = plain_pair
+    assert not server.recv().wait_for(0.001)
+    assert weft.when_any([server.recv(), server.worker.sleep(0.001)]).wait() == 1
+    client.send(b"first")
+    assert server.recv().wait(60).bytes == b"first"
+
+
+def test_closing_the_transport_breaks_a_cycle_through_its_hook():
+    class Service:
+        def __init__(self):
+            self.pair = weft.testing.connected_pair(on_operation=self.record)
+
+        def record(self, record):
+            pass
+
+    service = Service()
+    alive = weakref.ref(service)
+    service.pair.transport.close()
+    del service
+    eventually(lambda: alive() is None)

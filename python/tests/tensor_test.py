@@ -4,6 +4,7 @@ import ctypes
 import gc
 import math
 import mmap
+from multiprocessing.reduction import ForkingPickler
 
 import numpy
 import pytest
@@ -90,6 +91,12 @@ def test_strided_memory_is_refused_with_the_remedy(pair, make):
             use(make())
 
 
+def freed():
+    tensor = torch.zeros(8)[4:]
+    tensor.untyped_storage().resize_(0)
+    return tensor
+
+
 class Wrapper(torch.Tensor):
     def __new__(cls):
         return torch.Tensor._make_wrapper_subclass(cls, (4,))
@@ -111,6 +118,7 @@ class Wrapper(torch.Tensor):
         (lambda: torch.eye(2).to_sparse(), "sparse"),
         (lambda: torch.ones(2, dtype=torch.complex64).conj(), "resolve_conj"),
         (Wrapper, "to_local"),
+        (freed, "freed"),
     ],
 )
 def test_what_is_not_plain_memory_is_refused(pair, make, error):
@@ -136,6 +144,38 @@ def test_registration_keeps_the_storage_that_a_parameter_gives_up(pair):
     into = torch.zeros(2)
     pair.client.get(into, key[-8:]).wait()
     assert into.tolist() == [1, 1]
+
+
+@pytest.mark.parametrize(
+    "move",
+    [lambda tensor: tensor.untyped_storage().resize_(0), torch.Tensor.share_memory_, ForkingPickler.dumps],
+)
+def test_storage_is_not_freed_under_a_registration(pair, move):
+    tensor = torch.ones(1024)
+    first, second = pair.transport.register(tensor[:8]), pair.transport.register(tensor[8:])
+    for handle in first, second:
+        with pytest.raises(BufferError, match="close its handle"):
+            move(tensor)
+        handle.close()
+    address = tensor.data_ptr()
+    move(tensor)
+    assert tensor.untyped_storage().data_ptr() != address
+
+
+def test_tensor_that_is_already_shared_can_be_passed_on(pair):
+    tensor = torch.ones(8).share_memory_()
+    handle = pair.transport.register(tensor)
+    assert ForkingPickler.loads(ForkingPickler.dumps(tensor)).data_ptr() == handle.address
+
+
+def test_one_tensor_is_one_layer_or_a_stack_of_them(pair):
+    theirs, mine = bytearray(4), torch.tensor([[1, 2], [3, 4]], dtype=torch.uint8)
+    handle, key = share(pair, theirs)
+    pair.client.put_pages(mine, [3], key, [0], size=1).wait()
+    pair.client.put_pages(mine, [0], [key[:2], key[2:]], [1], size=1).wait()
+    assert list(theirs) == [4, 1, 0, 3]
+    with pytest.raises(ValueError, match="differ in length"):
+        pair.client.put_pages(torch.zeros(1 << 20), [0], [key, key], [0], size=1)
 
 
 @pytest.mark.parametrize(

@@ -186,5 +186,8 @@ def test_pool(pair):
         assert into == b"hello"
         with pytest.raises(weft.ResourceExhaustedError):
             pool.allocate(pool.size)
+    granting = pair.server.grant_access(kept, weft.Access.WRITE)
+    with granting.wait(), pytest.raises(BufferError):
+        kept.close()
     del kept
     assert pool.available == pool.size == 65536

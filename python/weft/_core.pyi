@@ -152,7 +152,8 @@ def when_any(ops: Iterable[Op[Any]]) -> Op[int]:
     """
     Give the index of the first of one worker's operations to end.
 
-    Cancelling it, or its timeout, cancels none of them.
+    Cancelling it, or its timeout, cancels none of them. Keep them to take their
+    results: a receive or an accept that is dropped after this is cancelled.
     """
 
 class LocalSlice:
@@ -392,7 +393,7 @@ class Endpoint:
 
     def put_pages(
         self,
-        layers: LocalSlice | Iterable[weft._types.Data],
+        layers: weft._types.Data | Sequence[weft._types.Data],
         indices: weft._types.Indices,
         remote_layers: RemoteSlice | Iterable[RemoteSlice],
         remote_indices: weft._types.Indices,
@@ -411,7 +412,7 @@ class Endpoint:
 
     def get_pages(
         self,
-        layers: LocalSlice | Iterable[weft._types.Data],
+        layers: weft._types.Data | Sequence[weft._types.Data],
         indices: weft._types.Indices,
         remote_layers: RemoteSlice | Iterable[RemoteSlice],
         remote_indices: weft._types.Indices,
@@ -603,8 +604,8 @@ class Worker:
         """
         End its endpoints and listeners, and its thread.
 
-        Pending sends, gets and puts first get up to close_timeout, or one second if
-        nothing moves. All else is cancelled.
+        Pending sends, gets and puts first get up to close_timeout, except where an
+        exception ends a `with` block. All else is cancelled.
         """
 
     def __enter__(self) -> Self: ...

@@ -55,7 +55,7 @@ class _Courier:
                     try:
                         function(*arguments)
                     except BaseException:
-                        _logger.exception("on_operation has raised an exception")
+                        _logger.exception("on_operation, or a handler of the log, has raised an exception")
 
     def _run(self) -> None:
         events = select.poll()
@@ -87,13 +87,18 @@ def _forget() -> None:
 
 
 def _finish() -> None:
-    weft._core.close_workers_for_good()
-    if _courier is not None:
-        _courier.deliver(last=True)
+    try:
+        weft._core.close_workers_for_good()
+    finally:
+        if _courier is not None:
+            _courier.deliver(last=True)
 
 
 def _finish_with_child_process() -> None:
-    """A child that multiprocessing has forked runs no atexit, though it waits for its threads."""
+    """A child that multiprocessing has forked waits for its threads, but runs no atexit.
+
+    From Python 3.13 it runs only the handlers that it has registered itself, and does that last.
+    """
     if "multiprocessing" not in sys.modules:
         return
     import multiprocessing.util
@@ -105,6 +110,7 @@ def _finish_with_child_process() -> None:
         _finish()
 
     if multiprocessing.parent_process() is not None:
+        atexit.register(_finish)
         last = threading.Thread(target=finish_last, name="weft-exit", daemon=False)
         multiprocessing.util.Finalize(None, last.start, exitpriority=0)
 

@@ -2,31 +2,56 @@
 
 import operator
 import sys
-from typing import Any
+from typing import Any, NoReturn
 
 from weft._errors import InvalidArgumentError
 
 
-def expose(data: Any) -> object:
-    """Return a memoryview or a DLPack capsule, for an object that gave no buffer."""
+def _refuse_to_move(*arguments: object) -> NoReturn:
+    raise BufferError("Weft is using this tensor's memory: close its handle, or wait for its operation, first")
+
+
+class _Pin:
+    """While one lives, a storage's methods that would free its memory raise, as a bytearray's do.
+
+    FSDP calls the first. The others copy a tensor to shared memory, for another process.
+    """
+
+    _MOVERS = "resize_", "_share_fd_cpu_", "_share_filename_cpu_"
+
+    def __init__(self, storage: Any) -> None:
+        self._storage = storage
+        self._pins = vars(storage).setdefault("_weft_pins", set())
+        self._pins.add(id(self))
+        vars(storage).update(dict.fromkeys(self._MOVERS[: 1 if storage.is_shared() else None], _refuse_to_move))
+
+    def __del__(self) -> None:
+        self._pins.discard(id(self))
+        if not self._pins:
+            for name in self._MOVERS:
+                vars(self._storage).pop(name, None)
+
+
+def expose(data: Any) -> tuple[object, ...]:
+    """For an object that gave no buffer, return a memoryview or a DLPack capsule, and what else must be kept."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(data, torch.Tensor):
         return _expose_tensor(torch, data)
     numpy = sys.modules.get("numpy")
     if numpy is not None and isinstance(data, numpy.ndarray) and not data.dtype.hasobject:
         # The buffer protocol has no format for dates, or for the types of ml_dtypes.
-        return memoryview(data.view(f"V{data.itemsize}"))
+        return (memoryview(data.view(f"V{data.itemsize}")),)
     if hasattr(data, "__dlpack__"):
         try:
-            return data.__dlpack__(max_version=(1, 0), copy=False)
+            return (data.__dlpack__(max_version=(1, 0), copy=False),)
         except TypeError:
-            return data.__dlpack__()
+            return (data.__dlpack__(),)
     if isinstance(data, str):
         raise TypeError("Weft moves bytes, not text: use str.encode()")
-    return memoryview(data)  # It raises the reason.
+    return (memoryview(data),)  # It raises the reason.
 
 
-def _expose_tensor(torch: Any, tensor: Any) -> object:
+def _expose_tensor(torch: Any, tensor: Any) -> tuple[object, ...]:
     if tensor.layout != torch.strided or tensor.is_meta or tensor.is_quantized or tensor.is_nested:
         raise InvalidArgumentError("the tensor is sparse, nested, quantized or meta, so it is not plain memory")
     if tensor.is_conj() or tensor.is_neg():
@@ -42,7 +67,10 @@ def _expose_tensor(torch: Any, tensor: Any) -> object:
         torch.cuda.current_stream(tensor.device).synchronize()
     if tensor.element_size() == 1:
         tensor = tensor.view(torch.uint8)  # DLPack's codes for fp8 are recent.
-    return torch.utils.dlpack.to_dlpack(tensor)
+    storage, end = tensor.untyped_storage(), tensor.storage_offset() * tensor.element_size() + tensor.nbytes
+    if tensor.nbytes and tensor.is_contiguous() and end > storage.nbytes():
+        raise InvalidArgumentError("the tensor's storage has been freed or shrunk")
+    return torch.utils.dlpack.to_dlpack(tensor), _Pin(storage)
 
 
 def stream_handle(stream: Any) -> int:

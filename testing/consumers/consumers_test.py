@@ -14,7 +14,7 @@ import tempfile
 import unittest
 
 import stand_ins
-from installed_test import WithCmake, WithPip  # noqa: F401  The loader finds them here.
+from installed_test import WithCmake, WithGitUrl, WithPip  # noqa: F401  The loader finds them here.
 from workspace import HERE, Workspace, run
 
 WEFT = HERE.parents[1]
@@ -25,6 +25,8 @@ VERBS_MODULES = ["libibverbs", "librdmacm"]
 # So that the caller's WEFT_BACKEND and the like decide nothing.
 JOB_ENVIRONMENT = {"PATH": os.defpath}
 ON_UCX = JOB_ENVIRONMENT | {"WEFT_BACKEND": "ucx"}
+
+USUAL = ["Release", "WithBzlmod", "WithWorkspace", "WithCmake", "WithPip"]
 
 settings = None  # The command line.
 
@@ -249,15 +251,16 @@ class Release(unittest.TestCase):
 def main():
     global settings
     parser = argparse.ArgumentParser(prog="./dev consumers", description=__doc__)
-    parser.add_argument("cases", nargs="*", help="such as WithBzlmod or WithWorkspace.test_archive; default: all")
+    parser.add_argument(
+        "cases", nargs="*", help="such as WithBzlmod or WithWorkspace.test_archive; default: " + " ".join(USUAL)
+    )
     for name in ["work", "disk-cache", "abseil", "ucx"]:
         parser.add_argument(f"--{name}", type=pathlib.Path, required=True, help=argparse.SUPPRESS)
     parser.add_argument("--bazel", action="append", required=True, help=argparse.SUPPRESS)
     settings = parser.parse_args()
 
     stand_ins.write_all(settings.work / "modules", WEFT, settings.abseil)
-    loader, module = unittest.defaultTestLoader, sys.modules[__name__]
-    suite = loader.loadTestsFromNames(settings.cases, module) if settings.cases else loader.loadTestsFromModule(module)
+    suite = unittest.defaultTestLoader.loadTestsFromNames(settings.cases or USUAL, sys.modules[__name__])
     return 0 if unittest.TextTestRunner(verbosity=2).run(suite).wasSuccessful() else 1
 
 

@@ -40,12 +40,12 @@ class Installed(unittest.TestCase):
 class WithCmake(Installed):
     """The README's program, on a tree that was installed and then moved."""
 
-    build = PYTHON_WORK / "cmake"
+    # The wheel's, which spares compiling it all again.
+    build = PYTHON_WORK / "build"
 
     @classmethod
     def install(cls, name: str, *options: str) -> pathlib.Path:
-        # Unoptimised, for time. The wheel's library is a Release build of the same targets.
-        run("cmake", "-S", WEFT, "-B", cls.build, "-DCMAKE_BUILD_TYPE=None", *(f"-D{option}" for option in options))
+        run("cmake", "-S", WEFT, "-B", cls.build, "-USKBUILD*", *(f"-D{option}" for option in options))
         run("cmake", "--build", cls.build, f"--parallel={os.cpu_count()}")
         run("cmake", "--install", cls.build, f"--prefix={cls.scratch}/first")
         return (cls.scratch / "first").rename(cls.scratch / name)
@@ -54,7 +54,7 @@ class WithCmake(Installed):
     def setUpClass(cls) -> None:
         super().setUpClass()
         cls.bare = cls.install("bare", *NO_OPTIONAL_PARTS)
-        cls.full = cls.install("full", "WEFT_UCX=ON", "WEFT_VERBS=ON", "WEFT_CUDA=ON")
+        cls.full = cls.install("full", "WEFT_UCX=AUTO", "WEFT_VERBS=auto", "WEFT_CUDA=AUTO")
         cls.source = pathlib.Path(shutil.copytree(HERE / "cmake", cls.scratch / "app"))
         (cls.source / "main.cc").write_text(readme_program("cpp"))
 
@@ -98,8 +98,8 @@ class WithCmake(Installed):
         self.assertIn("libucx-dev", run(*configure, "-DWEFT_UCX=ON", env=hidden, ok=False).stderr)
 
 
-class WithPip(Installed):
-    """Each way to install, into a new environment that has no other package."""
+class InNewEnvironment(Installed):
+    """It has no other package."""
 
     def install(self, *arguments: str | pathlib.Path) -> pathlib.Path:
         environment = self.scratch / self.id()
@@ -117,14 +117,11 @@ class WithPip(Installed):
         run(*prefix, programs / "python", "-c", readme_program("python"), env=BARE, cwd="/")
         return run(*prefix, programs / "weft", "info", "--interfaces=lo", env=BARE, cwd="/").stdout
 
+
+class WithPip(InNewEnvironment):
     def test_directory(self) -> None:
         # In the wheel's build directory, which spares compiling it all again.
         self.assert_works(self.install(f"-Cbuild-dir={PYTHON_WORK}/build", "."))
-
-    def test_git_url(self) -> None:
-        # Unoptimised and with no optional part, for time. The wheel has the defaults.
-        settings = ["-Ccmake.build-type=None", *(f"-Ccmake.define.{option}" for option in NO_OPTIONAL_PARTS)]
-        self.assert_works(self.install(*settings, f"git+{WEFT.as_uri()}"))
 
     def test_wheel(self) -> None:
         (wheel,) = PYTHON_WORK.glob("dist/*.whl")
@@ -136,3 +133,10 @@ class WithPip(Installed):
         report = self.assert_works(programs, *without(["libabsl*"]))
         self.assertRegex(report, r"ucx +UCX \d")
         self.assertNotIn("rdma-core", report)
+
+
+class WithGitUrl(InNewEnvironment):
+    """It compiles everything again, so it runs only when it is named."""
+
+    def test_git_url(self) -> None:
+        self.assert_works(self.install(f"git+{WEFT.as_uri()}"))

@@ -4,6 +4,7 @@ set -euo pipefail
 source "$(dirname "$0")/python_package.sh"
 
 build_python_package
+cd "$root"
 export PYTHONPATH=$python_site PYTHONDONTWRITEBYTECODE=1
 
 # For the benchmark.
@@ -19,14 +20,13 @@ fi
 
 if [[ ${1:-} == --rdma ]]; then
   # The guest is too slow to import PyTorch, and these need no framework.
-  (($# > 1)) || set -- "$@" "$root"/python/tests/{endpoint,transfer,group}_test.py
+  tests=$(echo python/tests/{endpoint,transfer,group}_test.py)
   need_guest_packages
   image=no-image
   [[ ${WEFT_RDMA_ADDRESS:-} ]] || image=$("$root/testing/guest/prepare.sh")
-  exec "$root/testing/guest/with_rdma.sh" "$image" "$python" -m pytest -q --assert=plain "${@:2}"
+  exec "$root/testing/guest/with_rdma.sh" "$image" "$python" -m pytest -q --assert=plain -o "testpaths=$tests" "${@:2}"
 fi
 
 WEFT_CUDA_LIBRARY=${WEFT_CUDA_LIBRARY:-$(build_program testing/gpu/libcuda_stand_in.so)}
 export WEFT_CUDA_LIBRARY
-cd "$root"
 exec "$python" -m pytest -q "$@"
