@@ -5,7 +5,6 @@ import dataclasses
 import inspect
 import os
 import re
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -23,8 +22,9 @@ SNIPPETS = [
 ]
 
 
-def run(*command, **options):
-    result = subprocess.run([sys.executable, "-m", *command], capture_output=True, text=True, timeout=300, **options)
+def run(*arguments, prefix=(), **options):
+    command = [*prefix, sys.executable, "-m", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, **options)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
 
@@ -67,30 +67,29 @@ def test_import_needs_no_framework(run_script):
 
 
 @pytest.mark.parametrize("code", SNIPPETS)
-def test_program_in_the_manual(code, monkeypatch):
+def test_program_in_the_manual(code):
     assert "assert " in code
-    for name, value in {"RANK": "0", "WORLD_SIZE": "1", "WEFT_ROOT": "127.0.0.1:0"}.items():
-        monkeypatch.setenv(name, value)
-    monkeypatch.setenv("TORCHELASTIC_RUN_ID", "manual")
     exec(code, {"__name__": "__main__"})
 
 
-def free_ports():
-    """Two in a row, for PyTorch's store and Weft's root. They lie below those that the kernel hands out."""
-    for port in range(20000 + os.getpid() % 5000 * 2, 32000, 2):
-        with socket.socket() as first, socket.socket() as second:
-            try:
-                first.bind(("127.0.0.1", port))
-                second.bind(("127.0.0.1", port + 1))
-            except OSError:
-                continue
-            return port
-    raise AssertionError("no free port")
+# A host of its own, with a real address, and two interfaces that lead nowhere.
+HOST = """
+    ip link set lo up
+    ip link add docker0 type bridge && ip address add 172.17.0.1/16 dev docker0 && ip link set docker0 up
+    ip link add eth0 type veth peer name stray0 && ip address add 192.0.2.1/24 dev eth0
+    ip link set eth0 up && ip link set stray0 up
+    exec "$@"
+"""
 
 
 def torchrun(example, processes):
-    launch = ["--nnodes=1", f"--nproc-per-node={processes}", "--master-addr=127.0.0.1", f"--master-port={free_ports()}"]
-    return run("torch.distributed.run", *launch, ROOT / "examples/python" / example, "--interfaces=lo")
+    """With Weft's default options."""
+    host = ["unshare", "--net", *(["--map-root-user"] if os.geteuid() else []), "sh", "-ec", HOST, "sh"]
+    launch = ["--nnodes=1", f"--nproc-per-node={processes}", "--master-addr=192.0.2.1", "--master-port=29500"]
+    paths = {"PATH": os.environ["PATH"] + ":/usr/sbin:/sbin"}
+    return run(
+        "torch.distributed.run", *launch, ROOT / "examples/python" / example, prefix=host, env=os.environ | paths
+    )
 
 
 def test_disaggregated_inference_under_torchrun():
