@@ -2,7 +2,6 @@
 
 #include <poll.h>
 #include <pthread.h>
-#include <sched.h>
 #include <sys/eventfd.h>
 
 #include <algorithm>
@@ -44,7 +43,7 @@ constexpr absl::Duration kMutualGrace = absl::Milliseconds(250);
 // For which a caller keeps the GIL while it waits for the lock.
 constexpr absl::Duration kShortWait = absl::Microseconds(5);
 // An idle poller then yields between polls: its peer may want the same core.
-constexpr absl::Duration kSelfishSpin = absl::Microseconds(10);
+constexpr absl::Duration kSelfishSpin = absl::Microseconds(3);
 
 struct Drivers {
   std::vector<std::weak_ptr<Driver>> all;
@@ -231,11 +230,11 @@ void Driver::AddSleeper() {
 
 // A mutex is not fair: one who polls would take it again before any waiter.
 void Driver::GiveWay() {
-  constexpr int kMostYields = 1000;
+  constexpr int kMostYields = 20;
   mutex_.unlock();
   for (int yields = 0; yields < kMostYields; ++yields) {
     if (wanting_ == 0 && mutex_.try_lock()) return;
-    sched_yield();
+    yielder_.Yield();
   }
   lock();
 }
@@ -253,9 +252,13 @@ bool Driver::Spin(absl::FunctionRef<bool()> finished, Instant deadline,
     if (busy || idle_since == 0) idle_since = now;
     if (!busy && (!eager || now >= After(spin_, idle_since))) return true;
     if (now >= After(kSelfishSpin, idle_since)) {
-      mutex_.unlock();
-      sched_yield();
-      lock();
+      if (!yielder_.crowded(now)) {
+        mutex_.unlock();
+        yielder_.Yield();
+        lock();
+      } else if (spin_ != absl::InfiniteDuration()) {
+        return true;
+      }
     }
     if (wanting_ > 0) GiveWay();
   }

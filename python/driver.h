@@ -19,6 +19,7 @@
 #include "absl/functional/function_ref.h"
 #include "absl/time/time.h"
 #include "weft/python/interpreter.h"
+#include "weft/python/yielder.h"
 #include "weft/transport/internal/base/clock.h"
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/base/list.h"
@@ -135,6 +136,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
   Worker worker_;
   internal::List<Pending, Pending> pending_;
 
+  Yielder yielder_;
   std::atomic<Rest> rest_ = Rest::kAwake;
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> driving_ = false;  // A waiting thread is.
