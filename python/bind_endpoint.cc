@@ -236,7 +236,8 @@ the peer gets an error after the sends that were done.)");
   DefineOrigin(endpoint);
   DefineMessages(endpoint);
   DefineStream(endpoint);
-  BindTransfers(module, endpoint);
+  BindTransfers(endpoint);
+  BindGrant(module, endpoint);
   DefineEnd(endpoint);
   DefineInsight(endpoint);
 }

@@ -1,4 +1,4 @@
-// Endpoint's keys, gets, puts, atomics and grants.
+// Endpoint's keys, gets, puts and atomics.
 
 #include <nanobind/nanobind.h>
 #include <nanobind/stl/variant.h>
@@ -6,7 +6,6 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
-#include <memory>
 #include <optional>
 #include <string>
 #include <utility>
@@ -90,24 +89,15 @@ VoidOp MoveBatch(const Peer& self, Pieces pieces, MaybeNotice notice) {
   });
 }
 
-std::vector<LocalSlice> ToSlices(Holdings& held, const char* what,
-                                 nb::handle items) {
-  std::vector<LocalSlice> slices;
-  for (const nb::handle item : ToList(what, items)) {
-    slices.push_back(held.Slice(item));
-  }
-  return slices;
-}
-
 // One array with one key is one layer. With a list of keys, its rows are.
 std::vector<LocalSlice> ToLayers(Holdings& held, nb::handle layers,
                                  size_t count) {
-  if (IsList(layers)) return ToSlices(held, "layers", layers);
+  if (IsList(layers)) return held.Slices(ToList("layers", layers));
   if (count == 1 || nb::isinstance<Local>(layers)) return {held.Slice(layers)};
   if (nb::len(layers) != count) {
     RaiseInvalid("layers and remote_layers differ in length");
   }
-  return ToSlices(held, "layers", layers);
+  return held.Slices(ToList("layers", layers));
 }
 
 template <Way kWay>
@@ -281,81 +271,13 @@ void DefineKeys(nb::class_<Peer>& endpoint) {
           "packed"_a, "Take what the peer's pack_keys gave, in its order.");
 }
 
-// What a Python Grant is. The grant goes first, so that no peer sees a gap.
-struct Granted {
-  std::vector<std::shared_ptr<void>> memory;
-  Held<Grant> grant;
-};
-
-As<"Op[Grant]"> GrantAccess(const Peer& self, DataOrParts memory, Access access,
-                            bool require_native) {
-  Holdings held(self);
-  const std::vector<LocalSlice> slices = IsList(memory)
-                                             ? ToSlices(held, "memory", memory)
-                                             : std::vector{held.Slice(memory)};
-  std::vector<std::shared_ptr<void>> kept;
-  for (const std::shared_ptr<Region>& region : held.regions()) {
-    // Closing a pool's buffer would not end its registration, nor so the grant.
-    kept.push_back(region->pooled ? Region::Borrow(region) : region);
-  }
-  auto adopt = [&driver = *self.driver, kept = std::move(kept)](Grant grant) {
-    return Granted{kept, Held<Grant>::Make(driver, std::move(grant))};
-  };
-  const auto call = [&] {
-    return self.value->GrantAccess(slices, access, {require_native});
-  };
-  return Start(Purpose::kOutgoing, std::move(held), call, std::move(adopt),
-               kCast);
-}
-
-VoidOp RevokeGrant(Granted& self) {
-  Holdings held(self.grant);
-  // So that they are let go as it ends.
-  for (auto& region : std::exchange(self.memory, {}))
-    held.Keep(std::move(region));
-  return Start(Purpose::kOutgoing, std::move(held),
-               [&] { return self.grant.value->Revoke(); });
-}
-
-void BindGrant(nb::class_<Peer>& endpoint, nb::handle module) {
-  nb::class_<Granted> grant(
-      module, "Grant", nb::is_weak_referenceable(),
-      "One peer's access to some memory, which it keeps alive. Dropping it, or "
-      "leaving it as a context manager, revokes it.");
-  grant
-      .def(
-          "pack_key",
-          [](const Granted& self) {
-            return ToBytes(self.grant.Call(std::mem_fn(&Grant::PackKey)));
-          },
-          "The key for that peer's unpack_key.")
-      .def_prop_ro(
-          "path",
-          [](const Granted& self) {
-            return self.grant.Call(std::mem_fn(&Grant::path));
-          },
-          "The path that the key takes there.")
-      .def("revoke", RevokeGrant,
-           "Once this is done, the peer reaches nothing through the grant. It "
-           "needs no help from the peer.");
-  DefineContext(grant, [](Granted& self, bool) { WaitOn(RevokeGrant(self)); });
-
-  endpoint.def(
-      "grant_access", GrantAccess, "memory"_a, "access"_a, nb::kw_only(),
-      "require_native"_a = false,
-      R"(Give this peer alone `access` to some memory, whatever its own key allows.
-
-A list or a tuple is addressed as its concatenation.)");
-}
-
 }  // namespace
 
-void BindTransfers(nb::module_& module, nb::class_<Peer>& endpoint) {
+void BindTransfers(nb::class_<Peer>& endpoint) {
   DefineKeys(endpoint);
   DefineMoves(endpoint);
   DefineOrder(endpoint);
   DefineAtomics(endpoint);
-  BindGrant(endpoint, module);
 }
 
 }  // namespace weft::python

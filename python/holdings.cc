@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "weft/python/buffer.h"
 #include "weft/python/errors.h"
@@ -53,6 +54,12 @@ const Buffer& Holdings::KeepOnHost(Buffer buffer) {
 LocalSlice Holdings::Slice(nb::handle data) {
   const auto* local = Find<Local>(data);
   return local != nullptr ? Keep(*local) : Register(Buffer(data));
+}
+
+std::vector<LocalSlice> Holdings::Slices(const nb::list& items) {
+  std::vector<LocalSlice> slices;
+  for (const nb::handle item : items) slices.push_back(Slice(item));
+  return slices;
 }
 
 std::variant<LocalSlice, Bytes> Holdings::Source(nb::handle data) {

@@ -6,6 +6,7 @@
 #include <memory>
 #include <utility>
 #include <variant>
+#include <vector>
 
 #include "absl/container/inlined_vector.h"
 #include "weft/python/buffer.h"
@@ -35,6 +36,7 @@ class Holdings {
 
   // What is not registered is, until the operation ends.
   LocalSlice Slice(nb::handle data);
+  std::vector<LocalSlice> Slices(const nb::list& items);
   // Likewise, but only on a GPU.
   std::variant<LocalSlice, Bytes> Source(nb::handle data);
   std::variant<LocalSlice, MutableBytes> Target(nb::handle data);

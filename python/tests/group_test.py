@@ -1,6 +1,7 @@
-"""Groups, whose members are threads here. examples_test.py has them under torchrun."""
+"""Groups, whose members are threads here. package_test.py has them under torchrun."""
 
 import concurrent.futures
+import contextlib
 import socket
 import threading
 
@@ -12,10 +13,15 @@ from sharing import noise
 SIZE = 3
 
 
-def free_address(host):
-    with socket.socket() as probe:
-        probe.bind((host, 0))
-        return f"{host}:{probe.getsockname()[1]}"
+@pytest.fixture
+def addresses(link):
+    """Their ports are reserved: a socket that is bound but does not listen keeps nobody from listening there."""
+    with contextlib.ExitStack() as stack:
+        holders = [stack.enter_context(socket.socket()) for _ in range(SIZE)]
+        for holder in holders:
+            holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+            holder.bind((link.get("host", "127.0.0.1"), 0))
+        yield ["{}:{}".format(*holder.getsockname()) for holder in holders]
 
 
 @pytest.fixture
@@ -51,11 +57,7 @@ def together(ops):
 
 
 @pytest.mark.parametrize("way", ["root", "addresses"])
-def test_joins(workers, link, way):
-    addresses = []
-    while len(addresses) < SIZE:
-        addresses = list({*addresses, free_address(link.get("host", "127.0.0.1"))})
-
+def test_joins(workers, addresses, way):
     def join(rank):
         if way == "root":
             group = weft.join_at_root(workers[rank], rank, SIZE, addresses[0], job_id="job")
@@ -70,9 +72,9 @@ def test_joins(workers, link, way):
     assert on_each(join) == [[b"\0", b"\1", b"\2"]] * SIZE
 
 
-def test_join_fails_with_its_cause(workers, link, monkeypatch):
+def test_join_fails_with_its_cause(workers, addresses):
     with pytest.raises(TimeoutError, match="rank 1"):
-        weft.join_at_root(workers[0], 0, 2, free_address(link.get("host", "127.0.0.1")), timeout=0.05)
+        weft.join_at_root(workers[0], 0, 2, addresses[0], timeout=0.05)
     with pytest.raises(ZeroDivisionError):
         weft.join_by_all_gather(workers[0], 0, 2, lambda mine: 1 / 0)
     with pytest.raises(weft.FailedPreconditionError):
