@@ -273,15 +273,17 @@ void Driver::Drive(absl::FunctionRef<bool()> finished, Instant deadline) {
   }
   driven_.store(true, std::memory_order_relaxed);
   driving_ = false;
+  Wake(Rest::kDozing);
   if (sleepers_ > 0) Wake(Rest::kStandingBy);
 }
 
-void Driver::StandBy() {
-  rest_ = Rest::kStandingBy;
+void Driver::StandBy(Rest rest) {
+  rest_ = rest;
+  const bool dozing = rest == Rest::kDozing;
+  const bool needed = !driving_ && (dozing || sleepers_ > 0);
   pollfd bell = {bell_.get(), POLLIN, 0};
   eventfd_t ignored;
-  if ((driving_ || sleepers_ == 0) &&
-      poll(&bell, 1, kStandByMilliseconds) > 0) {
+  if (!needed && poll(&bell, 1, dozing ? -1 : kStandByMilliseconds) > 0) {
     eventfd_read(bell.fd, &ignored);
   }
   rest_ = Rest::kAwake;
@@ -291,8 +293,9 @@ void Driver::Run() {
   pthread_setname_np(pthread_self(), "weft-worker");
   const auto relieved = [this] { return stopping_ || driving_; };
   while (!stopping_) {
-    if (driving_ || (driven_.exchange(false) && sleepers_ == 0)) {
-      StandBy();
+    const bool driven = driven_.exchange(false);
+    if (driving_ || (driven && sleepers_ == 0)) {
+      StandBy(driven ? Rest::kStandingBy : Rest::kDozing);
       continue;
     }
     lock();
@@ -304,7 +307,7 @@ void Driver::Run() {
     std::array<pollfd, 2> events = {
         {{bell_.get(), POLLIN, 0}, {worker_.fd(), POLLIN, 0}}};
     mutex_.unlock();
-    if (stand_by) StandBy();
+    if (stand_by) StandBy(Rest::kStandingBy);
     if (!armed) continue;
     poll(events.data(), events.size(), -1);
     rest_ = Rest::kAwake;

@@ -114,7 +114,13 @@ class Driver : public std::enable_shared_from_this<Driver> {
   void CancelUsersOf(const Region& region);
 
  private:
-  enum class Rest : uint8_t { kAwake, kStandingBy, kArmed };
+  // What the driver's thread waits for.
+  enum class Rest : uint8_t {
+    kAwake,
+    kStandingBy,  // A millisecond, or a sleeper.
+    kDozing,      // The end of one long drive.
+    kArmed,       // The worker's descriptor, or any call.
+  };
 
   Driver(std::shared_ptr<SharedTransport> owner, absl::Duration spin);
 
@@ -123,7 +129,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
   bool Spin(absl::FunctionRef<bool()> finished, internal::Instant deadline,
             bool eager);
   void Run();
-  void StandBy();
+  void StandBy(Rest rest);
   void Wake(Rest from);
   bool Draining();
 
