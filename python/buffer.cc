@@ -32,6 +32,8 @@ bool HoldsObjects(std::string_view format) {
 // DLManagedTensorVersioned, of DLPack 1.
 struct VersionedTensor {
   static constexpr uint64_t kReadOnly = 1;
+  static constexpr uint64_t kCopied = 2;
+  static constexpr uint64_t kPaddedToBytes = 4;
 
   uint32_t major;
   uint32_t minor;
@@ -111,8 +113,9 @@ void Buffer::TakeCapsule(nb::handle capsule) {
     RaiseType("the result of __dlpack__",
               "a new capsule of DLPack 1 or earlier", capsule);
   }
-  writable_ =
-      versioned == nullptr || !(versioned->flags & VersionedTensor::kReadOnly);
+  const uint64_t flags = versioned == nullptr ? 0 : versioned->flags;
+  if (flags & VersionedTensor::kCopied) RaiseInvalid("__dlpack__ gave a copy");
+  writable_ = !(flags & VersionedTensor::kReadOnly);
 
   const int device = tensor->device.device_type;
   if (device == nb::device::cuda::value) {
@@ -124,9 +127,9 @@ void Buffer::TakeCapsule(nb::handle capsule) {
         "and CUDA's unless that is managed",
         device));
   }
-  size_ = (CountContiguous(*tensor) * tensor->dtype.bits * tensor->dtype.lanes +
-           7) /
-          8;
+  size_t bits = tensor->dtype.bits;
+  if (flags & VersionedTensor::kPaddedToBytes) bits = (bits + 7) / 8 * 8;
+  size_ = (CountContiguous(*tensor) * bits * tensor->dtype.lanes + 7) / 8;
   if (size_ == 0) return;
   if (tensor->data == nullptr) RaiseInvalid("the tensor has no memory");
   data_ = static_cast<std::byte*>(tensor->data) + tensor->byte_offset;

@@ -37,8 +37,8 @@ using internal::Now;
 // have stopped. Waking it as each of them leaves would cost more than a
 // message.
 constexpr int kStandByMilliseconds = 1;
-// Workers that close together may be each other's peers. After this long the
-// idle ones go, so that none waits for a reader that will never come.
+// Workers that close together may be each other's peers. Once nothing has moved
+// for this long the idle ones go, so that none waits for a reader in vain.
 constexpr absl::Duration kMutualGrace = absl::Milliseconds(250);
 // For which a caller keeps the GIL while it waits for the lock.
 constexpr absl::Duration kShortWait = absl::Microseconds(5);
@@ -143,7 +143,8 @@ void Driver::Finish(const std::vector<std::shared_ptr<Driver>>& drivers) {
     });
     busy.push_back(driver.get());
   }
-  for (const Instant start = Now();;) {
+  const Instant start = Now();
+  for (Instant moved = start;;) {
     std::erase_if(busy, [start](Driver* driver) {
       if (!driver->Draining()) return true;
       if (Now() < After(driver->owner_->close_timeout, start)) return false;
@@ -153,9 +154,11 @@ void Driver::Finish(const std::vector<std::shared_ptr<Driver>>& drivers) {
       return true;
     });
     if (busy.empty()) return;
+    for (const Driver* driver : busy)
+      moved = std::max<Instant>(moved, driver->last_event_);
     for (const auto& driver : drivers) {
       const bool idle = std::ranges::count(busy, driver.get()) == 0;
-      if (idle && Now() > After(kMutualGrace, start)) driver->Close();
+      if (idle && Now() > After(kMutualGrace, moved)) driver->Close();
     }
     Unlocked([] { return poll(nullptr, 0, /*timeout=*/1); });
     if (PyErr_CheckSignals() != 0) nb::raise_python_error();
@@ -248,6 +251,7 @@ bool Driver::Spin(absl::FunctionRef<bool()> finished, Instant deadline,
     if (finished()) return false;
     const Instant now = Now();
     if (now >= deadline) return false;
+    if (busy) last_event_.store(now, std::memory_order_relaxed);
     eager |= busy;
     if (busy || idle_since == 0) idle_since = now;
     if (!busy && (!eager || now >= After(spin_, idle_since))) return true;

@@ -143,6 +143,7 @@ class Driver : public std::enable_shared_from_this<Driver> {
   internal::List<Pending, Pending> pending_;
 
   Yielder yielder_;
+  std::atomic<internal::Instant> last_event_ = 0;
   std::atomic<Rest> rest_ = Rest::kAwake;
   std::atomic<int> sleepers_ = 0;
   std::atomic<bool> driving_ = false;  // A waiting thread is.

@@ -188,3 +188,10 @@ def test_closing_the_transport_breaks_a_cycle_through_its_hook():
     service.pair.transport.close()
     del service
     eventually(lambda: alive() is None)
+
+
+def test_close_does_not_wait_for_a_reader_that_closes_with_it():
+    with weft.testing.connected_pair(close_timeout=60) as pair:
+        sending = pair.client.send(bytes(16 * MIB))
+    with pytest.raises(ConnectionError):  # At close_timeout, it would have been cancelled.
+        sending.wait()

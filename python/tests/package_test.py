@@ -66,6 +66,18 @@ def test_import_needs_no_framework(run_script):
     run_script("import sys; assert not {'numpy', 'torch', 'asyncio'} & set(sys.modules)")
 
 
+def test_libibverbs_is_left_for_ucx_to_choose_until_verbs_is_used(run_script):
+    run_script("""
+        import contextlib, pathlib
+        maps = pathlib.Path("/proc/self/maps")
+        weft.list_devices(), weft.create_transport("tcp", interfaces="lo")
+        assert "libibverbs" not in maps.read_text()
+        with contextlib.suppress(weft.UnavailableError):
+            weft.create_transport("verbs", interfaces="lo")
+        assert "libibverbs" in maps.read_text()
+    """)
+
+
 @pytest.mark.parametrize("code", SNIPPETS)
 def test_program_in_the_manual(code):
     assert "assert " in code

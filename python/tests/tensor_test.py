@@ -2,6 +2,7 @@
 
 import ctypes
 import gc
+import itertools
 import math
 import mmap
 from multiprocessing.reduction import ForkingPickler
@@ -162,10 +163,22 @@ def test_storage_is_not_freed_under_a_registration(pair, move):
     assert tensor.untyped_storage().data_ptr() != address
 
 
-def test_tensor_that_is_already_shared_can_be_passed_on(pair):
-    tensor = torch.ones(8).share_memory_()
+@pytest.mark.parametrize("same, other", list(itertools.permutations(["_share_fd_cpu_", "_share_filename_cpu_"])))
+def test_storage_that_is_shared_can_be_passed_on_in_the_same_way(pair, same, other):
+    tensor = torch.ones(8)
+    getattr(tensor.untyped_storage(), same)()
     handle = pair.transport.register(tensor)
-    assert ForkingPickler.loads(ForkingPickler.dumps(tensor)).data_ptr() == handle.address
+    getattr(tensor.untyped_storage(), same)()
+    with pytest.raises(BufferError):
+        getattr(tensor.untyped_storage(), other)()
+    assert tensor.data_ptr() == handle.address
+
+
+def test_data_loader_reads_a_registered_tensor(pair):
+    data = torch.arange(6).view(3, 2)
+    with pair.transport.register(data):
+        loader = torch.utils.data.DataLoader(data, batch_size=None, num_workers=1, timeout=60)
+        assert [row.tolist() for row in loader] == data.tolist()
 
 
 def test_one_tensor_is_one_layer_or_a_stack_of_them(pair):

@@ -1,14 +1,30 @@
 """What the frameworks need before their memory can be taken in place. It imports none of them."""
 
+import functools
 import operator
+import os
 import sys
-from typing import Any, NoReturn
+from typing import Any
 
 from weft._errors import InvalidArgumentError
 
 
-def _refuse_to_move(*arguments: object) -> NoReturn:
-    raise BufferError("Weft is using this tensor's memory: close its handle, or wait for its operation, first")
+def _move_unless_pinned(storage: Any, method: str, process: int, *arguments: object) -> object:
+    # A forked child has its own copy of the memory, which no peer reaches.
+    if os.getpid() == process and not _stays_in_place(storage, method):
+        raise BufferError("Weft is using this tensor's memory: close its handle, or wait for its operation, first")
+    return getattr(type(storage), method)(storage, *arguments)
+
+
+def _stays_in_place(storage: Any, method: str) -> bool:
+    """Sharing moves nothing that is already shared in the same way."""
+    if method == "resize_" or not storage.is_shared():
+        return False
+    try:
+        storage._get_shared_fd()
+    except RuntimeError:
+        return method == "_share_filename_cpu_"
+    return method == "_share_fd_cpu_"
 
 
 class _Pin:
@@ -23,13 +39,20 @@ class _Pin:
         self._storage = storage
         self._pins = vars(storage).setdefault("_weft_pins", set())
         self._pins.add(id(self))
-        vars(storage).update(dict.fromkeys(self._MOVERS[: 1 if storage.is_shared() else None], _refuse_to_move))
+        self._guard()
+
+    def _guard(self) -> None:
+        for method in self._MOVERS:
+            setattr(self._storage, method, functools.partial(_move_unless_pinned, self._storage, method, os.getpid()))
 
     def __del__(self) -> None:
         self._pins.discard(id(self))
-        if not self._pins:
-            for name in self._MOVERS:
-                vars(self._storage).pop(name, None)
+        if self._pins:
+            return
+        for method in self._MOVERS:
+            vars(self._storage).pop(method, None)
+        if self._pins:  # Another thread's has come meanwhile.
+            self._guard()
 
 
 def expose(data: Any) -> tuple[object, ...]:

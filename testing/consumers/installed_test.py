@@ -107,7 +107,8 @@ class InNewEnvironment(Installed):
         # pip would fetch what builds the wheel. With no index, that is lent to it for the while.
         lent = {"PYTHONPATH": str(PYTHON.parents[1] / "lib/python3.11/site-packages")}
         pip = [environment / "bin/python", "-m", "pip", "install", "--no-index", "--no-build-isolation"]
-        tools = {"PATH": f"{os.defpath}:{PYTHON.parent}", "WEFT_CUDA_INCLUDE": os.environ["WEFT_CUDA_INCLUDE"]}
+        # The wheel's Ninja comes first, as another version would rebuild everything.
+        tools = {"PATH": f"{PYTHON.parent}:{os.defpath}", "WEFT_CUDA_INCLUDE": os.environ["WEFT_CUDA_INCLUDE"]}
         trusted = {"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
         run(*pip, *arguments, env=lent | tools | trusted, cwd=WEFT)
         return environment / "bin"
