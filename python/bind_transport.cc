@@ -51,10 +51,7 @@ void CloseTransport(SharedTransport& self, bool failed) {
   std::vector<std::shared_ptr<Driver>> own = Driver::All();
   std::erase_if(own,
                 [&](const auto& one) { return one->owner().get() != &self; });
-  if (failed) {
-    for (const auto& driver : own) driver->Close();
-  }
-  Driver::Finish(own);
+  Driver::Finish(own, failed);
   if (self.hook != nullptr) Unhook(std::move(self.hook));
 }
 

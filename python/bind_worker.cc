@@ -183,7 +183,7 @@ It takes a stream of PyTorch, CuPy or cuda.core, or a cudaStream_t as an integer
 Pending sends, gets and puts first get up to close_timeout, except where an
 exception ends a `with` block. All else is cancelled.)");
   DefineContext(worker, [](Driver& self, bool failed) {
-    failed ? self.Close() : Driver::Finish({self.shared_from_this()});
+    Driver::Finish({self.shared_from_this()}, failed);
   });
 }
 

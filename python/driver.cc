@@ -128,10 +128,12 @@ void Driver::FinishForGood() {
   Finish(All());
 }
 
-void Driver::Finish(const std::vector<std::shared_ptr<Driver>>& drivers) {
+void Driver::Finish(const std::vector<std::shared_ptr<Driver>>& drivers,
+                    bool failed) {
   const absl::Cleanup close = [&] {
     for (const auto& driver : drivers) driver->Close();
   };
+  if (failed) return;
   std::vector<Driver*> busy;
   for (const auto& driver : drivers) {
     if (driver->inherited()) continue;

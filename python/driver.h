@@ -65,11 +65,10 @@ class Driver : public std::enable_shared_from_this<Driver> {
   // Finishes them all, and refuses to start more.
   static void FinishForGood();
   // Gives the outgoing operations that are now pending up to close_timeout to
-  // end, unless a signal's handler raises, and then closes.
-  static void Finish(const std::vector<std::shared_ptr<Driver>>& drivers);
-
-  // Destroys the worker. What came from it stays safe to use and to destroy.
-  void Close();
+  // end, unless the program has `failed` or a signal's handler raises, and then
+  // closes.
+  static void Finish(const std::vector<std::shared_ptr<Driver>>& drivers,
+                     bool failed = false);
 
   const std::shared_ptr<SharedTransport>& owner() const { return owner_; }
   // In a forked child. Calls then raise, so destructors check this first.
@@ -132,6 +131,8 @@ class Driver : public std::enable_shared_from_this<Driver> {
   void StandBy(Rest rest);
   void Wake(Rest from);
   bool Draining();
+  // Destroys the worker. What came from it stays safe to use and to destroy.
+  void Close();
 
   const std::shared_ptr<SharedTransport> owner_;
   const absl::Duration spin_;

@@ -26,7 +26,7 @@ def readme_program(language: str) -> str:
 
 def without(patterns: list[str]) -> list[str]:
     """The start of a command that runs where those of the system's libraries do not exist."""
-    return [str(HERE / "without_libraries.sh"), " ".join(patterns)]
+    return [str(HERE / "monorepo/testing/without_libraries.sh"), " ".join(patterns)]
 
 
 class Installed(unittest.TestCase):

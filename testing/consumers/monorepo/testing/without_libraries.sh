@@ -12,7 +12,7 @@ if [[ $1 != --unshared ]]; then
   exec unshare "${flags[@]}" "$0" --unshared "$@"
 fi
 
-libdir=$(pkg-config --variable=libdir absl_status)
+libdir=$(pkg-config --variable=libdir ucx)
 read -ra patterns <<<"$2"
 deleted=$(mktemp -d /dev/shm/weft-deleted.XXXXXX)
 trap 'rm -rf "$deleted"' EXIT
