@@ -8,7 +8,7 @@ ucx=1.22 # Its package brings an rdma-core.
 
 need_bazel
 need_guest_packages
-need_packages clang-19 git
+need_packages clang-19 git make
 need_conda_package libabseil "$abseil"
 need_conda_package ucx "$ucx"
 build_python_package

@@ -34,15 +34,22 @@ run_mypy() {
 }
 
 run_clang_tidy() {
-  local python_headers=()
+  local path python_headers=() files=("${cc_files[@]}")
   if [[ " ${cc_files[*]}" == *" python/"* ]]; then
-    need_python
-    python_headers=("${python%/bin/*}"/{include/python3.11,lib/python3.11/site-packages/nanobind/include})
+    if conda_client >/dev/null; then
+      need_python
+      python_headers=("${python%/bin/*}"/{include/python3.11,lib/python3.11/site-packages/nanobind/include})
+    else
+      say "NOT RUN on python/, as there is no conda installer for nanobind"
+      files=()
+      for path in "${cc_files[@]}"; do [[ $path == python/* ]] || files+=("$path"); done
+      ((${#files[@]})) || return 0
+    fi
   fi
   query aquery --output=jsonproto --noinclude_artifacts 'mnemonic(CppCompile, //...)' >"$work/actions.json" &&
     query info output_base >"$work/output_base" &&
     python3 tools/dev/compile_commands.py "$work/actions.json" "$(<"$work/output_base")" "${python_headers[@]}" &&
-    python3 -B tools/dev/tidy.py "${clang_tools[@]}" "$cache/tidy" "${cc_files[@]}"
+    python3 -B tools/dev/tidy.py "${clang_tools[@]}" "$cache/tidy" "${files[@]}"
 }
 
 select_sources "$@"

@@ -19,7 +19,7 @@ if [[ ${1:-} == --stubs ]]; then
 fi
 
 if [[ ${1:-} == --rdma ]]; then
-  # The guest is too slow to import PyTorch, and these need no framework.
+  # These need no PyTorch, which takes minutes in the guest.
   tests=$(echo python/tests/{endpoint,transfer,group}_test.py)
   need_guest_packages
   image=no-image
