@@ -166,6 +166,9 @@ add_kernel() {
     # init.sh starts the second processor, and says why. The last two keep its start
     # from rewriting code.
     maxcpus=1 noreplace-smp no_ipi_broadcast=1
+    # After cmpxchg16b, QEMU 7.2 can leave an earlier operand in the flags. An interrupt
+    # then restores them, and the kernel panics in its allocator.
+    clearcpuid=cx16
     # The rest save time. lpj takes a 2.5 GHz clock for busy waits without measuring it.
     mitigations=off cryptomgr.notests init_on_alloc=0 no_timer_check tsc=reliable lpj=10000000
   )
