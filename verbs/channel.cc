@@ -71,6 +71,7 @@ Channel::Channel(QueuePair& queue_pair, BufferPools& pools, Slab own)
 
 void Channel::SetPeer(const Terms& peer) {
   peer_depth_ = peer.receive_depth;
+  peer_word_ = peer.word;
   for (int i = 0; i < peer_depth_; ++i) credits_.Push(false);
 }
 
@@ -301,7 +302,8 @@ bool Channel::Probe() {
   unsignalled_ = 0;
   probed_ = true;
   sends_.Push({});
-  queue_pair_.PostEmpty(queue_pair_.reservation().Id(Work::kSend, ++sequence_));
+  queue_pair_.PostProbe(queue_pair_.reservation().Id(Work::kSend, ++sequence_),
+                        peer_word_);
   return true;
 }
 

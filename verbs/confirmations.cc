@@ -38,7 +38,7 @@ void Confirmations::Post() {
   const uint64_t id = queue_pair_.reservation().Id(Work::kConfirmation);
   // A peer that is too old to have a word has no rails or relaxed keys either.
   word_.address != 0 ? queue_pair_.PostRead(id, word_)
-                     : queue_pair_.PostEmpty(id);
+                     : queue_pair_.PostProbe(id, word_);
 }
 
 void Confirmations::OnCompletion(const ibv_wc& completion) {

@@ -32,7 +32,7 @@ namespace weft::verbs {
 namespace {
 
 // A queue pair drops what arrives before its side has joined, and neither side
-// knows when the other does. So the dialler knocks, with a write of nothing,
+// knows when the other does. So the dialler knocks, with a probe,
 // until one is answered, and the other side is silent until it gets bytes.
 class InvitedLink final : public Link {
  public:

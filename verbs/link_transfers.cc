@@ -112,8 +112,9 @@ bool Link::MayRelax(std::span<const Transfer> pieces, bool write,
 void Link::Confirm() {
   if (!open()) return;
   // On iWARP, an empty read stands for the acknowledgement that writes lack.
-  must_land_ ? confirmations().Request(posted())
-             : queue_pair_->PostEmpty(transfer_id_ | transfers_posted_);
+  must_land_
+      ? confirmations().Request(posted())
+      : queue_pair_->PostProbe(transfer_id_ | transfers_posted_, peer_.word);
 }
 
 inline uint64_t Link::NextTransferId(size_t count) {
@@ -377,7 +378,7 @@ void Link::Signal() {
   if (!open()) return;
   const uint64_t id = NextTransferId();
   must_land_ ? confirmations().RequestNow(posted())
-             : queue_pair_->PostEmpty(id);
+             : queue_pair_->PostProbe(id, peer_.word);
 }
 
 void Link::ReadBack(const backend::RemoteRegion& remote) {

@@ -98,10 +98,8 @@ void Nic::CheckPresent() {
 absl::StatusOr<std::shared_ptr<const Slab>> Nic::SharePage() {
   const internal::MutexLock lock(mutex_);
   if (std::shared_ptr<const Slab> page = page_.lock()) return page;
-  // On iWARP, the answer to a read arrives as a remote write.
   absl::StatusOr<Slab> slab = Slab::Create(
-      pd(), kSmallBuffer,
-      IBV_ACCESS_REMOTE_READ | (limits_.iwarp ? IBV_ACCESS_REMOTE_WRITE : 0));
+      pd(), kSmallBuffer, IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_WRITE);
   if (!slab.ok()) return slab.status();
   auto page = std::make_shared<const Slab>(*std::move(slab));
   page_ = page;

@@ -50,7 +50,8 @@ class Nic {
   QpHandle CreateQueuePair(ibv_cq* completions) const;
 
   // The page whose first word peers read to confirm their writes, and where
-  // this side's such reads land. It is pinned only while some link has it.
+  // their probes and this side's such reads land. It is pinned only while some
+  // link has it.
   absl::StatusOr<std::shared_ptr<const Slab>> SharePage();
 
   // Acknowledges the events of `context`, which is open on this device, and

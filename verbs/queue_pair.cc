@@ -157,27 +157,31 @@ void QueuePair::Post(ibv_recv_wr* chain) {
   }
 }
 
-void QueuePair::PostEmpty(uint64_t id) {
-  // No scatter element at all: some devices read a zero length as 2 GiB.
+void QueuePair::PostProbe(uint64_t id, const ExposedWord& word) {
+  // No scatter element for no bytes: some devices read a zero length as 2 GiB.
   ibv_send_wr request = {};
   request.wr_id = id;
   request.opcode = IBV_WR_RDMA_WRITE;
   request.send_flags = IBV_SEND_SIGNALED;
-  // On iWARP a write is complete when it has left, so only a read will do. It
-  // has exactly one element, and its keys go unchecked but must not be 0.
-  ibv_sge nothing = {.addr = 0, .length = 0, .lkey = 1};
+  ibv_sge piece = page_->At(0, 0).Piece(1);
+  request.sg_list = &piece;
   if (limits().iwarp) {
+    // A write is complete when it has left, so only a read will do. It has
+    // exactly one element, and its keys go unchecked but must not be 0.
+    piece = {.addr = 0, .length = 0, .lkey = 1};
     request.opcode = IBV_WR_RDMA_READ;
-    request.sg_list = &nothing;
     request.num_sge = 1;
     request.wr.rdma.rkey = 1;
+  } else if (word.address != 0) {
+    request.num_sge = 1;
+    request.wr.rdma = {word.address + kScratchAt, word.rkey};
+    if (limits().inline_size > 0) request.send_flags |= IBV_SEND_INLINE;
   }
   Post(&request);
 }
 
 void QueuePair::PostRead(uint64_t id, const ExposedWord& word) {
-  // Not in the cache line that peers read.
-  ibv_sge piece = page_->At(1, kSmallBuffer / 2).Piece(1);
+  ibv_sge piece = page_->At(1, kScratchAt).Piece(1);
   ibv_send_wr request = {};
   request.wr_id = id;
   request.sg_list = &piece;

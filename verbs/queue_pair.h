@@ -95,9 +95,11 @@ class QueuePair {
     }
   }
   void Post(ibv_recv_wr* chain);
-  // A signalled transfer of nothing, which the peer's device answers by itself
-  // once it has all that was posted before.
-  void PostEmpty(uint64_t id);
+  // A signalled transfer, which the peer's device answers by itself once it has
+  // all that was posted before. It writes a byte to the page of the peer's
+  // `word`, if there is one. An empty write would not do: Soft-RoCE
+  // (Linux 6.12) then refuses to repeat an earlier read whose answer was lost.
+  void PostProbe(uint64_t id, const ExposedWord& word);
   // A signalled read of the first byte of the peer's `word`, which is dropped.
   void PostRead(uint64_t id, const ExposedWord& word);
 

@@ -68,8 +68,11 @@ class RelaxedOrderingTest : public PosingTest,
     std::string letters;
     const uint32_t strict = DecodeKey(region_->PackKey())->entries[0].rkey;
     for (const Seen::Request& request : seen.requests) {
-      if (request.opcode == IBV_WR_SEND || request.length == 0) continue;
       const bool relaxed = IsRelaxed(request.rkey);
+      const bool probe = request.opcode == IBV_WR_RDMA_WRITE &&
+                         request.length == 1 && request.rkey != strict &&
+                         !relaxed;
+      if (request.opcode == IBV_WR_SEND || probe) continue;
       EXPECT_EQ(IsRelaxed(request.lkey), relaxed);
       if (request.opcode == IBV_WR_RDMA_WRITE) {
         letters += relaxed ? 'W' : 'w';

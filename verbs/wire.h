@@ -65,6 +65,8 @@ struct ExposedWord {
 
   bool operator==(const ExposedWord&) const = default;
 };
+// This far past it, in another cache line, is a byte that anyone may write.
+inline constexpr uint32_t kScratchAt = kSmallBuffer / 2;
 
 // Terms, tickets and keys grow only at their ends. A reader gives what is
 // missing there its default, and ignores what it does not know.

@@ -173,6 +173,40 @@ WEFT_TEST(Wire, Rule4_LossAndDelayChangeNoByte) {
   Shell("tc qdisc delete dev $WIRE root");
 }
 
+// On verbs, a flush is a probe: see verbs/queue_pair.h.
+WEFT_TEST(Wire, Rule4_AGetWhoseAnswerIsLostSurvivesAFlushBehindIt) {
+  options().rdma.retry_count = 7;  // However long the mending takes.
+  OtherHost other;
+  Regions regions = {.size = 64};
+  FillPattern(regions.shared.bytes(), 1);
+  other.Connect();
+  other.Share(regions.shared);
+  other.Share(regions.counter);
+  const RemoteKey key = other.TakeKey();
+  const RemoteKey counter = other.TakeKey();
+  other.Sync();
+  if (OnServer()) Shell("tc qdisc add dev $WIRE root netem loss 100%");
+  other.Sync();
+  if (OnServer()) {
+    other.Sync();
+    // The answer may be on its way out yet.
+    const absl::Time deadline = absl::Now() + Patience();
+    while (Contains(Shell("tc -s qdisc show dev $WIRE"), "dropped 0,")) {
+      ASSERT_LT(absl::Now(), deadline);
+    }
+    Shell("tc qdisc delete dev $WIRE root");
+    return other.Sync();
+  }
+  Op<void> get = other->Get(regions.local.slice(), key.slice());
+  ASSERT_OK(other->PostPut(regions.counter.slice(), counter.slice()));
+  Op<void> flush = other->Flush();
+  other.Sync();
+  EXPECT_OK(std::move(get));
+  EXPECT_OK(std::move(flush));
+  EXPECT_TRUE(HasPattern(regions.local.bytes(), 1));
+  other.Sync();
+}
+
 // With a delay, what is sent again comes a round trip after the hang-up.
 WEFT_TEST(Wire, Rule3_ADropDoesNotOvertakeAPacketThatWasLost) {
   OtherHost other;
