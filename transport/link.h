@@ -307,7 +307,7 @@ class Link {
   virtual void FetchAdd(const Transfer& /*word*/, uint64_t /*addend*/) {}
   virtual void CompareSwap(const Transfer& /*word*/, uint64_t /*expected*/,
                            uint64_t /*desired*/) {}
-  // A signalled transfer of no user's bytes. On a rail, nothing that follows it
+  // A signalled transfer that moves no data. On a rail, nothing that follows it
   // is done until the writes before it are in the peer's host memory.
   virtual void Signal() {}
   // For a rail: a signalled transfer that reads the first byte of `remote`, and
