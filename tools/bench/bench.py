@@ -124,7 +124,8 @@ def select_rows(flags: argparse.Namespace) -> list[Row]:
     if flags.sweep:
         usual = rows.HOST_SUITES
     elif os.environ.get("WEFT_RDMA_ADDRESS") and flags.on_rdma != rails.WHERE:
-        usual = SUITES[: -len(rows.RAIL_SUITES)]  # A host with a device may be unable to run guests.
+        # A host with a device may be unable to run guests.
+        usual = rows.HOST_SUITES + rows.PYTHON_SUITES + rows.RDMA_SUITES
     suites = [suite for suite in SUITES if suite in (flags.suite or usual)]
     if flags.instructions:
         found = [row for row in rows.instructions() if row.suite in suites]
