@@ -71,7 +71,6 @@ Channel::Channel(QueuePair& queue_pair, BufferPools& pools, Slab own)
 
 void Channel::SetPeer(const Terms& peer) {
   peer_depth_ = peer.receive_depth;
-  peer_word_ = peer.word;
   for (int i = 0; i < peer_depth_; ++i) credits_.Push(false);
 }
 
@@ -302,8 +301,7 @@ bool Channel::Probe() {
   unsignalled_ = 0;
   probed_ = true;
   sends_.Push({});
-  queue_pair_.PostProbe(queue_pair_.reservation().Id(Work::kSend, ++sequence_),
-                        peer_word_);
+  queue_pair_.PostProbe(queue_pair_.reservation().Id(Work::kSend, ++sequence_));
   return true;
 }
 

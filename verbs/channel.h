@@ -113,7 +113,6 @@ class Channel {
   const uint32_t inline_size_;
   const uint16_t depth_;
   uint16_t peer_depth_ = 0;
-  ExposedWord peer_word_;
 
   internal::Fifo<bool> credits_;  // Whether each is for a large buffer.
   internal::Fifo<Sent> sends_;

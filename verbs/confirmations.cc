@@ -8,13 +8,11 @@
 #include "weft/verbs/completions.h"
 #include "weft/verbs/device_limits.h"
 #include "weft/verbs/queue_pair.h"
-#include "weft/verbs/wire.h"
 
 namespace weft::verbs {
 
-Confirmations::Confirmations(QueuePair& queue_pair, const ExposedWord& word,
-                             Owner& owner)
-    : queue_pair_(queue_pair), word_(word), owner_(owner) {
+Confirmations::Confirmations(QueuePair& queue_pair, Owner& owner)
+    : queue_pair_(queue_pair), owner_(owner) {
   queue_pair.reservation().Redirect(*this);
 }
 
@@ -35,10 +33,8 @@ void Confirmations::PostIfDue() {
 void Confirmations::Post() {
   posted_ = requested_;
   reads_.Push(posted_);
-  const uint64_t id = queue_pair_.reservation().Id(Work::kConfirmation);
-  // A peer that is too old to have a word has no rails or relaxed keys either.
-  word_.address != 0 ? queue_pair_.PostRead(id, word_)
-                     : queue_pair_.PostProbe(id, word_);
+  queue_pair_.PostConfirmation(
+      queue_pair_.reservation().Id(Work::kConfirmation));
 }
 
 void Confirmations::OnCompletion(const ibv_wc& completion) {

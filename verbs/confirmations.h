@@ -15,7 +15,6 @@
 #include "weft/transport/internal/base/fifo.h"
 #include "weft/verbs/completions.h"
 #include "weft/verbs/queue_pair.h"
-#include "weft/verbs/wire.h"
 
 namespace weft::verbs {
 
@@ -32,7 +31,7 @@ class Confirmations final : private CompletionSink {
     ~Owner() = default;
   };
 
-  Confirmations(QueuePair& queue_pair, const ExposedWord& word, Owner& owner);
+  Confirmations(QueuePair& queue_pair, Owner& owner);
 
   // Asks about the first `count` transfers, which have been posted. Past the
   // budget of reads, it waits for one to end, and the next serves all who wait.
@@ -48,7 +47,6 @@ class Confirmations final : private CompletionSink {
   void Post();
 
   QueuePair& queue_pair_;
-  const ExposedWord word_;
   Owner& owner_;
   uint64_t requested_ = 0;
   uint64_t posted_ = 0;

@@ -32,8 +32,8 @@ namespace weft::verbs {
 namespace {
 
 // A queue pair drops what arrives before its side has joined, and neither side
-// knows when the other does. So the dialler knocks, with a probe,
-// until one is answered, and the other side is silent until it gets bytes.
+// knows when the other does. So the dialler knocks, with a probe, until one is
+// answered, and the other side is silent until it gets bytes.
 class InvitedLink final : public Link {
  public:
   explicit InvitedLink(Reactor& reactor) : Link(reactor) {}

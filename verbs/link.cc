@@ -77,6 +77,7 @@ absl::Status Link::OpenChannel() {
 
 void Link::SetPeer(const Terms& peer) {
   peer_ = peer;
+  queue_pair_->set_peer_word(peer.word);
   channel_->SetPeer(peer);
 }
 

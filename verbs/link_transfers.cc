@@ -87,8 +87,7 @@ void Link::ChoosePosting() {
 Confirmations& Link::confirmations() {
   if (confirmations_ == nullptr) {
     Confirmations::Owner& owner = *this;
-    confirmations_ =
-        std::make_unique<Confirmations>(*queue_pair_, peer_.word, owner);
+    confirmations_ = std::make_unique<Confirmations>(*queue_pair_, owner);
   }
   return *confirmations_;
 }
@@ -112,9 +111,8 @@ bool Link::MayRelax(std::span<const Transfer> pieces, bool write,
 void Link::Confirm() {
   if (!open()) return;
   // On iWARP, an empty read stands for the acknowledgement that writes lack.
-  must_land_
-      ? confirmations().Request(posted())
-      : queue_pair_->PostProbe(transfer_id_ | transfers_posted_, peer_.word);
+  must_land_ ? confirmations().Request(posted())
+             : queue_pair_->PostProbe(transfer_id_ | transfers_posted_);
 }
 
 inline uint64_t Link::NextTransferId(size_t count) {
@@ -378,7 +376,7 @@ void Link::Signal() {
   if (!open()) return;
   const uint64_t id = NextTransferId();
   must_land_ ? confirmations().RequestNow(posted())
-             : queue_pair_->PostProbe(id, peer_.word);
+             : queue_pair_->PostProbe(id);
 }
 
 void Link::ReadBack(const backend::RemoteRegion& remote) {

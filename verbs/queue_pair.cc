@@ -157,7 +157,7 @@ void QueuePair::Post(ibv_recv_wr* chain) {
   }
 }
 
-void QueuePair::PostProbe(uint64_t id, const ExposedWord& word) {
+void QueuePair::PostProbe(uint64_t id) {
   // No scatter element for no bytes: some devices read a zero length as 2 GiB.
   ibv_send_wr request = {};
   request.wr_id = id;
@@ -172,12 +172,17 @@ void QueuePair::PostProbe(uint64_t id, const ExposedWord& word) {
     request.opcode = IBV_WR_RDMA_READ;
     request.num_sge = 1;
     request.wr.rdma.rkey = 1;
-  } else if (word.address != 0) {
+  } else if (peer_word_.address != 0) {
     request.num_sge = 1;
-    request.wr.rdma = {word.address + kScratchAt, word.rkey};
+    request.wr.rdma = {peer_word_.address + kScratchAt, peer_word_.rkey};
     if (limits().inline_size > 0) request.send_flags |= IBV_SEND_INLINE;
   }
   Post(&request);
+}
+
+void QueuePair::PostConfirmation(uint64_t id) {
+  // A peer that is too old to have a word has no rails or relaxed keys either.
+  peer_word_.address != 0 ? PostRead(id, peer_word_) : PostProbe(id);
 }
 
 void QueuePair::PostRead(uint64_t id, const ExposedWord& word) {

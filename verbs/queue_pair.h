@@ -74,6 +74,7 @@ class QueuePair {
   Completions::Reservation& reservation() { return *reservation_; }
 
   Terms terms() const;
+  void set_peer_word(const ExposedWord& word) { peer_word_ = word; }
   // What both sides can do.
   uint8_t ReadDepth(const Terms& peer) const;
 
@@ -96,10 +97,12 @@ class QueuePair {
   }
   void Post(ibv_recv_wr* chain);
   // A signalled transfer, which the peer's device answers by itself once it has
-  // all that was posted before. It writes a byte to the page of the peer's
-  // `word`, if there is one. An empty write would not do: Soft-RoCE
-  // (Linux 6.12) then refuses to repeat an earlier read whose answer was lost.
-  void PostProbe(uint64_t id, const ExposedWord& word);
+  // all that was posted before. It writes a byte beside the peer's word, if
+  // there is one. An empty write would not do: Soft-RoCE (Linux 6.12) then
+  // refuses to repeat an earlier read whose answer was lost.
+  void PostProbe(uint64_t id);
+  // The same, answered only once earlier writes are in the peer's memory.
+  void PostConfirmation(uint64_t id);
   // A signalled read of the first byte of the peer's `word`, which is dropped.
   void PostRead(uint64_t id, const ExposedWord& word);
 
@@ -109,6 +112,7 @@ class QueuePair {
   Owner& owner_;
   const ibv_port_attr port_attributes_;
   const std::shared_ptr<const Slab> page_;
+  ExposedWord peer_word_;
   std::unique_ptr<AtomicLease::Share> atomics_;  // Until it halts.
   const std::unique_ptr<Completions::Reservation> reservation_;
   QpHandle qp_;
