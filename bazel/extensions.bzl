@@ -6,6 +6,6 @@ def _system_impl(_ctx):
     system_repositories()
 
 system = module_extension(
-    doc = "Takes UCX, rdma-core, CUDA's header and the Soft-RoCE guest from the system.",
+    doc = "Takes UCX, rdma-core, libfabric, CUDA's header and the Soft-RoCE guest from the system.",
     implementation = _system_impl,
 )

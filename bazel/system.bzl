@@ -7,7 +7,7 @@ load(":pkg_config.bzl", "pkg_config_repository")
 
 # buildifier: disable=unnamed-macro
 def system_repositories():
-    """Defines UCX, rdma-core, CUDA's header and the guest's image. Each is fetched only if used."""
+    """Defines UCX, rdma-core, libfabric, CUDA's header and the guest's image. Each is fetched only if used."""
     maybe(
         pkg_config_repository,
         name = "weft_ucx",
@@ -29,6 +29,13 @@ def system_repositories():
         debian_package = "librdmacm-dev",
         header_dirs = ["infiniband", "rdma"],
         targets = {"//:rdmacm": "librdmacm"},
+    )
+    maybe(
+        pkg_config_repository,
+        name = "weft_libfabric",
+        debian_package = "libfabric-dev",
+        header_dirs = ["rdma"],
+        targets = {"//:libfabric": "libfabric"},
     )
     maybe(cuda_header_repository, name = "weft_cuda")
     maybe(guest_image_repository, name = "weft_guest_image")

@@ -73,6 +73,10 @@ std::string Name(Capability capability) {
       return "the stand-in for CUDA's driver";
     case Capability::kGpuDirect:
       return "GPUDirect";
+    case Capability::kCloseOnExec:
+      return "close-on-exec";
+    case Capability::kTidyLibrary:
+      return "a library with no leak";
   }
   return "unknown";
 }

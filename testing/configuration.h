@@ -40,6 +40,8 @@ enum class Capability {
   kBackoffLimit,   // Its kernel can limit a TCP socket's backoff.
   kStandIn,        // CUDA's driver is the stand-in, which a test can steer.
   kGpuDirect,      // The fabric reaches device memory, with no staging.
+  kCloseOnExec,    // The vendor library's descriptors are close-on-exec.
+  kTidyLibrary,    // That library frees all that it takes for a link.
 };
 
 // The paths of device memory, for a peer that uses CUDA.
@@ -63,6 +65,9 @@ struct Configuration {
   Path allocated_path = Path::kChecked;
   Path read_only_path = Path::kChecked;
   Path grant_path = Path::kChecked;
+  // How many pages that are neighbours only at the peer share a native
+  // transfer.
+  size_t gathered_pages = 1;
   // What a stale key gives on the native path: Unavailable where the fabric
   // gives no reason.
   absl::StatusCode native_denial = absl::StatusCode::kPermissionDenied;

@@ -4,12 +4,14 @@
 
 #include <cerrno>
 #include <cstddef>
+#include <memory>
 #include <string>
 #include <system_error>
 #include <vector>
 
 #include "absl/base/thread_annotations.h"
 #include "absl/status/status.h"
+#include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "weft/transport/internal/base/mutex.h"
 
@@ -26,7 +28,37 @@ Registry& GetRegistry() {
   return *registry;
 }
 
+absl::Status OnlyByInvitation() {
+  return absl::UnimplementedError("this backend neither listens nor dials");
+}
+
 }  // namespace
+
+// NOLINTBEGIN(performance-unnecessary-value-param): overriders keep them.
+absl::StatusOr<std::unique_ptr<Acceptor>> Engine::Listen(
+    const SocketAddress& /*address*/, CallHandler /*on_call*/) {
+  return OnlyByInvitation();
+}
+
+absl::StatusOr<std::unique_ptr<Link>> Engine::Connect(
+    const SocketAddress& /*address*/, LinkEvents& /*events*/) {
+  return OnlyByInvitation();
+}
+
+absl::StatusOr<std::unique_ptr<Link>> Engine::Accept(
+    std::unique_ptr<Call> /*call*/, LinkEvents& /*events*/) {
+  return OnlyByInvitation();
+}
+// NOLINTEND(performance-unnecessary-value-param)
+
+absl::StatusOr<std::unique_ptr<Invitation>> Engine::InviteBeside(
+    const Meeting& meeting) {
+  if (meeting.port) return InviteOn(*meeting.port);
+  auto invitation = Invite(meeting.local);
+  // The socket is on no port.
+  if (absl::IsUnavailable(invitation.status())) return Invite({});
+  return invitation;
+}
 
 bool RegisterBackend(const Backend& backend) {
   const internal::MutexLock lock(GetRegistry().mutex);

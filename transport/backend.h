@@ -9,7 +9,7 @@
 //
 // A backend either listens and dials at the user's addresses, or stands behind
 // Weft's socket. The core then brings each link up from what the two sides say
-// on that socket: by Invite, or else by Listen and Connect at a Site.
+// on that socket: by InviteBeside, or else by Listen and Connect at a Site.
 //
 // A fabric that lists ports gets rails: the core brings up further links in the
 // same way, stripes transfers over them, and goes on when one fails.
@@ -127,15 +127,17 @@ class Engine {
   // if peer_timeout is finite, to probe idle links and drop silent callers.
   virtual void Tick() {}
 
+  // A backend whose links all come from InviteBeside needs none of these three.
   virtual absl::StatusOr<std::unique_ptr<Acceptor>> Listen(
-      const SocketAddress& address, CallHandler on_call) = 0;
+      const SocketAddress& address, CallHandler on_call);
   // The core times these out. `events` outlives the link.
   virtual absl::StatusOr<std::unique_ptr<Link>> Connect(
-      const SocketAddress& address, LinkEvents& events) = 0;
+      const SocketAddress& address, LinkEvents& events);
   // `call` comes from any engine of the same fabric.
   virtual absl::StatusOr<std::unique_ptr<Link>> Accept(
-      std::unique_ptr<Call> call, LinkEvents& events) = 0;
+      std::unique_ptr<Call> call, LinkEvents& events);
 
+  // For a link that stands alone, and so must notice a dead peer by itself.
   // `local` is the user's choice of address, or unspecified. Null: the core
   // connects the two sides through a listener of its own.
   virtual absl::StatusOr<std::unique_ptr<Invitation>> Invite(
@@ -143,7 +145,11 @@ class Engine {
     return nullptr;
   }
 
-  // Behind the socket, where Invite gives null.
+  // For a link that has Weft's socket as its sign of life. By default it is
+  // InviteOn if the meeting names a port, and else Invite.
+  virtual absl::StatusOr<std::unique_ptr<Invitation>> InviteBeside(
+      const Meeting& meeting);
+  // Where that gives null.
   virtual absl::StatusOr<Site> ChooseSite(const Meeting& meeting) {
     Site site = {meeting.local};
     site.address.set_port(0);
@@ -190,6 +196,7 @@ struct DeviceMemory {
   int dmabuf = -1;
   uint64_t dmabuf_offset = 0;
   std::string pci_address = {};  // The GPU's, if known: "0000:3b:00.0".
+  int gpu = -1;  // Its number in CUDA, or -1 for a bare dma-buf.
 };
 
 // Thread-safe.

@@ -258,6 +258,9 @@ class Link {
   // now. Asked again and again, as the engine is driven, until it would. If
   // may_hold, the last `spare` bytes are not worth the peer's progress.
   virtual bool Delivered(uint64_t /*spare*/) { return true; }
+  // If may_hold: a send of the user's ends in the reserved buffer. The time to
+  // ask for a receipt, for a link that needs one to know that it is Delivered.
+  virtual void NoteEndOfSend() {}
   // How many loans the fabric has let go of, counted in order.
   uint64_t loans_returned() const { return loans_returned_; }
   // How many bytes of pieces the next SendGathered takes.

@@ -21,7 +21,8 @@
 namespace weft {
 
 // Settings of every queue pair, on UCX and verbs. Unset means the backend's
-// default. A connection over TCP has no queue pair.
+// default. A connection over TCP has no queue pair. libfabric takes the two
+// depths, max_transfer_size and max_rails, and logs that it ignores the rest.
 struct RdmaOptions {
   // Transfers in flight: 8 to 16384, of which UCX uses at most 2048.
   std::optional<int> send_depth = {};
@@ -71,12 +72,22 @@ struct VerbsOptions {
   bool cpu_atomics = false;
 };
 
+// Used when the backend is libfabric. Setting either makes "auto" try libfabric
+// first, even on a host with no RDMA device.
+struct LibfabricOptions {
+  // Such as "efa", "cxi", "verbs" or "tcp". Empty: the first of those that has
+  // a usable device.
+  std::string provider = {};
+  // The path of libfabric. Empty: WEFT_LIBFABRIC_LIBRARY, else the system's.
+  std::string library = {};
+};
+
 // Called from any thread, with a line of text. It must not call Weft.
 using LogSink = std::function<void(absl::LogSeverity, std::string_view)>;
 
 struct TransportOptions {
-  // "ucx", "verbs", "tcp" or "auto". WEFT_BACKEND decides where this says
-  // "auto".
+  // "ucx", "verbs", "libfabric", "tcp" or "auto". WEFT_BACKEND decides where
+  // this says "auto".
   std::string backend = "auto";
   // Refuse to start without RDMA, and refuse a peer that would need TCP.
   bool require_rdma = false;
@@ -108,6 +119,7 @@ struct TransportOptions {
   RdmaOptions rdma = {};
   UcxOptions ucx = {};
   VerbsOptions verbs = {};
+  LibfabricOptions libfabric = {};
 
   // Hears of each send, receive, get, put and atomic that ends, on its worker's
   // thread. It must not call Weft.

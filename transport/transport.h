@@ -51,7 +51,7 @@ class Transport {
   // made resident at once, as that is the only way to huge pages on most hosts.
   virtual absl::StatusOr<MemoryHandle> Allocate(size_t size, Access access) = 0;
 
-  // "ucx", "verbs" or "tcp", and a sentence on why it was chosen.
+  // "ucx", "verbs", "libfabric" or "tcp", and a sentence on why it was chosen.
   virtual std::string_view backend() const = 0;
   virtual std::string_view reason() const = 0;
 

@@ -12,6 +12,7 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_join.h"
 #include "absl/time/time.h"
+#include "weft/transport/internal/host/ports.h"
 #include "weft/transport/internal/host/retries.h"
 
 namespace weft::ucx {
@@ -113,8 +114,9 @@ void ChooseQueuePairs(const RdmaOptions& rdma, Chooser& chooser) {
   chooser.DemandIfSet("IB_TRAFFIC_CLASS", rdma.traffic_class);
   chooser.DemandIfSet("IB_GID_INDEX", rdma.gid_index);
   if (rdma.partition_key.has_value()) {
-    chooser.Demand("IB_PKEY", absl::StrCat("0x", absl::Hex(*rdma.partition_key &
-                                                           kPartitionBits)));
+    chooser.Demand("IB_PKEY",
+                   absl::StrCat("0x", absl::Hex(*rdma.partition_key &
+                                                internal::kPartitionBits)));
   }
 }
 

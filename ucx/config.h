@@ -24,9 +24,6 @@ inline constexpr size_t kTcpSegmentSize = size_t{256} << 10;
 inline constexpr size_t kLockedPerWorker = size_t{3200} << 10;
 inline constexpr size_t kLockedForSending = size_t{640} << 10;
 
-// The rest of an InfiniBand partition key tells full members from limited ones.
-inline constexpr int kPartitionBits = 0x7fff;
-
 // Names without "UCX_", and values. A later setting overrides an earlier one.
 using Settings = std::vector<std::pair<std::string, std::string>>;
 

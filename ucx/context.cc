@@ -23,6 +23,7 @@
 #include "absl/strings/str_split.h"
 #include "weft/transport/device.h"
 #include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/host/device_list.h"
 #include "weft/transport/internal/host/gpu.h"
 #include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/internal/host/limits.h"
@@ -275,7 +276,7 @@ absl::Status Context::Start() {
     return CannotStart("is not 1.13 or a later 1.x");
   }
   const absl::StatusOr<std::vector<Device>> ports =
-      FindDevices(options_.devices, options_.interfaces);
+      internal::FindQueuePairDevices(options_);
   const absl::StatusOr<Host> host = SurveyHost(options_, ports);
   if (!host.ok()) return host.status();
   host_ = *host;

@@ -17,6 +17,8 @@
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/internal/host/limits.h"
+#include "weft/transport/internal/host/port_news.h"
+#include "weft/transport/internal/host/rdma_port.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/acceptor.h"
 #include "weft/ucx/config.h"
@@ -24,8 +26,6 @@
 #include "weft/ucx/link.h"
 #include "weft/ucx/nic_worker.h"
 #include "weft/ucx/poller.h"
-#include "weft/ucx/port_watch.h"
-#include "weft/ucx/rdma_port.h"
 #include "weft/ucx/region.h"
 #include "weft/ucx/site.h"
 
@@ -195,7 +195,7 @@ class Engine final : public backend::Engine {
   // A worker keeps its memory for as long as the engine lives. So one that
   // would only add speed must leave room for the user's own.
   absl::Status CheckRoomFor(PortNumber port) const {
-    const auto works = [&](const RdmaPort& other) {
+    const auto works = [&](const internal::RdmaPort& other) {
       const auto& worker = by_device_[other.description.device];
       return worker != nullptr && worker->poller().AnyWorksOnPort() &&
              other.IsUp();
@@ -240,7 +240,7 @@ class Engine final : public backend::Engine {
       if (IsUp(i)) number = i;
     }
     if (!number) number = 0;
-    const RdmaPort& port = nics_.ports()[*number];
+    const internal::RdmaPort& port = nics_.ports()[*number];
     if (!port.IsUp()) return absl::UnavailableError(Name(*number) + " is down");
     // The socket may be on another of the port's addresses.
     const bool as_socket = !meeting.port && !options.rdma.gid_index &&
@@ -272,7 +272,7 @@ class Engine final : public backend::Engine {
   internal::Descriptor epoll_;  // Where there are several devices.
   std::vector<std::unique_ptr<NicWorker>> by_device_;
   std::vector<NicWorker*> workers_;  // Those that are driven.
-  std::optional<PortWatch> watch_;
+  std::optional<internal::PortNews> watch_;
 };
 
 }  // namespace

@@ -13,12 +13,12 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_cat.h"
 #include "weft/transport/internal/base/fork.h"
+#include "weft/transport/internal/host/rdma_port.h"
 #include "weft/ucx/config.h"
 #include "weft/ucx/context.h"
 #include "weft/ucx/engine.h"
 #include "weft/ucx/library.h"
 #include "weft/ucx/nics.h"
-#include "weft/ucx/rdma_port.h"
 #include "weft/ucx/region.h"
 #include "weft/ucx/wire.h"
 
@@ -31,7 +31,7 @@ constinit internal::ForkGuard fork_guard;
 class Fabric final : public backend::Fabric {
  public:
   explicit Fabric(Nics nics) : nics_(std::move(nics)) {
-    for (const RdmaPort& port : nics_.ports()) {
+    for (const internal::RdmaPort& port : nics_.ports()) {
       ports_.push_back(port.description);
     }
     fork_guard.Enter();

@@ -16,6 +16,7 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/insight.h"
+#include "weft/transport/internal/host/rdma_port.h"
 #include "weft/transport/link.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/beacons.h"
@@ -23,7 +24,6 @@
 #include "weft/ucx/context.h"
 #include "weft/ucx/lanes.h"
 #include "weft/ucx/poller.h"
-#include "weft/ucx/rdma_port.h"
 #include "weft/ucx/region.h"
 #include "weft/ucx/request.h"
 #include "weft/ucx/wire.h"
@@ -36,7 +36,7 @@ class Link final : public backend::Link,
  public:
   // The port that it starts on, if any.
   struct Place {
-    const RdmaPort* port = nullptr;
+    const internal::RdmaPort* port = nullptr;
     size_t number = 0;
   };
 

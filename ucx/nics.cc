@@ -30,22 +30,23 @@ bool IsPort(const std::string& net_device) {
   return net_device.find(':') != std::string::npos;
 }
 
-bool Carries(const RdmaPort& port, const std::string& interface) {
+bool Carries(const internal::RdmaPort& port, const std::string& interface) {
   return std::ranges::count(port.device.interfaces, interface) > 0;
 }
 
-absl::StatusOr<std::vector<RdmaPort>> UsablePorts(const Context& whole) {
+absl::StatusOr<std::vector<internal::RdmaPort>> UsablePorts(
+    const Context& whole) {
   const TransportOptions& options = whole.options();
   if (whole.ports().empty() ||
       (whole.lanes().any_rdma && UsesAllDevices(options, whole.host()))) {
-    return std::vector<RdmaPort>();
+    return std::vector<internal::RdmaPort>();
   }
   const auto addresses = internal::ListInterfaceAddresses();
   if (!addresses.ok()) return addresses.status();
   const Names kept = NetDevices(whole);
-  std::vector<RdmaPort> ports =
-      FindRdmaPorts(whole.ports(), options, *addresses);
-  std::erase_if(ports, [&](const RdmaPort& port) {
+  std::vector<internal::RdmaPort> ports =
+      internal::FindRdmaPorts(whole.ports(), options, *addresses);
+  std::erase_if(ports, [&](const internal::RdmaPort& port) {
     return !whole.host().has_rdma_cm ||
            std::ranges::count(kept, port.description.name) == 0;
   });
@@ -68,7 +69,7 @@ absl::StatusOr<std::vector<RdmaPort>> UsablePorts(const Context& whole) {
 absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
   absl::StatusOr<std::unique_ptr<Context>> whole = Context::Create(options);
   if (!whole.ok()) return whole.status();
-  absl::StatusOr<std::vector<RdmaPort>> ports = UsablePorts(**whole);
+  absl::StatusOr<std::vector<internal::RdmaPort>> ports = UsablePorts(**whole);
   if (!ports.ok()) return ports.status();
   Nics nics;
   if (ports->empty() ||
@@ -82,18 +83,18 @@ absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
 }
 
 absl::Status Nics::Divide(const Context& whole,
-                          std::span<const RdmaPort> ports) {
+                          std::span<const internal::RdmaPort> ports) {
   const Names all = NetDevices(whole);
   Names tried;
   absl::Status failure;
-  for (const RdmaPort& leader : ports) {
+  for (const internal::RdmaPort& leader : ports) {
     const std::string& name = leader.device.name;
     if (std::ranges::count(tried, name) > 0) continue;
     tried.push_back(name);
 
     std::vector<Device> own;
     Names net_devices;
-    for (const RdmaPort& port : ports) {
+    for (const internal::RdmaPort& port : ports) {
       if (port.device.name != name) continue;
       own.push_back(port.device);
       net_devices.push_back(port.description.name);
@@ -116,7 +117,7 @@ absl::Status Nics::Divide(const Context& whole,
     failure.Update(part.status());
     whole.WarnLeftOut(name, part.status());
   }
-  for (const RdmaPort& port : ports) {
+  for (const internal::RdmaPort& port : ports) {
     for (const auto& context : contexts_) {
       if (context->ports()[0].name != port.device.name) continue;
       ports_.emplace_back(port).description.device = context->device();
@@ -126,7 +127,7 @@ absl::Status Nics::Divide(const Context& whole,
 }
 
 bool Nics::Removed(size_t device) const {
-  return std::ranges::any_of(ports_, [&](const RdmaPort& port) {
+  return std::ranges::any_of(ports_, [&](const internal::RdmaPort& port) {
     return port.description.device == device && port.presence.Removed();
   });
 }

@@ -15,10 +15,10 @@
 #include "absl/status/status.h"
 #include "absl/status/statusor.h"
 #include "weft/transport/backend.h"
+#include "weft/transport/internal/host/rdma_port.h"
 #include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
 #include "weft/ucx/context.h"
-#include "weft/ucx/rdma_port.h"
 
 namespace weft::ucx {
 
@@ -35,16 +35,17 @@ class Nics {
   bool Removed(size_t device) const;
 
   // Empty unless links come up through rdma_cm, and stay where they did.
-  std::span<const RdmaPort> ports() const { return ports_; }
+  std::span<const internal::RdmaPort> ports() const { return ports_; }
   // The port whose interface has this address.
   std::optional<size_t> PortAt(const backend::SocketAddress& address) const;
 
  private:
   // Gives each device a context that is a part of `whole`.
-  absl::Status Divide(const Context& whole, std::span<const RdmaPort> ports);
+  absl::Status Divide(const Context& whole,
+                      std::span<const internal::RdmaPort> ports);
 
   std::vector<std::unique_ptr<Context>> contexts_;
-  std::vector<RdmaPort> ports_;
+  std::vector<internal::RdmaPort> ports_;
 };
 
 }  // namespace weft::ucx

@@ -24,6 +24,7 @@
 #include "weft/transport/device.h"
 #include "weft/transport/internal/base/fork.h"
 #include "weft/transport/internal/base/mutex.h"
+#include "weft/transport/internal/host/device_list.h"
 #include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/internal/host/limits.h"
 #include "weft/transport/internal/host/ports.h"
@@ -214,7 +215,7 @@ absl::StatusOr<uint16_t> Port::FindPartition(const RdmaOptions& options) const {
 
 absl::StatusOr<Nics> Nics::Open(const TransportOptions& options) {
   const absl::StatusOr<std::vector<Device>> ports =
-      FindDevices(options.devices, options.interfaces);
+      internal::FindQueuePairDevices(options);
   if (!ports.ok()) return ports.status();
   internal::ForkGuard& guard = internal::RdmaCmGuard();
   if (absl::Status status = guard.Check("RDMA"); !status.ok()) return status;

@@ -1,5 +1,6 @@
 // The configurations of Weft's own backends.
 
+#include <dlfcn.h>
 #include <sched.h>
 #include <sys/mount.h>
 #include <unistd.h>
@@ -88,6 +89,7 @@ Configuration OnRdmaDevice(const std::string& backend) {
 Configuration Verbs() {
   Configuration c = OnRdmaDevice("verbs");
   c.read_only_path = c.grant_path = Path::kNative;
+  c.gathered_pages = 8;
   // Between two guests, nothing can be shared.
   if (std::getenv("WEFT_TEST_ROLE") == nullptr)
     c.allocated_path = Path::kMapped;
@@ -102,6 +104,39 @@ Configuration UcxRdma() {
   c.options.ucx.shared_memory = false;
   // Loads UCX once, not in every process. Without a worker, nothing stays open.
   if (c.emulated) CreateTransport(c.options).IgnoreError();
+  return c;
+}
+
+Configuration OnLibfabric(Configuration c, const std::string& provider) {
+  c.options.libfabric.provider = provider;
+  c.lacks[Capability::kCloseOnExec] = "libfabric does not ask for it";
+  return c;
+}
+
+Configuration LibfabricTcp() {
+  Configuration c = OnLibfabric(Checked("libfabric"), "tcp");
+  // Starts libfabric once, not in every process.
+  const auto loaded = CreateTransport(c.options);
+  if (loaded.ok() &&
+      (*loaded)->reason().find("libfabric 1.17") != std::string::npos) {
+    c.lacks[Capability::kTidyLibrary] = "on TCP, libfabric 1.17 loses 1 KiB";
+  }
+  return c;
+}
+
+Configuration LibfabricVerbs() {
+  Configuration c = OnLibfabric(OnRdmaDevice("libfabric"), "verbs");
+  c.options.ucx.shared_memory = false;
+  c.gathered_pages = 4;
+  // Loads libfabric once, not in every process. This opens no device.
+  if (c.emulated) dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
+  return c;
+}
+
+// See //testing/efa.
+Configuration LibfabricEfa() {
+  Configuration c = OnLibfabric(LibfabricVerbs(), "efa");
+  c.read_only_path = Path::kNative;
   return c;
 }
 
@@ -123,6 +158,13 @@ Configuration WithRails(Configuration c) {
     RegisterConfiguration("ucx_tcp", [] { return OnWire("ucx"); }) &&
     RegisterConfiguration("verbs", Verbs) &&
     RegisterConfiguration("verbs_rails", [] { return WithRails(Verbs()); }) &&
+    RegisterConfiguration("libfabric_tcp", LibfabricTcp) &&
+    RegisterConfiguration("libfabric_verbs", LibfabricVerbs) &&
+    RegisterConfiguration("libfabric_rails",
+                          [] { return WithRails(LibfabricVerbs()); }) &&
+    RegisterConfiguration("libfabric_efa", LibfabricEfa) &&
+    RegisterConfiguration("libfabric_efa_rails",
+                          [] { return WithRails(LibfabricEfa()); }) &&
     RegisterConfiguration("ucx_rdma", UcxRdma) &&
     RegisterConfiguration("ucx_rails", [] { return WithRails(UcxRdma()); });
 

@@ -58,6 +58,9 @@ Configuration Unordered() {
     RegisterConfiguration("cuda_verbs", [] { return Dmabuf("verbs"); }) &&
     RegisterConfiguration("cuda_verbs_rails",
                           [] { return Dmabuf("verbs_rails"); }) &&
+    RegisterConfiguration(
+        "cuda_efa",
+        [] { return OnDevice("libfabric_efa", {kNative, kNative}); }) &&
     RegisterConfiguration("cuda_peermem", Peermem) &&
     RegisterConfiguration("cuda_rails", Ordered) &&
     RegisterConfiguration("cuda_unordered", Unordered);

@@ -174,6 +174,7 @@ WEFT_PATH_TEST(Lifetime, Rule11_ChurnLeaksNothing) {
     EXPECT_LE(SharedMappingCount(), mappings_without_worker);
   } else {
     ProgressUntil([&] { return SharedMappingCount() <= mappings; });
+    WEFT_REQUIRE(kTidyLibrary);
     EXPECT_LE(MallocBytes() - vendors_heap, int64_t{16 * kKiB});
   }
 }

@@ -259,8 +259,7 @@ WEFT_TEST(Pages, NeighboursShareATransfer) {
     }
     EXPECT_EQ(transfers(put, 2, 2), kCount);
     EXPECT_EQ(transfers(put, 1, 2), kCount);
-    EXPECT_EQ(transfers(put, 2, 1),
-              configuration().backend == "verbs" ? kCount / 8 : kCount);
+    EXPECT_EQ(transfers(put, 2, 1), kCount / configuration().gathered_pages);
     EXPECT_LE(transfers(put, 1, 1), 2u);
   }
   peer.Sync();

@@ -284,6 +284,7 @@ bool IsUnpatchedUcxsOwn(int descriptor, std::string_view target) {
 }
 
 WEFT_HOST_PATH_TEST(Guest, Rule12_DescriptorsCloseOnExec) {
+  WEFT_REQUIRE(kCloseOnExec);
   const std::vector<int> before = OpenDescriptors();
   WhileInUse([&] {
     for (const int descriptor : OpenDescriptors()) {

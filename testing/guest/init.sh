@@ -113,12 +113,14 @@ run_job() {
   cat /stderr >/job/stderr &
   cp /job/command /host/dev/.command
 
+  # libfabric reads all of kallsyms as it starts, which takes half a second here.
   # When the first process of a PID namespace ends, so does whatever the command
   # left running, and the pipes close. The outer shell stays as that process,
   # because signals treat it specially.
   status=0
   unshare --pid --fork sh -c \
-    'mount -t proc proc /host/proc && chroot /host /bin/bash /dev/.command; exit' \
+    'mount -t proc proc /host/proc && mount --bind /dev/null /host/proc/kallsyms &&
+      chroot /host /bin/bash /dev/.command; exit' \
     </dev/null >/stdout 2>/stderr || status=$?
   wait
   sync

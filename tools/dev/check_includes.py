@@ -17,7 +17,7 @@ from xml.etree import ElementTree
 
 INCLUDE = re.compile(r'\s*#\s*include\s*([<"])([^>"]+)[>"]')
 VENDOR_HEADERS = ("ucp/", "ucs/", "uct/", "ucm/", "infiniband/", "rdma/")
-VENDOR_USERS = ("ucx/", "verbs/", "tools/bench/", "testing/gpu/verbs_shim.cc")
+VENDOR_USERS = ("ucx/", "verbs/", "libfabric/", "tools/bench/", "testing/efa/", "testing/gpu/verbs_shim.cc")
 CUDA_USERS = ("cuda/", "testing/gpu/", "testing/conformance/cuda_", "testing/conformance/device_")
 GOOGLETEST = ["@com_google_googletest//:gtest", "@com_google_googletest//:gtest_main"]
 

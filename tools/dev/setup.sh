@@ -40,7 +40,7 @@ need_packages() {
 
 need_build_packages() {
   need_packages g++ pkgconf libabsl-dev libgmock-dev libgtest-dev libucx-dev \
-    libibverbs-dev librdmacm-dev ibverbs-providers iproute2 \
+    libibverbs-dev librdmacm-dev libfabric-dev ibverbs-providers iproute2 \
     libasio-dev libtensorpipe-dev openmpi-bin mpich python3
 }
 

@@ -19,6 +19,7 @@ _FOR_BACKENDS = ["base", "host"]
 
 _BACKENDS = [
     "//cuda:__pkg__",
+    "//libfabric:__pkg__",
     "//testing/memory:__pkg__",
     "//tcp:__pkg__",
     "//ucx:__pkg__",

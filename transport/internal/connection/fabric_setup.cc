@@ -15,12 +15,7 @@ namespace weft::internal {
 
 absl::StatusOr<FabricTicket> FabricSetup::Prepare(
     const backend::Meeting& meeting) {
-  auto invitation = meeting.port ? engine_.InviteOn(*meeting.port)
-                                 : engine_.Invite(meeting.local);
-  // The socket is on no port.
-  if (!meeting.port && absl::IsUnavailable(invitation.status())) {
-    invitation = engine_.Invite({});
-  }
+  auto invitation = engine_.InviteBeside(meeting);
   if (!invitation.ok()) return invitation.status();
   invitation_ = *std::move(invitation);
   if (invitation_ == nullptr) {

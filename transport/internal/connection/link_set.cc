@@ -26,8 +26,6 @@ constexpr absl::Duration kTimeBetweenChecks = absl::Milliseconds(20);
 
 Hello OwnHello(const Context& context, bool dialler, uint64_t invitation) {
   const bool rdma = context.fabric != nullptr && context.fabric->has_rdma();
-  const bool prefers =
-      context.backend == "ucx" && context.options.ucx.force_native;
   return {.incarnation = context.incarnation,
           .connection = dialler ? RandomId() : 0,
           .invitation = invitation,
@@ -35,7 +33,7 @@ Hello OwnHello(const Context& context, bool dialler, uint64_t invitation) {
           .max_message_size = context.options.max_message_size,
           .features = (rdma ? uint64_t{Hello::kRdma} : 0) |
                       (context.insists() ? uint64_t{Hello::kInsists} : 0) |
-                      (prefers ? uint64_t{Hello::kPrefers} : 0),
+                      (context.prefers() ? uint64_t{Hello::kPrefers} : 0),
           .domain = context.sharing ? context.sharing->domain() : 0,
           .backend = context.backend};
 }

@@ -173,7 +173,8 @@ DeviceRegions::Registered DeviceRegions::RegisterCuda(
                    .cuda = info.peermem,
                    .dmabuf = dmabuf.ok() ? dmabuf->descriptor.get() : -1,
                    .dmabuf_offset = dmabuf.ok() ? dmabuf->offset : 0,
-                   .pci_address = info.pci_address},
+                   .pci_address = info.pci_address,
+                   .gpu = info.number},
                   writable, access, devices);
 }
 

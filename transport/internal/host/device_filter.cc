@@ -30,7 +30,7 @@ const char* Name(LinkLayer layer) {
 // Empty if the port matches.
 std::string Objection(const Device& device, const DeviceFilter& filter,
                       const std::vector<std::string>& interfaces,
-                      const std::filesystem::path& root) {
+                      const std::filesystem::path& root, PortUse use) {
   const auto is_its_name = [&](const std::string& name) {
     return absl::EqualsIgnoreCase(absl::StripAsciiWhitespace(name),
                                   device.name);
@@ -44,6 +44,9 @@ std::string Objection(const Device& device, const DeviceFilter& filter,
   }
   if (filter.names.empty() && ManagesNvSwitch(root, device)) {
     return "only manages this host's NVSwitches";
+  }
+  if (use == PortUse::kQueuePairs && IsEfa(root, device)) {
+    return "is an EFA device, which only the libfabric backend can use";
   }
   if (device.state == PortState::kDown) return "is down";
   if (device.state != PortState::kActive) {
@@ -76,14 +79,15 @@ std::string Objection(const Device& device, const DeviceFilter& filter,
 absl::StatusOr<std::vector<Device>> FilterDevices(
     std::vector<Device> devices, const DeviceFilter& filter,
     const std::vector<std::string>& interfaces,
-    const std::filesystem::path& root) {
+    const std::filesystem::path& root, PortUse use) {
   if (devices.empty()) {
     return absl::UnavailableError("this host has no RDMA device");
   }
   std::vector<Device> matches;
   std::vector<std::string> reasons;
   for (Device& device : devices) {
-    const std::string objection = Objection(device, filter, interfaces, root);
+    const std::string objection =
+        Objection(device, filter, interfaces, root, use);
     if (objection.empty()) {
       matches.push_back(std::move(device));
     } else {

@@ -12,11 +12,14 @@
 
 namespace weft::internal {
 
+// What the ports are wanted for.
+enum class PortUse { kAny, kQueuePairs };
+
 // FindDevices, on a list that was read from `root`, which stands for /sys.
 absl::StatusOr<std::vector<Device>> FilterDevices(
     std::vector<Device> devices, const DeviceFilter& filter,
     const std::vector<std::string>& interfaces,
-    const std::filesystem::path& root = "/sys");
+    const std::filesystem::path& root = "/sys", PortUse use = PortUse::kAny);
 
 }  // namespace weft::internal
 

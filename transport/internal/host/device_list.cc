@@ -1,3 +1,5 @@
+#include "weft/transport/internal/host/device_list.h"
+
 #include <string>
 #include <vector>
 
@@ -28,6 +30,12 @@ std::vector<Device> ListDevices() {
 absl::StatusOr<std::vector<Device>> FindDevices(
     const DeviceFilter& filter, const std::vector<std::string>& interfaces) {
   return internal::FilterDevices(ListDevices(), filter, interfaces);
+}
+
+absl::StatusOr<std::vector<Device>> internal::FindQueuePairDevices(
+    const TransportOptions& options) {
+  return FilterDevices(ListDevices(), options.devices, options.interfaces,
+                       "/sys", PortUse::kQueuePairs);
 }
 
 }  // namespace weft

@@ -16,6 +16,9 @@
 
 namespace weft::internal {
 
+// The rest of an InfiniBand partition key tells full members from limited ones.
+inline constexpr int kPartitionBits = 0x7fff;
+
 using GidBytes = std::array<uint8_t, 16>;
 
 GidBytes BytesOf(const Gid& gid);

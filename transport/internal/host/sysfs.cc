@@ -216,6 +216,16 @@ bool ManagesNvSwitch(const fs::path& root, const Device& device) {
   return board == "MT_0000001121" || board == "NVD0000000079";  // B200, B300
 }
 
+bool IsEfa(const fs::path& root, const Device& device) {
+  constexpr char kAmazon[] = "0x1d0f";
+  return ReadLine(root / "class/infiniband" / device.name / "device/vendor") ==
+         kAmazon;
+}
+
+bool HasSlingshot(const fs::path& root) {
+  return !Names(root / "class/cxi").empty();
+}
+
 std::vector<Device> ReadDevices(
     const fs::path& root, absl::FunctionRef<int(const Device&)> query_mtu) {
   std::vector<Device> devices;

@@ -42,6 +42,13 @@ size_t BondMembers(const std::filesystem::path& root,
 // HGX B200 or B300. They look like active InfiniBand ports.
 bool ManagesNvSwitch(const std::filesystem::path& root, const Device& device);
 
+// Whether it is AWS's EFA. That looks like an active port, but has none of the
+// reliable queue pairs that verbs and UCX use.
+bool IsEfa(const std::filesystem::path& root, const Device& device);
+
+// Whether the host has a NIC of HPE's Slingshot, which is not among its ports.
+bool HasSlingshot(const std::filesystem::path& root);
+
 }  // namespace weft::internal
 
 #endif  // WEFT_TRANSPORT_INTERNAL_HOST_SYSFS_H_

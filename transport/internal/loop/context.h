@@ -43,6 +43,16 @@ class Context {
   bool insists() const {
     return fabric != nullptr && (named || options.require_rdma);
   }
+  // Whether the options ask for this backend, or for libfabric, even where a
+  // side has no RDMA.
+  bool prefers() const {
+    return (backend == "ucx" && options.ucx.force_native) ||
+           (backend == "libfabric" && wants_libfabric());
+  }
+  bool wants_libfabric() const {
+    return !options.libfabric.provider.empty() ||
+           !options.libfabric.library.empty();
+  }
 
   const TransportOptions options;
   const uint64_t incarnation = RandomId();

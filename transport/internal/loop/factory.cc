@@ -18,7 +18,9 @@
 #include "weft/transport/backend.h"
 #include "weft/transport/device.h"
 #include "weft/transport/internal/base/text.h"
+#include "weft/transport/internal/host/device_list.h"
 #include "weft/transport/internal/host/limits.h"
+#include "weft/transport/internal/host/sysfs.h"
 
 namespace weft::internal {
 namespace {
@@ -26,7 +28,8 @@ namespace {
 using backend::Backend;
 using backend::Fabric;
 
-constexpr std::array<std::string_view, 3> kBuiltIn = {"ucx", "verbs", "tcp"};
+constexpr std::array<std::string_view, 4> kBuiltIn = {"ucx", "verbs",
+                                                      "libfabric", "tcp"};
 
 // With less, verbs starts, but has room for hardly a buffer of the user's.
 constexpr uint64_t kUsefulLockedMemory = uint64_t{1} << 20;
@@ -59,30 +62,40 @@ class Chooser {
   }
 
   absl::StatusOr<std::string> Automatically() {
-    const absl::Status device =
-        FindDevices(options_.devices, options_.interfaces).status();
+    const absl::Status queue_pairs = FindQueuePairDevices(options_).status();
+    const bool has_device =
+        queue_pairs.ok() || HasSlingshot("/sys") ||
+        FindDevices(options_.devices, options_.interfaces).ok();
     const UcxOptions& ucx = options_.ucx;
-    const bool wants_ucx =
-        ucx.force_native || !ucx.config.empty() || !ucx.library.empty();
+    std::array<Candidate, 3> candidates = {{
+        {"ucx", queue_pairs.ok(),
+         ucx.force_native || !ucx.config.empty() || !ucx.library.empty()},
+        {"verbs", queue_pairs.ok(), false},
+        {"libfabric", has_device, context_.wants_libfabric()},
+    }};
+    if (candidates[2].wanted) std::ranges::rotate(candidates, &candidates[2]);
     std::vector<std::string> causes;
     bool exhausted = false;
-    if (!device.ok()) causes.emplace_back(device.message());
+    if (!queue_pairs.ok()) causes.emplace_back(queue_pairs.message());
 
-    for (const std::string name : {"ucx", "verbs"}) {
-      if (!device.ok() && !(name == "ucx" && wants_ucx)) continue;
+    for (const auto& [name, usable, wanted] : candidates) {
+      if (!usable && !wanted) continue;
       auto fabric = Start(name);
       // A mistake in the options is no reason to run on something else.
       if (absl::IsInvalidArgument(fabric.status())) {
         return Annotate(name, fabric.status());
       }
-      const absl::Status status = !fabric.ok()  ? fabric.status()
-                                  : device.ok() ? CheckUseful(name, **fabric)
-                                                : absl::OkStatus();
+      const bool asked_for = wanted && (!usable || name == "libfabric");
+      const absl::Status status = !fabric.ok() ? fabric.status()
+                                  : asked_for  ? absl::OkStatus()
+                                               : CheckUseful(name, **fabric);
       if (status.ok()) {
-        return Take(name, *std::move(fabric),
-                    !device.ok()    ? "auto takes UCX for the ucx options"
-                    : name == "ucx" ? "auto prefers UCX"
-                                    : "auto fell back: " + causes[0]);
+        return Take(
+            name, *std::move(fabric),
+            asked_for ? absl::StrFormat("auto takes %s for the %s options",
+                                        name == "ucx" ? "UCX" : name, name)
+            : name == "ucx" ? "auto prefers UCX"
+                            : "auto fell back: " + absl::StrJoin(causes, "; "));
       }
       exhausted |= absl::IsResourceExhausted(status);
       causes.emplace_back(Annotate(name, status).message());
@@ -96,11 +109,17 @@ class Chooser {
                           absl::StrFormat("no backend works; %s; tcp: %s", why,
                                           tcp.status().message()));
     }
-    if (device.ok()) Warn("RDMA is not used: " + why);
+    if (has_device) Warn("RDMA is not used: " + why);
     return Take("tcp", *std::move(tcp), "auto fell back: " + why);
   }
 
  private:
+  struct Candidate {
+    std::string name;
+    bool usable;  // Whether the host has a device for it.
+    bool wanted;  // Whether its own options are set.
+  };
+
   static void Append(std::string* out, std::string_view name) {
     out->append(name);
   }

@@ -25,6 +25,7 @@ void Loans::Cover(MultipartOp& op) {
 
 void Loans::AwaitDeparture(MultipartOp& op) {
   op.AddPart();
+  session_.link().NoteEndOfSend();
   last_awaited_ = session_.writer().framed();
   held_.Push({last_awaited_, &op, false});
 }

@@ -1,8 +1,7 @@
-// The RDMA ports on which links can come up through rdma_cm, and their health.
-// Nothing here calls UCX.
+// The RDMA ports on which a vendor's library brings links up, and their health.
 
-#ifndef WEFT_UCX_RDMA_PORT_H_
-#define WEFT_UCX_RDMA_PORT_H_
+#ifndef WEFT_TRANSPORT_INTERNAL_HOST_RDMA_PORT_H_
+#define WEFT_TRANSPORT_INTERNAL_HOST_RDMA_PORT_H_
 
 #include <sys/types.h>
 
@@ -17,7 +16,7 @@
 #include "weft/transport/options.h"
 #include "weft/transport/socket_address.h"
 
-namespace weft::ucx {
+namespace weft::internal {
 
 // Tells whether a device is still the one that was there at the start.
 //
@@ -38,22 +37,27 @@ class Presence {
 };
 
 struct RdmaPort {
-  // Whether it is active, and has its address on an interface that runs.
+  // Whether it is active, and has its address, if any, on an interface that
+  // runs.
   bool IsUp() const;
 
   Device device;
-  internal::InterfaceAddress own;
+  InterfaceAddress own;
   backend::Port description;
   Presence presence;
   std::string state_file;  // Kept, so that IsUp allocates nothing.
 };
 
-// Those of `devices` that have one of `addresses`, and meet `options` by it:
-// the fastest first. Port::device is left to the caller.
+// One that needs no IP address. Port::device is left to the caller.
+RdmaPort PortWithoutAddress(const Device& device,
+                            const TransportOptions& options);
+
+// For rdma_cm: those of `devices` that have one of `addresses`, and meet
+// `options` by it: the fastest first. Port::device is left to the caller.
 std::vector<RdmaPort> FindRdmaPorts(
     std::span<const Device> devices, const TransportOptions& options,
-    std::span<const internal::InterfaceAddress> addresses);
+    std::span<const InterfaceAddress> addresses);
 
-}  // namespace weft::ucx
+}  // namespace weft::internal
 
-#endif  // WEFT_UCX_RDMA_PORT_H_
+#endif  // WEFT_TRANSPORT_INTERNAL_HOST_RDMA_PORT_H_

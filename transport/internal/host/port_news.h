@@ -1,10 +1,10 @@
 // Tells an engine's user that ports may have gone down or come up.
 //
-// UCX takes the devices' own events. But each port has an IP interface, whose
-// carrier follows it, and the kernel announces that.
+// It is for a backend whose library takes the devices' own events. A port's IP
+// interface has a carrier that follows it, and the kernel announces that.
 
-#ifndef WEFT_UCX_PORT_WATCH_H_
-#define WEFT_UCX_PORT_WATCH_H_
+#ifndef WEFT_TRANSPORT_INTERNAL_HOST_PORT_NEWS_H_
+#define WEFT_TRANSPORT_INTERNAL_HOST_PORT_NEWS_H_
 
 #include <bitset>
 #include <span>
@@ -12,14 +12,14 @@
 #include "absl/functional/any_invocable.h"
 #include "weft/transport/backend.h"
 #include "weft/transport/internal/base/descriptor.h"
-#include "weft/ucx/rdma_port.h"
+#include "weft/transport/internal/host/rdma_port.h"
 
-namespace weft::ucx {
+namespace weft::internal {
 
-class PortWatch {
+class PortNews {
  public:
-  PortWatch(std::span<const RdmaPort> ports,
-            absl::AnyInvocable<void()> on_change);
+  PortNews(std::span<const RdmaPort> ports,
+           absl::AnyInvocable<void()> on_change);
 
   // Readable when Poll has news. Negative if only Survey can find any.
   int fd() const { return socket_.get(); }
@@ -35,11 +35,11 @@ class PortWatch {
 
   const std::span<const RdmaPort> ports_;
   absl::AnyInvocable<void()> on_change_;
-  internal::Descriptor socket_;
+  Descriptor socket_;
   PortStates surveyed_;
   bool announced_ = false;  // Since the last survey.
 };
 
-}  // namespace weft::ucx
+}  // namespace weft::internal
 
-#endif  // WEFT_UCX_PORT_WATCH_H_
+#endif  // WEFT_TRANSPORT_INTERNAL_HOST_PORT_NEWS_H_

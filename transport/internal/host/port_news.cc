@@ -1,4 +1,4 @@
-#include "weft/ucx/port_watch.h"
+#include "weft/transport/internal/host/port_news.h"
 
 #include <linux/netlink.h>
 #include <linux/rtnetlink.h>
@@ -9,13 +9,13 @@
 #include <span>
 #include <utility>
 
-namespace weft::ucx {
+namespace weft::internal {
 namespace {
 
 constexpr int kMaxMessagesPerPoll = 64;
 
-internal::Descriptor Subscribe() {
-  internal::Descriptor subscriber(socket(
+Descriptor Subscribe() {
+  Descriptor subscriber(socket(
       AF_NETLINK, SOCK_RAW | SOCK_NONBLOCK | SOCK_CLOEXEC, NETLINK_ROUTE));
   sockaddr_nl address = {};
   address.nl_family = AF_NETLINK;
@@ -29,15 +29,15 @@ internal::Descriptor Subscribe() {
 
 }  // namespace
 
-PortWatch::PortWatch(std::span<const RdmaPort> ports,
-                     absl::AnyInvocable<void()> on_change)
+PortNews::PortNews(std::span<const RdmaPort> ports,
+                   absl::AnyInvocable<void()> on_change)
     : ports_(ports),
       on_change_(std::move(on_change)),
       socket_(Subscribe()),
       surveyed_(States()) {}
 
 // What a message says does not matter, nor that some were lost.
-bool PortWatch::Poll() {
+bool PortNews::Poll() {
   int messages = 0;
   while (socket_ && messages < kMaxMessagesPerPoll &&
          (recv(socket_.get(), nullptr, 0, 0) >= 0 || errno == ENOBUFS)) {
@@ -50,15 +50,15 @@ bool PortWatch::Poll() {
 }
 
 // A device can lag behind its interface, so an announcement is repeated once.
-void PortWatch::Survey() {
+void PortNews::Survey() {
   const PortStates before = std::exchange(surveyed_, States());
   if (std::exchange(announced_, false) || before != surveyed_) on_change_();
 }
 
-PortWatch::PortStates PortWatch::States() const {
+PortNews::PortStates PortNews::States() const {
   PortStates states;
   for (size_t i = 0; i < ports_.size(); ++i) states[i] = ports_[i].IsUp();
   return states;
 }
 
-}  // namespace weft::ucx
+}  // namespace weft::internal

@@ -1,4 +1,4 @@
-#include "weft/ucx/rdma_port.h"
+#include "weft/transport/internal/host/rdma_port.h"
 
 #include <fcntl.h>
 #include <sys/socket.h>
@@ -19,16 +19,13 @@
 #include "absl/strings/str_cat.h"
 #include "weft/transport/internal/base/descriptor.h"
 #include "weft/transport/internal/host/ports.h"
-#include "weft/ucx/config.h"
 
-namespace weft::ucx {
+namespace weft::internal {
 namespace {
-
-using internal::InterfaceAddress;
 
 // Empty if it cannot be read.
 std::string Contents(const std::string& path) {
-  const internal::Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
+  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
   std::array<char, 128> buffer;
   const ssize_t size =
       file ? read(file.get(), buffer.data(), buffer.size()) : 0;
@@ -41,7 +38,7 @@ bool LeadsToGid(const Device& device, const InterfaceAddress& own, int index) {
   if (device.link_layer == LinkLayer::kInfiniBand) return index == 0;
   return std::ranges::any_of(device.gids, [&](const Gid& gid) {
     return gid.index == index && gid.type == GidType::kRoceV2 &&
-           internal::BytesOf(gid) == internal::BytesOf(own.address);
+           BytesOf(gid) == BytesOf(own.address);
   });
 }
 
@@ -51,8 +48,7 @@ const InterfaceAddress* BestAddress(const Device& device,
   const InterfaceAddress* best = nullptr;
   for (const InterfaceAddress& own : all) {
     if (!own.up || std::ranges::count(device.interfaces, own.interface) == 0 ||
-        !internal::Allows(options.interfaces, own.interface) ||
-        internal::HasScope(own.address) ||
+        !Allows(options.interfaces, own.interface) || HasScope(own.address) ||
         (options.rdma.gid_index.has_value() &&
          !LeadsToGid(device, own, *options.rdma.gid_index))) {
       continue;
@@ -63,18 +59,17 @@ const InterfaceAddress* BestAddress(const Device& device,
   return best;
 }
 
-backend::Port Describe(const Device& device, const TransportOptions& options,
-                       const InterfaceAddress& own) {
-  backend::Port port = internal::DescribePort(device, options, {});
-  port.address = internal::BytesOf(own.address);
-  port.prefix = internal::PrefixOf(own);
-  port.kind = internal::KindOf(device.link_layer == LinkLayer::kInfiniBand
-                                   ? GidType::kInfiniBand
-                                   : GidType::kRoceV2,
-                               port.address);
-  // UCX ties every endpoint's first queue pair to the same member of a bond.
-  port.paths = 1;
-  return port;
+void GiveAddress(RdmaPort& port, const InterfaceAddress& own) {
+  port.own = own;
+  backend::Port& told = port.description;
+  told.address = BytesOf(own.address);
+  told.prefix = PrefixOf(own);
+  told.kind = KindOf(port.device.link_layer == LinkLayer::kInfiniBand
+                         ? GidType::kInfiniBand
+                         : GidType::kRoceV2,
+                     told.address);
+  // Neither UCX nor libfabric lets a link choose its member of a bond.
+  told.paths = 1;
 }
 
 }  // namespace
@@ -107,7 +102,17 @@ bool RdmaPort::IsUp() const {
   if (presence.Removed()) return false;
   const std::string state = Contents(state_file);
   if (!state.empty() && state.find("ACTIVE") == std::string::npos) return false;
-  return internal::StillWorks(own);
+  return own.interface.empty() || StillWorks(own);
+}
+
+RdmaPort PortWithoutAddress(const Device& device,
+                            const TransportOptions& options) {
+  return {device,
+          {},
+          DescribePort(device, options, {}),
+          Presence(device.name),
+          absl::StrCat("/sys/class/infiniband/", device.name, "/ports/",
+                       device.port, "/state")};
 }
 
 std::vector<RdmaPort> FindRdmaPorts(
@@ -127,13 +132,11 @@ std::vector<RdmaPort> FindRdmaPorts(
     const auto slower = std::ranges::find_if(ports, [&](const RdmaPort& port) {
       return port.device.gbps < device.gbps;
     });
-    ports.insert(slower, {device, *own, Describe(device, options, *own),
-                          Presence(device.name),
-                          absl::StrCat("/sys/class/infiniband/", device.name,
-                                       "/ports/", device.port, "/state")});
+    GiveAddress(*ports.insert(slower, PortWithoutAddress(device, options)),
+                *own);
   }
   if (ports.size() > backend::Port::kMax) ports.resize(backend::Port::kMax);
   return ports;
 }
 
-}  // namespace weft::ucx
+}  // namespace weft::internal

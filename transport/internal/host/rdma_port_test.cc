@@ -1,4 +1,4 @@
-#include "weft/ucx/rdma_port.h"
+#include "weft/transport/internal/host/rdma_port.h"
 
 #include <filesystem>
 #include <fstream>
@@ -14,7 +14,7 @@
 #include "weft/transport/internal/host/ports.h"
 #include "weft/transport/options.h"
 
-namespace weft::ucx {
+namespace weft::internal {
 namespace {
 
 using ::testing::ElementsAre;
@@ -29,8 +29,8 @@ Device Port(const char* name, LinkLayer layer, double gbps,
           .interfaces = {interface}};
 }
 
-internal::InterfaceAddress Own(const char* interface, const char* address) {
-  return {interface, internal::NumericAddress(address).value(), true, true, 24};
+InterfaceAddress Own(const char* interface, const char* address) {
+  return {interface, NumericAddress(address).value(), true, true, 24};
 }
 
 std::vector<RdmaPort> Find(const RdmaOptions& rdma) {
@@ -43,9 +43,9 @@ std::vector<RdmaPort> Find(const RdmaOptions& rdma) {
       Port("bare", LinkLayer::kInfiniBand, 400, "ib0", {}),
       Port("ipoib", LinkLayer::kInfiniBand, 200, "ib1",
            {{0, "fe80::2", GidType::kInfiniBand, ""}})};
-  const internal::InterfaceAddress addresses[] = {
-      Own("eth0", "[2001:db8::1]:0"), Own("eth0", "192.0.2.1:0"),
-      Own("ib1", "198.51.100.1:0")};
+  const InterfaceAddress addresses[] = {Own("eth0", "[2001:db8::1]:0"),
+                                        Own("eth0", "192.0.2.1:0"),
+                                        Own("ib1", "198.51.100.1:0")};
   return FindRdmaPorts(devices, {.rdma = rdma}, addresses);
 }
 
@@ -65,7 +65,7 @@ TEST(RdmaPortTest, OnInfiniBandTheIpSubnetDescribesIt) {
   const RdmaPort port = Find({})[0];
   EXPECT_EQ(port.description.name, "ipoib:1");
   EXPECT_EQ(port.description.kind, backend::Port::Kind::kInfiniBand);
-  EXPECT_EQ(port.description.address, internal::BytesOf(port.own.address));
+  EXPECT_EQ(port.description.address, BytesOf(port.own.address));
   EXPECT_EQ(port.description.prefix, 120);
 }
 
@@ -96,4 +96,4 @@ TEST(RdmaPortTest, ADeviceThatIsMadeAgainIsAnother) {
 }
 
 }  // namespace
-}  // namespace weft::ucx
+}  // namespace weft::internal

@@ -1,0 +1,165 @@
+#include "weft/libfabric/domain.h"
+
+#include <rdma/fabric.h>
+#include <rdma/fi_domain.h>
+#include <rdma/fi_endpoint.h>
+#include <rdma/fi_errno.h>
+#include <sys/uio.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string_view>
+#include <utility>
+
+#include "absl/status/status.h"
+#include "absl/status/statusor.h"
+#include "absl/strings/str_cat.h"
+#include "absl/strings/str_format.h"
+#include "weft/transport/internal/base/random.h"
+
+namespace weft::libfabric {
+namespace {
+
+// What 1.17's headers lack: FI_OPT_EFA_EMULATED_READ and _WRITE, from 1.18, and
+// FI_MR_DMABUF with its structure, from 1.20.
+constexpr int kEfaEmulatesReads = -(0xefa << 16) + 1;
+constexpr int kEfaEmulatesWrites = -(0xefa << 16) + 2;
+constexpr uint64_t kFromDmabuf = uint64_t{1} << 40;
+struct Dmabuf {
+  int fd;
+  uint64_t offset;
+  size_t size;
+  void* base;
+};
+
+// RxM's own default is 2048, and EFA pins 8 KiB for each.
+constexpr size_t kQueueSize = 512;
+
+// A provider that is given a key in use refuses it.
+constexpr int kKeysToTry = 8;
+
+bool Emulates(fid_ep& endpoint, int option) {
+  bool emulates = true;
+  size_t size = sizeof(emulates);
+  return fi_getopt(&endpoint.fid, FI_OPT_ENDPOINT, option, &emulates, &size) !=
+             0 ||
+         emulates;
+}
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Domain>> Domain::Open(const Library& library,
+                                                     const Provider& provider,
+                                                     const fi_info& info) {
+  auto self = std::make_unique<Domain>(library, provider, library.Copy(&info));
+  fi_info& own = self->info();
+  own.tx_attr->size = std::min(own.tx_attr->size, kQueueSize);
+  own.rx_attr->size = std::min(own.rx_attr->size, kQueueSize);
+  absl::StatusOr<Owned<fid_fabric>> fabric = library.OpenFabric(own);
+  if (!fabric.ok()) return fabric.status();
+  self->fabric_ = *std::move(fabric);
+  fid_domain* domain = nullptr;
+  const int error = fi_domain(self->fabric(), &own, &domain, nullptr);
+  if (error != 0) {
+    return library.Cannot(absl::StrCat("open ", own.domain_attr->name), error);
+  }
+  self->domain_.reset(domain);
+  return self;
+}
+
+// Where EFA emulates a transfer, a stale key gets no answer, and can crash the
+// target.
+bool Domain::GuardsMemory() const {
+  if (!provider_.guards_memory || needs(FI_MR_ENDPOINT)) return false;
+  if (provider_.name != "efa") return true;
+  fid_ep* opened = nullptr;
+  if (fi_endpoint(get(), info_.get(), &opened, nullptr) != 0) return false;
+  const Owned<fid_ep> endpoint(opened);
+  return !Emulates(*endpoint, kEfaEmulatesReads) &&
+         !Emulates(*endpoint, kEfaEmulatesWrites);
+}
+
+int Domain::TryRegister(std::span<std::byte> memory, fi_mr_attr attributes,
+                        uint64_t flags, fid_ep* endpoint,
+                        Registration& made) const {
+  const iovec whole = {memory.data(), memory.size()};
+  if (attributes.mr_iov == nullptr) attributes.mr_iov = &whole;
+  attributes.iov_count = 1;
+  const size_t key_size =
+      std::clamp<size_t>(info_->domain_attr->mr_key_size, 1, sizeof(uint64_t));
+  fid_mr* handle = nullptr;
+  int error = -FI_ENOKEY;
+  for (int i = 0; i < kKeysToTry && error == -FI_ENOKEY; ++i) {
+    attributes.requested_key = internal::RandomId() >> (64 - 8 * key_size);
+    const Extensible<fi_mr_attr> padded = {attributes};
+    error = fi_mr_regattr(get(), &padded.known,
+                          flags | provider_.registration_flags, &handle);
+  }
+  if (error != 0) return error;
+  made.handle.reset(handle);
+  if (needs(FI_MR_ENDPOINT)) {
+    error = fi_mr_bind(handle, &endpoint->fid, 0);
+    if (error == 0) error = fi_mr_enable(handle);
+  }
+  made.descriptor = fi_mr_desc(handle);
+  made.start = {
+      needs(FI_MR_VIRT_ADDR) ? reinterpret_cast<uintptr_t>(memory.data()) : 0,
+      fi_mr_key(handle)};
+  return error;
+}
+
+absl::StatusOr<Registration> Domain::Register(std::span<std::byte> memory,
+                                              uint64_t access,
+                                              fid_ep* endpoint) const {
+  fi_mr_attr attributes = {};
+  attributes.access = access;
+  Registration made;
+  const int error = TryRegister(memory, attributes, 0, endpoint, made);
+  if (error != 0) return backend::RegistrationError(memory.size(), -error);
+  return made;
+}
+
+absl::StatusOr<Registration> Domain::RegisterDevice(
+    const backend::DeviceMemory& memory, uint64_t access,
+    std::string_view& method) const {
+  // Without this, it would take the pointer for the host's.
+  if ((info_->caps & FI_HMEM) == 0) {
+    return absl::UnimplementedError(absl::StrFormat(
+        "the %s provider of this libfabric takes no device memory; install one "
+        "that was built --with-cuda",
+        provider_.name));
+  }
+  if (memory.gpu < 0) {
+    return absl::UnimplementedError(
+        "libfabric takes a dma-buf only with the GPU that has it");
+  }
+  fi_mr_attr attributes = {};
+  attributes.access = access;
+  attributes.iface = FI_HMEM_CUDA;
+  attributes.device.cuda = memory.gpu;
+  Registration made;
+  int error = -FI_ENOSYS;
+  if (memory.dmabuf >= 0 && library_.api() >= FI_VERSION(1, 20)) {
+    const Dmabuf dmabuf = {memory.dmabuf, memory.dmabuf_offset,
+                           memory.memory.size(),
+                           memory.memory.data() - memory.dmabuf_offset};
+    fi_mr_attr exported = attributes;
+    exported.mr_iov = reinterpret_cast<const iovec*>(&dmabuf);
+    error = TryRegister(memory.memory, exported, kFromDmabuf, nullptr, made);
+    method = "dma-buf";
+  }
+  if (error != 0 && memory.cuda) {
+    error = TryRegister(memory.memory, attributes, 0, nullptr, made);
+    method = "peermem";
+  }
+  if (error == 0) return made;
+  return library_.Cannot(
+      "register the GPU's memory, which takes dma-buf and libfabric 1.20, or "
+      "the nvidia-peermem module",
+      error);
+}
+
+}  // namespace weft::libfabric

@@ -1,0 +1,129 @@
+#include "weft/libfabric/providers.h"
+
+#include <rdma/fabric.h>
+
+#include <algorithm>
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <cstdlib>
+#include <cstring>
+#include <span>
+#include <string>
+#include <string_view>
+#include <utility>
+
+namespace weft::libfabric {
+namespace {
+
+// OFI_MR_NOCACHE, which no public header has. Without it, the verbs provider
+// keeps a closed key alive in its cache.
+constexpr uint64_t kBypassCache = uint64_t{1} << 60;
+constexpr uint32_t kRxmEagerSize = 16 << 10;
+
+// tcp checks a key only as a transfer starts, and goes on after it is closed.
+// shm reports a refused write as done, or never. cxi binds each key to one
+// endpoint, and may cache it past its end.
+constexpr std::array<Provider, 4> kProviders = {{
+    {.name = "efa",
+     .rdma = true,
+     .guards_memory = true,
+     .refusal = 7,  // EFA_IO_COMP_STATUS_REMOTE_ERROR_BAD_ADDRESS
+     .eager_size = 64 << 10,
+     .sends_at_once = true,
+     .needs_receipts = false},
+    {.name = "cxi", .rdma = true, .eager_size = 16 << 10},
+    {.name = "verbs",
+     .rdma = true,
+     .guards_memory = true,
+     .refusal = 10,  // IBV_WC_REM_ACCESS_ERR
+     .keeps_rights = false,
+     .registration_flags = kBypassCache,
+     .acknowledges_early = true,
+     .eager_size = kRxmEagerSize,
+     .sends_at_once = true,
+     .needs_receipts = false},
+    // Any higher level waits for the peer's progress.
+    {.name = "tcp", .sent = FI_INJECT_COMPLETE, .eager_size = 128 << 10},
+}};
+
+// fi_freeinfo frees it.
+char* CopyOf(std::string_view text) {
+  return strndup(text.data(), text.size());
+}
+
+}  // namespace
+
+std::span<const std::string_view> DefaultProviders() {
+  static constexpr std::array<std::string_view, 4> kNames = {"efa", "cxi",
+                                                             "verbs", "tcp"};
+  return kNames;
+}
+
+Provider ProviderNamed(std::string_view name, const Library& library) {
+  // As fi_info prints it: "verbs;ofi_rxm".
+  name = name.substr(0, name.find(';'));
+  const auto known = std::ranges::find(kProviders, name == "net" ? "tcp" : name,
+                                       &Provider::name);
+  if (known == kProviders.end()) return {.name = name};
+  Provider provider = *known;
+  // 1.17 has today's tcp under this name. Its own needs RxM, which then fills
+  // 80 MiB for each endpoint.
+  if (provider.name == "tcp" && library.api() < FI_VERSION(1, 18)) {
+    provider.name = "net";
+    provider.can_sleep = false;  // Its descriptor stays readable.
+  }
+  return provider;
+}
+
+Info Hints(const Library& library, const Provider& provider,
+           bool device_memory) {
+  Info hints = library.Copy(nullptr);
+  hints->fabric_attr->prov_name = CopyOf(provider.name);
+  hints->ep_attr->type = FI_EP_RDM;
+  hints->caps = FI_MSG | FI_RMA | (device_memory ? FI_HMEM : 0);
+  // This keeps EFA off shm, which it would use between processes of one host.
+  if (provider.name == "efa") hints->caps |= FI_REMOTE_COMM;
+  hints->mode = FI_CONTEXT | FI_CONTEXT2;
+  hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
+
+  fi_domain_attr& domain = *hints->domain_attr;
+  // With FI_MR_LOCAL, EFA caches no registration.
+  domain.mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED |
+                   FI_MR_PROV_KEY | FI_MR_ENDPOINT |
+                   (device_memory ? FI_MR_HMEM : 0);
+  // Only a domain that holds the user's memory is shared among workers.
+  domain.threading = provider.guards_memory ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
+  domain.data_progress = FI_PROGRESS_MANUAL;  // Else it may start threads.
+  domain.resource_mgmt = FI_RM_ENABLED;
+  return hints;
+}
+
+bool IsFrom(const fi_info& info, const Provider& provider) {
+  const std::string_view layers = info.fabric_attr->prov_name;
+  return layers == provider.name ||
+         layers == std::string(provider.name) + ";ofi_rxm";
+}
+
+// As a connection ends, RxM up to 2.6 posts its last receives again, on the
+// queue pair that it has just freed, and crashes. A shared receive queue
+// outlives the connection. RxM takes one if its list of providers has "tcp" in
+// it, even as one to leave out; the only other way is the environment.
+Info ForEndpoint(const Library& library, const fi_info& info) {
+  Info copy = library.Copy(&info);
+  char*& layers = copy->fabric_attr->prov_name;
+  if (layers == std::string_view("verbs;ofi_rxm")) {
+    std::free(std::exchange(layers, CopyOf("verbs;ofi_rxm;^tcp")));
+  }
+  return copy;
+}
+
+uint32_t EagerSize(const fi_info& info, const Provider& provider) {
+  const uint32_t most = info.fabric_attr->prov_name == provider.name
+                            ? provider.eager_size
+                            : kRxmEagerSize;
+  return static_cast<uint32_t>(
+      std::min<size_t>(most, info.ep_attr->max_msg_size));
+}
+
+}  // namespace weft::libfabric

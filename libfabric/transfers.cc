@@ -1,0 +1,107 @@
+#include "weft/libfabric/transfers.h"
+
+#include <rdma/fabric.h>
+
+#include <algorithm>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+
+#include "absl/status/statusor.h"
+#include "weft/transport/internal/host/copy.h"
+
+namespace weft::libfabric {
+
+absl::StatusOr<std::unique_ptr<Transfers>> Transfers::Open(Endpoint& endpoint,
+                                                           size_t nic,
+                                                           size_t depth) {
+  const auto copies =
+      endpoint.Allocate(2 * depth * kMaxInline, FI_READ | FI_WRITE);
+  if (!copies.ok()) return copies.status();
+  return std::make_unique<Transfers>(endpoint, nic, depth, *copies);
+}
+
+Transfers::Transfers(Endpoint& endpoint, size_t nic, size_t depth,
+                     const Endpoint::Memory& copies)
+    : endpoint_(endpoint),
+      nic_(nic),
+      copies_(copies),
+      slots_(2 * depth),
+      mask_(static_cast<uint32_t>(slots_.size() - 1)) {}
+
+inline bool Transfers::Post(Operation& operation, bool more) {
+  return endpoint_.Move(
+      operation.write,
+      {operation.local.data(), operation.descriptors.data(), operation.pieces},
+      operation.remote, FI_DELIVERY_COMPLETE | (more ? FI_MORE : 0),
+      slot(operation.slot).work);
+}
+
+inline void Transfers::Start(Operation& operation, bool counts, bool more) {
+  operation.slot = end_++;
+  Slot& own = slot(operation.slot);
+  own.count = counts ? covered_ = count_ : 0;
+  own.work.done = false;
+  if (!waiting_.empty() || !Post(operation, more)) waiting_.Push(operation);
+}
+
+void Transfers::Move(std::span<const backend::Transfer> pieces, bool write,
+                     bool more) {
+  const backend::Transfer& first = pieces[0];
+  const Target& start = static_cast<const RemoteRegion*>(first.remote)->start;
+  Operation operation;
+  operation.write = write;
+  operation.pieces = static_cast<uint8_t>(pieces.size());
+  operation.remote = {start.address + first.offset, 0, start.key};
+  if (write && first.length <= kMaxInline && pieces.size() == 1 &&
+      (first.region == nullptr || !first.region->on_device())) {
+    std::byte* const copy = copies_.data + (end_ & mask_) * kMaxInline;
+    internal::CopyBytes(copy, first.local, first.length);
+    operation.local[0] = {copy, operation.remote.len = first.length};
+    operation.descriptors[0] = copies_.descriptor;
+  } else {
+    for (size_t i = 0; i < pieces.size(); ++i) {
+      operation.local[i] = {pieces[i].local, pieces[i].length};
+      operation.descriptors[i] =
+          static_cast<const Region*>(pieces[i].region)->descriptor(nic_);
+      operation.remote.len += pieces[i].length;
+    }
+  }
+  ++count_;
+  Start(operation, /*counts=*/!write || !word_, more);
+}
+
+void Transfers::Drop(Target from) {
+  Operation operation = {
+      .write = false,
+      .pieces = 1,
+      .slot = 0,
+      .local = {{{copies_.data + (end_ & mask_) * kMaxInline, 1}}},
+      .descriptors = {copies_.descriptor},
+      .remote = {from.address, 1, from.key}};
+  Start(operation, /*counts=*/true, /*more=*/false);
+}
+
+void Transfers::ReadBack(Target from) {
+  ++count_;
+  Drop(from);
+}
+
+void Transfers::Skip() {
+  if (covered_ != count_++) return Cover();
+  (busy() ? slot(end_ - 1).count : done_) = covered_ = count_;
+}
+
+uint64_t Transfers::Collect() {
+  for (; busy() && slot(front_).work.done; ++front_) {
+    done_ = std::max(done_, slot(front_).count);
+  }
+  while (!waiting_.empty() && endpoint_.failure().ok() &&
+         Post(waiting_.front(), /*more=*/waiting_.size() > 1)) {
+    waiting_.Drop(1);
+  }
+  return done_;
+}
+
+}  // namespace weft::libfabric
