@@ -19,7 +19,7 @@ option(WEFT_UNITY_BUILD "Compile each package as one file, which is several time
 # The sources include each other as "weft/...".
 set(include_root "${PROJECT_BINARY_DIR}/include")
 file(MAKE_DIRECTORY "${include_root}/weft")
-foreach(name weft.h cuda python tcp tools transport ucx verbs)
+foreach(name weft.h cuda libfabric python tcp tools transport ucx verbs)
   file(CREATE_LINK "${PROJECT_SOURCE_DIR}/${name}" "${include_root}/weft/${name}" SYMBOLIC)
 endforeach()
 
@@ -79,6 +79,12 @@ if(weft_with_verbs)
   target_link_options(weft_verbs PRIVATE LINKER:-Bsymbolic-functions,-z,defs)
   list(APPEND weft_modules weft_verbs)
   list(APPEND weft_backends verbs)
+endif()
+
+if(weft_with_libfabric)
+  weft_add_part(weft_libfabric //libfabric)
+  target_include_directories(weft_libfabric SYSTEM PRIVATE ${WEFT_LIBFABRIC_PC_INCLUDE_DIRS})
+  list(APPEND weft_backends libfabric)
 endif()
 
 if(weft_with_cuda)

@@ -23,6 +23,22 @@ cc_library(
 )
 """
 
+# No platform has this constraint, so a pattern such as //... leaves out what needs
+# the headers. Asking for such a target by name prints the constraint's.
+_ABSENT = """
+constraint_setting(name = "package")
+
+constraint_value(
+    name = "install_{package}",
+    constraint_setting = ":package",
+)
+
+cc_library(
+    name = "headers",
+    target_compatible_with = [":install_{package}"],
+)
+"""
+
 def _fail_missing(ctx, what):
     fail(("{what} was not found. Install it (Debian and Ubuntu: `apt install pkgconf {package}`), " +
           "or name the directory of its .pc files in PKG_CONFIG_PATH.").format(
@@ -60,6 +76,12 @@ def _linkopts(ctx, module, libdir):
 
 def _pkg_config_repository_impl(ctx):
     first_module = ctx.attr.targets.values()[0]
+    if ctx.attr.optional:
+        found = ctx.which("pkg-config") != None and ctx.execute(["pkg-config", first_module]).return_code == 0
+        ctx.file("found.bzl", "FOUND = %s\n" % found, executable = False)
+        if not found:
+            ctx.file("BUILD.bazel", _BUILD_HEADER + _ABSENT.format(package = ctx.attr.debian_package), executable = False)
+            return
     includedir = _pkg_config(ctx, first_module, "--variable=includedir")
     libdir = _pkg_config(ctx, first_module, "--variable=libdir")
 
@@ -98,6 +120,9 @@ pkg_config_repository = repository_rule(
         ),
         "libdir_define": attr.string(
             doc = "A macro to define as the library directory, a string literal.",
+        ),
+        "optional": attr.bool(
+            doc = "Whether it may be missing. `FOUND` in `//:found.bzl` then says whether it is there.",
         ),
         "targets": attr.string_dict(
             doc = "Maps each label to create, as `//package:name`, to its pkg-config module.",

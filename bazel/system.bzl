@@ -35,6 +35,7 @@ def system_repositories():
         name = "weft_libfabric",
         debian_package = "libfabric-dev",
         header_dirs = ["rdma"],
+        optional = True,
         targets = {"//:libfabric": "libfabric"},
     )
     maybe(cuda_header_repository, name = "weft_cuda")

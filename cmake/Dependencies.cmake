@@ -18,6 +18,7 @@ list(TRANSFORM weft_abseil PREPEND absl:: OUTPUT_VARIABLE weft_abseil_targets)
 if(PkgConfig_FOUND)
   pkg_check_modules(WEFT_UCX_PC QUIET ucx>=1.13)
   pkg_check_modules(WEFT_VERBS_PC QUIET IMPORTED_TARGET libibverbs>=1.13 librdmacm)
+  pkg_check_modules(WEFT_LIBFABRIC_PC QUIET libfabric>=1.17)
 endif()
 find_path(WEFT_CUDA_INCLUDE cuda.h
   HINTS ENV WEFT_CUDA_INCLUDE
@@ -50,4 +51,5 @@ endfunction()
 
 weft_optional(ucx "${WEFT_UCX_PC_FOUND}" "pkg-config and UCX 1.13 or later (libucx-dev)")
 weft_optional(verbs "${WEFT_VERBS_PC_FOUND}" "pkg-config and rdma-core 35 or later (libibverbs-dev, librdmacm-dev)")
+weft_optional(libfabric "${WEFT_LIBFABRIC_PC_FOUND}" "pkg-config and libfabric 1.17 or later (libfabric-dev)")
 weft_optional(cuda "${cuda_found}" "cuda.h, of 12.1 or later (name its directory in WEFT_CUDA_INCLUDE)")

@@ -27,7 +27,7 @@ function(weft_sources variable label)
     list(POP_FRONT pending label)
     string(REGEX REPLACE "^(//([^:]*/)?)([^:/]+)$" "\\1\\3:\\3" label "${label}")
     # //bazel names the vendors' libraries, and CMake chooses the backends itself.
-    if(label IN_LIST seen OR label MATCHES "^//bazel:|^//:weft$|^//cuda:if_available$")
+    if(label IN_LIST seen OR label MATCHES "^//bazel:|^//:weft$|:if_available$")
       continue()
     endif()
     list(APPEND seen "${label}")

@@ -23,10 +23,7 @@
 namespace weft::libfabric {
 namespace {
 
-// What 1.17's headers lack: FI_OPT_EFA_EMULATED_READ and _WRITE, from 1.18, and
-// FI_MR_DMABUF with its structure, from 1.20.
-constexpr int kEfaEmulatesReads = -(0xefa << 16) + 1;
-constexpr int kEfaEmulatesWrites = -(0xefa << 16) + 2;
+// FI_MR_DMABUF and its structure, which came with 1.20.
 constexpr uint64_t kFromDmabuf = uint64_t{1} << 40;
 struct Dmabuf {
   int fd;
@@ -35,30 +32,17 @@ struct Dmabuf {
   void* base;
 };
 
-// RxM's own default is 2048, and EFA pins 8 KiB for each.
-constexpr size_t kQueueSize = 512;
-
 // A provider that is given a key in use refuses it.
 constexpr int kKeysToTry = 8;
-
-bool Emulates(fid_ep& endpoint, int option) {
-  bool emulates = true;
-  size_t size = sizeof(emulates);
-  return fi_getopt(&endpoint.fid, FI_OPT_ENDPOINT, option, &emulates, &size) !=
-             0 ||
-         emulates;
-}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<Domain>> Domain::Open(const Library& library,
                                                      const Provider& provider,
                                                      const fi_info& info) {
-  auto self = std::make_unique<Domain>(library, provider, library.Copy(&info));
+  auto self = std::make_unique<Domain>(library, provider, info);
   fi_info& own = self->info();
-  own.tx_attr->size = std::min(own.tx_attr->size, kQueueSize);
-  own.rx_attr->size = std::min(own.rx_attr->size, kQueueSize);
-  absl::StatusOr<Owned<fid_fabric>> fabric = library.OpenFabric(own);
+  absl::StatusOr<Owned<fid_fabric>> fabric = library.OpenFabric(info);
   if (!fabric.ok()) return fabric.status();
   self->fabric_ = *std::move(fabric);
   fid_domain* domain = nullptr;
@@ -68,18 +52,6 @@ absl::StatusOr<std::unique_ptr<Domain>> Domain::Open(const Library& library,
   }
   self->domain_.reset(domain);
   return self;
-}
-
-// Where EFA emulates a transfer, a stale key gets no answer, and can crash the
-// target.
-bool Domain::GuardsMemory() const {
-  if (!provider_.guards_memory || needs(FI_MR_ENDPOINT)) return false;
-  if (provider_.name != "efa") return true;
-  fid_ep* opened = nullptr;
-  if (fi_endpoint(get(), info_.get(), &opened, nullptr) != 0) return false;
-  const Owned<fid_ep> endpoint(opened);
-  return !Emulates(*endpoint, kEfaEmulatesReads) &&
-         !Emulates(*endpoint, kEfaEmulatesWrites);
 }
 
 int Domain::TryRegister(std::span<std::byte> memory, fi_mr_attr attributes,

@@ -10,8 +10,8 @@
 #include <cstdint>
 #include <memory>
 #include <span>
+#include <string>
 #include <string_view>
-#include <utility>
 
 #include "absl/status/statusor.h"
 #include "weft/libfabric/library.h"
@@ -34,21 +34,21 @@ class Domain {
   static absl::StatusOr<std::unique_ptr<Domain>> Open(const Library& library,
                                                       const Provider& provider,
                                                       const fi_info& info);
-  Domain(const Library& library, const Provider& provider, Info info)
-      : library_(library), provider_(provider), info_(std::move(info)) {}
+  Domain(const Library& library, const Provider& provider, const fi_info& info)
+      : library_(library),
+        provider_(provider),
+        layers_(info.fabric_attr->prov_name),
+        info_(Adjust(library, info)) {}
 
   const Library& library() const { return library_; }
   const Provider& provider() const { return provider_; }
+  const std::string& layers() const { return layers_; }  // "verbs;ofi_rxm"
   fi_info& info() const { return *info_; }
   fid_fabric* fabric() const { return fabric_.get(); }
   fid_domain* get() const { return domain_.get(); }
   bool needs(int mr_mode) const {
     return (info_->domain_attr->mr_mode & mr_mode) != 0;
   }
-
-  // Whether it can have the native path: Provider::guards_memory, on this NIC
-  // and in this version.
-  bool GuardsMemory() const;
 
   // `access` has libfabric's bits. Under FI_MR_ENDPOINT the memory serves only
   // `endpoint`, which is enabled.
@@ -67,6 +67,7 @@ class Domain {
 
   const Library& library_;
   const Provider& provider_;
+  const std::string layers_;
   const Info info_;
   Owned<fid_fabric> fabric_;
   Owned<fid_domain> domain_;

@@ -8,6 +8,7 @@
 #include <rdma/fi_errno.h>
 #include <sys/uio.h>
 
+#include <algorithm>
 #include <array>
 #include <cstddef>
 #include <cstdint>
@@ -26,6 +27,9 @@ namespace weft::libfabric {
 namespace {
 
 constexpr size_t kMaxName = 256;
+// FI_OPT_EFA_EMULATED_READ and _WRITE, which came with 1.18.
+constexpr int kEfaEmulatesReads = -(0xefa << 16) + 1;
+constexpr int kEfaEmulatesWrites = -(0xefa << 16) + 2;
 
 }  // namespace
 
@@ -72,13 +76,14 @@ absl::Status Endpoint::Start(size_t operations) {
   addresses_.reset(addresses);
 
   fid_ep* endpoint = nullptr;
-  const Info info = ForEndpoint(library, domain_.info());
-  error = fi_endpoint(domain_.get(), info.get(), &endpoint, nullptr);
+  error = fi_endpoint(domain_.get(), &domain_.info(), &endpoint, nullptr);
   if (error != 0) return library.Cannot("open an endpoint", error);
   endpoint_.reset(endpoint);
 
+  error = fi_ep_bind(endpoint, &addresses->fid, 0);
+
   // Without a queue for them, some errors make EFA abort the process.
-  if (domain_.provider().name == "efa") {
+  if (error == 0 && domain_.provider().name == "efa") {
     fi_eq_attr attributes = {};
     fid_eq* events = nullptr;
     error = fi_eq_open(domain_.fabric(), &attributes, &events, nullptr);
@@ -86,7 +91,6 @@ absl::Status Endpoint::Start(size_t operations) {
     events_.reset(events);
     error = fi_ep_bind(endpoint, &events->fid, 0);
   }
-  if (error == 0) error = fi_ep_bind(endpoint, &addresses->fid, 0);
   if (error == 0) {
     error = fi_ep_bind(endpoint, &completions_->fid, FI_TRANSMIT | FI_RECV);
   }
@@ -105,6 +109,17 @@ absl::Status Endpoint::Start(size_t operations) {
   if (error != 0) return library.Cannot("name an endpoint", error);
   name_.resize(size);
   return absl::OkStatus();
+}
+
+bool Endpoint::EfaEmulates() const {
+  return std::ranges::any_of(
+      std::array{kEfaEmulatesReads, kEfaEmulatesWrites}, [this](int option) {
+        bool emulates = true;
+        size_t size = sizeof(emulates);
+        return fi_getopt(&endpoint_->fid, FI_OPT_ENDPOINT, option, &emulates,
+                         &size) != 0 ||
+               emulates;
+      });
 }
 
 // Memory that is bound to the endpoint keeps it from closing.

@@ -67,6 +67,8 @@ class Endpoint {
 
   const Domain& domain() const { return domain_; }
   const std::string& name() const { return name_; }
+  // Whether its CPU does gets or puts, or it will not say.
+  bool EfaEmulates() const;
   // Zeroed. `access` has libfabric's bits.
   absl::StatusOr<Memory> Allocate(size_t size, uint64_t access);
   absl::Status SetPeer(std::string_view name);

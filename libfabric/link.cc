@@ -63,7 +63,7 @@ Link::~Link() {
 absl::Status Link::Start() {
   const Domain& domain = *place_.domain;
   const RdmaOptions& rdma = nics_.options().rdma;
-  own_.provider = domain.info().fabric_attr->prov_name;
+  own_.provider = domain.layers();
   own_.nic = static_cast<uint8_t>(place_.port.value_or(0));
   own_.depth = static_cast<uint8_t>(
       std::clamp<int>(rdma.receive_depth.value_or(Ticket::kMaxDepth),

@@ -18,11 +18,13 @@
 #include "absl/strings/str_cat.h"
 #include "absl/strings/str_format.h"
 #include "absl/strings/str_join.h"
+#include "weft/libfabric/endpoint.h"
 #include "weft/transport/device.h"
 #include "weft/transport/internal/base/fork.h"
 #include "weft/transport/internal/base/text.h"
 #include "weft/transport/internal/host/device_filter.h"
 #include "weft/transport/internal/host/interfaces.h"
+#include "weft/transport/internal/host/limits.h"
 #include "weft/transport/socket_address.h"
 
 namespace weft::libfabric {
@@ -69,6 +71,16 @@ std::vector<const fi_info*> EntriesOf(const fi_info* list,
     if (IsFrom(*list, provider)) entries.push_back(list);
   }
   return entries;
+}
+
+// Provider::guards_memory, on this kind of NIC and in this version. Where EFA
+// emulates a transfer, a stale key gets no answer, and can crash the target.
+absl::StatusOr<bool> GuardsMemory(const Domain& domain) {
+  if (domain.needs(FI_MR_ENDPOINT)) return false;
+  if (domain.provider().name != "efa") return true;
+  const auto endpoint = Endpoint::Open(domain, /*operations=*/0);
+  if (!endpoint.ok()) return endpoint.status();
+  return !(*endpoint)->EfaEmulates();
 }
 
 }  // namespace
@@ -172,12 +184,16 @@ absl::Status Nics::MatchPorts(const fi_info& list) {
 
 absl::Status Nics::OpenDomains() {
   if (!provider_.guards_memory) return absl::OkStatus();
+  absl::Status status = internal::CheckLockedMemoryLimit(
+      absl::StrFormat("libfabric's %s provider", provider_.name),
+      provider_.locked_memory);
+  if (!status.ok()) return status;
   for (const Info& info : infos_) {
     auto domain = Domain::Open(library_, provider_, *info);
     if (!domain.ok()) return domain.status();
-    if (!(*domain)->GuardsMemory()) {
-      domains_.clear();
-      break;
+    if (domains_.empty()) {
+      const absl::StatusOr<bool> guards = GuardsMemory(**domain);
+      if (!guards.ok() || !*guards) return guards.status();
     }
     domains_.push_back(*std::move(domain));
   }

@@ -20,6 +20,8 @@ namespace {
 // keeps a closed key alive in its cache.
 constexpr uint64_t kBypassCache = uint64_t{1} << 60;
 constexpr uint32_t kRxmEagerSize = 16 << 10;
+// EFA pins a packet of 8 KiB for each place. These hold all that credits allow.
+constexpr size_t kQueueSize = 512;
 
 // tcp checks a key only as a transfer starts, and goes on after it is closed.
 // shm reports a refused write as done, or never. cxi binds each key to one
@@ -42,7 +44,8 @@ constexpr std::array<Provider, 4> kProviders = {{
      .acknowledges_early = true,
      .eager_size = kRxmEagerSize,
      .sends_at_once = true,
-     .needs_receipts = false},
+     .needs_receipts = false,
+     .locked_memory = uint64_t{96} << 20},
     // Any higher level waits for the peer's progress.
     {.name = "tcp", .sent = FI_INJECT_COMPLETE, .eager_size = 128 << 10},
 }};
@@ -82,8 +85,6 @@ Info Hints(const Library& library, const Provider& provider,
   hints->fabric_attr->prov_name = CopyOf(provider.name);
   hints->ep_attr->type = FI_EP_RDM;
   hints->caps = FI_MSG | FI_RMA | (device_memory ? FI_HMEM : 0);
-  // This keeps EFA off shm, which it would use between processes of one host.
-  if (provider.name == "efa") hints->caps |= FI_REMOTE_COMM;
   hints->mode = FI_CONTEXT | FI_CONTEXT2;
   hints->tx_attr->msg_order = hints->rx_attr->msg_order = FI_ORDER_SAS;
 
@@ -105,14 +106,19 @@ bool IsFrom(const fi_info& info, const Provider& provider) {
          layers == std::string(provider.name) + ";ofi_rxm";
 }
 
-// As a connection ends, RxM up to 2.6 posts its last receives again, on the
-// queue pair that it has just freed, and crashes. A shared receive queue
-// outlives the connection. RxM takes one if its list of providers has "tcp" in
-// it, even as one to leave out; the only other way is the environment.
-Info ForEndpoint(const Library& library, const fi_info& info) {
+Info Adjust(const Library& library, const fi_info& info) {
   Info copy = library.Copy(&info);
+  copy->tx_attr->size = std::min(copy->tx_attr->size, kQueueSize);
+  copy->rx_attr->size = std::min(copy->rx_attr->size, kQueueSize);
   char*& layers = copy->fabric_attr->prov_name;
-  if (layers == std::string_view("verbs;ofi_rxm")) {
+  if (layers == std::string_view("efa")) {
+    // This keeps it off shm, which it would use between processes of one host.
+    copy->caps = (copy->caps & ~FI_LOCAL_COMM) | FI_REMOTE_COMM;
+  } else if (layers == std::string_view("verbs;ofi_rxm")) {
+    // As a connection ends, RxM up to 2.6 posts its last receives again, on the
+    // queue pair that it has just freed, and crashes. A shared receive queue
+    // outlives the connection. RxM takes one if this list has "tcp" in it, even
+    // as a provider to leave out; the only other way is the environment.
     std::free(std::exchange(layers, CopyOf("verbs;ofi_rxm;^tcp")));
   }
   return copy;

@@ -41,6 +41,8 @@ struct Provider {
   // Whether the peer can lose a message that is done, if this side closes
   // before that has been read.
   bool needs_receipts = true;
+  // What a link locks in the provider.
+  uint64_t locked_memory = 0;
   bool can_sleep = true;  // Whether fi_trywait works, if it has a descriptor.
 };
 
@@ -56,8 +58,8 @@ Info Hints(const Library& library, const Provider& provider,
 
 // Whether an entry is from `provider` itself, or has only RxM on top.
 bool IsFrom(const fi_info& info, const Provider& provider);
-// What to open an endpoint of that entry with.
-Info ForEndpoint(const Library& library, const fi_info& info);
+// What to open a domain of that entry with, and its endpoints.
+Info Adjust(const Library& library, const fi_info& info);
 // Provider::eager_size, which RxM lowers.
 uint32_t EagerSize(const fi_info& info, const Provider& provider);
 

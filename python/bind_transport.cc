@@ -144,7 +144,7 @@ void BindTransport(nb::module_& module) {
           [](const SharedTransport& self) {
             return Text(self.Get()->backend());
           },
-          R"(Such as "ucx", "verbs" or "tcp".)")
+          R"(Such as "ucx", "verbs", "libfabric" or "tcp".)")
       .def_prop_ro(
           "reason",
           [](const SharedTransport& self) {

@@ -42,6 +42,7 @@ void Convert(const char*, nb::handle value, DeviceFilter& into);
 void Convert(const char*, nb::handle value, RdmaOptions& into);
 void Convert(const char*, nb::handle value, UcxOptions& into);
 void Convert(const char*, nb::handle value, VerbsOptions& into);
+void Convert(const char*, nb::handle value, LibfabricOptions& into);
 
 template <class T>
 void Read(nb::handle options, const char* name, T& into) {
@@ -86,6 +87,11 @@ void Convert(const char*, nb::handle value, VerbsOptions& into) {
   Read(value, "cpu_atomics", into.cpu_atomics);
 }
 
+void Convert(const char*, nb::handle value, LibfabricOptions& into) {
+  Read(value, "provider", into.provider);
+  Read(value, "library", into.library);
+}
+
 }  // namespace
 
 TransportOptions ToTransportOptions(nb::handle options) {
@@ -102,6 +108,7 @@ TransportOptions ToTransportOptions(nb::handle options) {
   Read(options, "rdma", into.rdma);
   Read(options, "ucx", into.ucx);
   Read(options, "verbs", into.verbs);
+  Read(options, "libfabric", into.libfabric);
   return into;
 }
 

@@ -13,6 +13,7 @@ import pytest
 
 import weft
 import weft.testing
+import weft.testing
 
 ROOT = Path(__file__).parents[2]
 SNIPPETS = [
@@ -112,3 +113,12 @@ def test_disaggregated_inference_under_torchrun():
 
 def test_weight_sync_under_torchrun():
     assert torchrun("weight_sync.py", 4).count("3 workers have 9 tensors") == 3
+
+
+def test_libfabric_takes_its_options():
+    with pytest.raises(weft.UnavailableError, match='no provider "pigeon"'):
+        weft.create_transport("libfabric", libfabric=weft.LibfabricOptions(provider="pigeon"))
+    with weft.testing.connected_pair(libfabric=weft.LibfabricOptions(provider="tcp")) as pair:
+        assert pair.client.description.backend == "libfabric"
+        pair.client.send(b"across").wait(5)
+        assert pair.server.recv().wait(5).bytes == b"across"

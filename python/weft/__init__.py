@@ -63,7 +63,7 @@ from weft._errors import (
     UnavailableError,
     UnimplementedError,
 )
-from weft._options import DeviceFilter, RdmaOptions, UcxOptions, VerbsOptions, create_transport
+from weft._options import DeviceFilter, LibfabricOptions, RdmaOptions, UcxOptions, VerbsOptions, create_transport
 from weft._types import Data
 from weft._values import Counters, Description, Device, Gid, Message, MessageInfo, Notice, OperationRecord, Rail, Stats
 
@@ -92,6 +92,7 @@ __all__ = [
     "Group",
     "InvalidArgumentError",
     "Invitation",
+    "LibfabricOptions",
     "LinkLayer",
     "Listener",
     "LocalSlice",

@@ -68,6 +68,25 @@ class VerbsOptions:
     cpu_atomics: bool | None = None
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class LibfabricOptions:
+    """The settings of the libfabric backend. Setting either makes "auto" try it first."""
+
+    provider: str | None = None
+    """Such as "efa", "cxi", "verbs" or "tcp"."""
+    library: str | None = None
+    """The path of libfabric."""
+
+
+_KINDS: dict[str, type] = {
+    "devices": DeviceFilter,
+    "rdma": RdmaOptions,
+    "ucx": UcxOptions,
+    "verbs": VerbsOptions,
+    "libfabric": LibfabricOptions,
+}
+
+
 def create_transport(
     backend: str = "auto",
     *,
@@ -82,12 +101,14 @@ def create_transport(
     rdma: RdmaOptions | None = None,
     ucx: UcxOptions | None = None,
     verbs: VerbsOptions | None = None,
+    libfabric: LibfabricOptions | None = None,
     on_operation: Callable[[OperationRecord], object] | None = None,
 ) -> _core.Transport:
     """Choose a backend, and return its transport.
 
     "auto" takes UCX where that has RDMA, else verbs where there is a usable device,
-    else TCP and shared memory. A named backend never falls back.
+    else libfabric where it has one, else TCP and shared memory. A named backend never
+    falls back.
 
     `interfaces` are those that may be used, as a list or with commas. Sizes are bytes,
     or text such as "4 MiB". Times are seconds, and math.inf is for ever. `on_operation`
@@ -95,7 +116,7 @@ def create_transport(
     """
     interfaces = _names(interfaces)
     options = types.SimpleNamespace(**locals())
-    for name, kind in ("devices", DeviceFilter), ("rdma", RdmaOptions), ("ucx", UcxOptions), ("verbs", VerbsOptions):
+    for name, kind in _KINDS.items():
         if not isinstance(value := getattr(options, name), kind | None):
             raise TypeError(f"{name} must be a weft.{kind.__name__}, not {type(value).__name__}")
     _courier.start()

@@ -159,6 +159,9 @@ Configuration WithRails(Configuration c) {
     RegisterConfiguration("verbs", Verbs) &&
     RegisterConfiguration("verbs_rails", [] { return WithRails(Verbs()); }) &&
     RegisterConfiguration("libfabric_tcp", LibfabricTcp) &&
+    RegisterConfiguration(
+        "libfabric_mapped",
+        [] { return OnLibfabric(Mapped("libfabric"), "tcp"); }) &&
     RegisterConfiguration("libfabric_verbs", LibfabricVerbs) &&
     RegisterConfiguration("libfabric_rails",
                           [] { return WithRails(LibfabricVerbs()); }) &&

@@ -106,6 +106,25 @@ WEFT_TEST(Delivery, Rule10_EveryLinkHoldsItsShareForABusyPeer) {
             kHolds / (4 * kKiB));
 }
 
+// More than it holds at once, and in sizes that divide none of its buffers.
+WEFT_TEST(Delivery, Rule10_ALinkHoldsBytesAgainAndAgain) {
+  static constexpr size_t kRounds = 4;
+  static constexpr size_t kCount = 101;
+  static constexpr size_t kSize = 1001;
+  Peer peer([](Party& test) {
+    for (size_t round = 0; round < kRounds; ++round) {
+      test.SyncIdle();
+      ExpectEach(test.endpoint(), kCount, kSize);
+      ASSERT_OK(test->Send(Bytes()));
+    }
+  });
+  for (size_t round = 0; round < kRounds; ++round) {
+    SendEach(peer.endpoint(), kCount, kSize);
+    peer.SyncIdle();
+    ASSERT_OK(peer->Recv());
+  }
+}
+
 WEFT_PATH_TEST(Delivery, Rule4_WhatALinkHoldsStillFollowsEarlierPuts) {
   static constexpr uint64_t kRounds = 100;
   Peer peer([](Party& test) {

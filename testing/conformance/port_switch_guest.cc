@@ -22,8 +22,8 @@ void SetPort(size_t port, bool up) {
   }
   const std::string interface = "roce" + std::to_string(port);
   // Once rdma_cm has sent on an interface that is down, Soft-RoCE (Linux 6.12)
-  // never serves it there again. So UCX only has its cable pulled.
-  if (configuration().backend == "ucx") {
+  // never serves it there again. So those that use it only have a cable pulled.
+  if (configuration().backend != "verbs") {
     const std::string files = "/sys/class/net/" + interface;
     std::ofstream carrier(files + "/carrier");
     if (!(carrier << up << std::flush)) Fail("Cannot switch a carrier");

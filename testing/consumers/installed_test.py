@@ -16,8 +16,8 @@ PYTHON = pathlib.Path(os.environ["WEFT_PYTHON"])
 PYTHON_WORK = pathlib.Path(os.environ["WEFT_PYTHON_WORK"])
 # So that the caller's WEFT_BACKEND, PYTHONPATH and the like decide nothing.
 BARE = {"PATH": os.defpath}
-NO_OPTIONAL_PARTS = ["WEFT_UCX=OFF", "WEFT_VERBS=off", "WEFT_CUDA=No"]
-RDMA_LIBRARIES = ["libuc[mpst].so*", "ucx", "libibverbs*", "librdmacm*"]
+NO_OPTIONAL_PARTS = ["WEFT_UCX=OFF", "WEFT_VERBS=off", "WEFT_LIBFABRIC=OFF", "WEFT_CUDA=No"]
+RDMA_LIBRARIES = ["libuc[mpst].so*", "ucx", "libibverbs*", "librdmacm*", "libfabric.so*"]
 
 
 def readme_program(language: str) -> str:
@@ -54,13 +54,13 @@ class WithCmake(Installed):
     def setUpClass(cls) -> None:
         super().setUpClass()
         cls.bare = cls.install("bare", *NO_OPTIONAL_PARTS)
-        cls.full = cls.install("full", "WEFT_UCX=AUTO", "WEFT_VERBS=auto", "WEFT_CUDA=AUTO")
+        cls.full = cls.install("full", "WEFT_UCX=AUTO", "WEFT_VERBS=auto", "WEFT_LIBFABRIC=AUTO", "WEFT_CUDA=AUTO")
         cls.source = pathlib.Path(shutil.copytree(HERE / "cmake", cls.scratch / "app"))
         (cls.source / "main.cc").write_text(readme_program("cpp"))
 
     def assert_runs(self, program: pathlib.Path, prefix: pathlib.Path) -> None:
         library = {"LD_LIBRARY_PATH": str(prefix / "lib")}
-        for backend in "tcp", "ucx":
+        for backend in "tcp", "ucx", "libfabric":
             self.assertEqual(
                 run(program, env=BARE | library | {"WEFT_BACKEND": backend}).stdout, "OK: read from afar\n"
             )
@@ -83,13 +83,14 @@ class WithCmake(Installed):
         asking = self.scratch / "asking"
         asking.mkdir()
         (asking / "CMakeLists.txt").write_text(
-            (self.source / "CMakeLists.txt").read_text().partition("REQUIRED")[0] + "REQUIRED ucx verbs cuda)\n"
+            (self.source / "CMakeLists.txt").read_text().partition("REQUIRED")[0]
+            + "REQUIRED ucx verbs libfabric cuda)\n"
         )
         run("cmake", "-S", asking, "-B", asking / "full", f"-DCMAKE_PREFIX_PATH={self.full}")
         refusal = run("cmake", "-S", asking, "-B", asking / "bare", f"-DCMAKE_PREFIX_PATH={self.bare}", ok=False)
         self.assertIn("built with only: tcp", refusal.stderr)
         report = run(self.bare / "bin/weft", "info", "--interfaces=lo", env=BARE).stdout
-        self.assertRegex(report, r"ucx +unavailable: not linked.*\n +verbs +unavailable: not linked.*\n +tcp +TCP")
+        self.assertRegex(report, r"( +(ucx|verbs|libfabric) +unavailable: not linked.*\n){3} +tcp +TCP")
 
     def test_missing_backend_that_was_asked_for_is_an_error(self) -> None:
         hidden = BARE | {"PKG_CONFIG_LIBDIR": str(self.scratch)}

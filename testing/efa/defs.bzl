@@ -3,19 +3,21 @@
 ON_VERBS_PROVIDER = {
     # With the default of 1024, RxM asks for a longer completion queue than Soft-RoCE has.
     "FI_UNIVERSE_SIZE": "16",
-    # The default of 4096 pins 50 MiB more for each link, which a group's mesh cannot afford here.
-    "FI_OFI_RXM_MSG_RX_SIZE": "512",
     # The tests load libfabric before they fork, and it must not take their signals.
     "IPATH_NO_BACKTRACE": "1",
 }
+
+# The default of 4096 pins 50 MiB more for each link, which the suite's meshes cannot
+# afford in the guest.
+WITH_FEWER_RECEIVES = ON_VERBS_PROVIDER | {"FI_OFI_RXM_MSG_RX_SIZE": "512"}
 
 EFA_WRAPPER = "//testing/efa:libfabric_as_efa.so"
 
 # The provider under the wrapper must keep rights as EFA does, and have room for
 # all the packets of EFA's larger messages.
-ON_EFA_WRAPPER = ON_VERBS_PROVIDER | {
+ON_EFA_WRAPPER = WITH_FEWER_RECEIVES | {
     "FI_MR_CACHE_MAX_COUNT": "0",
-    "FI_OFI_RXM_USE_SRX": "1",  # See ForEndpoint in libfabric/providers.cc.
+    "FI_OFI_RXM_USE_SRX": "1",  # See Adjust in libfabric/providers.cc.
     "FI_OFI_RXM_MSG_TX_SIZE": "512",
     "WEFT_LIBFABRIC_LIBRARY": "$(rootpath %s)" % EFA_WRAPPER,
 }

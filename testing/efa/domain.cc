@@ -63,7 +63,7 @@ void Disguise(fi_info& info, const fi_info& hints, bool cxi) {
   Rename(info.fabric_attr->prov_name, cxi ? "cxi" : "efa");
   Rename(info.domain_attr->name, info.domain_attr->name + std::string("-rdm"));
   info.addr_format = FI_ADDR_EFA;
-  info.caps |= hints.caps & FI_HMEM;
+  info.caps |= FI_LOCAL_COMM | FI_REMOTE_COMM | (hints.caps & FI_HMEM);
   info.mode = FI_CONTEXT2;
   info.domain_attr->mr_mode |= cxi ? FI_MR_ENDPOINT : 0;
   info.tx_attr->msg_order = info.rx_attr->msg_order = FI_ORDER_SAS;
@@ -181,10 +181,8 @@ fi_ops_domain domain_calls = {
           return OpenCompletions(Behind<Domain>(face).real, attributes, made);
         },
     .endpoint =
-        [](fid_domain* face, fi_info* info, fid_ep** made, void*) {
+        [](fid_domain* face, fi_info*, fid_ep** made, void*) {
           const Domain& domain = Behind<Domain>(face);
-          Require(domain.binds || (info->caps & FI_REMOTE_COMM) != 0,
-                  "without FI_REMOTE_COMM alone, EFA uses shm");
           return OpenEndpoint(domain.real, domain.info, domain.binds, made);
         },
 };
@@ -193,6 +191,10 @@ fi_ops_mr memory_calls = {.size = sizeof(fi_ops_mr), .regattr = Register};
 
 int OpenDomain(fid_fabric* face, fi_info* info, fid_domain** made, void*) {
   Fabric& fabric = Behind<Fabric>(face);
+  const bool cxi = (info->domain_attr->mr_mode & FI_MR_ENDPOINT) != 0;
+  Require(
+      cxi || (info->caps & (FI_LOCAL_COMM | FI_REMOTE_COMM)) == FI_REMOTE_COMM,
+      "unless it is only for remote peers, EFA uses shm");
   std::string device = info->domain_attr->name;
   device.resize(device.rfind('-'));
   Info own = RealList(device.c_str());
@@ -202,11 +204,7 @@ int OpenDomain(fid_fabric* face, fi_info* info, fid_domain** made, void*) {
   if (error == 0) error = fi_domain(fabric.real, own.get(), &real, nullptr);
   if (error != 0) return error;
   auto* const domain =
-      new Domain{{},
-                 real,
-                 own.release(),
-                 (info->caps & FI_HMEM) != 0,
-                 (info->domain_attr->mr_mode & FI_MR_ENDPOINT) != 0};
+      new Domain{{}, real, own.release(), (info->caps & FI_HMEM) != 0, cxi};
   domain->face.fid.ops = &domain_fid;
   domain->face.ops = &domain_calls;
   domain->face.mr = &memory_calls;
@@ -250,7 +248,6 @@ int GetInfo(const fi_info& hints, fi_info** list) {
   *list = RealList().release();
   for (fi_info* info = *list; info != nullptr; info = info->next) {
     Disguise(*info, hints, name == "cxi");
-    if ((hints.caps & FI_REMOTE_COMM) == 0) info->caps &= ~FI_REMOTE_COMM;
   }
   return *list == nullptr ? -FI_ENODATA : 0;
 }

@@ -150,8 +150,10 @@ WEFT_HOSTS_TEST(2, OneForwardedPortIsEnough) {
   if (host.number() == 1) {
     relay = std::jthread(Relay, std::cref(port), "127.0.0.1:4711");
   }
-  OnUcx() ? ExpectRefused(host, "127.0.0.1:4711", "10.0.0.1:8000", "a relay")
-          : ExpectConnects(host, "127.0.0.1:4711", "10.0.0.1:8000");
+  // The vendors' libraries make TCP connections of their own.
+  configuration().backend != "tcp"
+      ? ExpectRefused(host, "127.0.0.1:4711", "10.0.0.1:8000", "a relay")
+      : ExpectConnects(host, "127.0.0.1:4711", "10.0.0.1:8000");
 }
 
 WEFT_HOSTS_TEST(2, HostsWithNoIpv4Talk) {

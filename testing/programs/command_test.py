@@ -91,6 +91,12 @@ class InfoTest(Case):
         self.assertEqual(report["choice"], "tcp")
         self.assertRegex(report["backends"]["ucx"]["detail"], r"^UCX 1\.\d+.*tcp$")
         self.assertFalse(report["backends"]["verbs"]["usable"])
+        self.assertRegex(report["backends"]["libfabric"]["detail"], r"^libfabric \d\.\d+ with (tcp|net)$")
+
+    def test_names_a_missing_provider(self):
+        result = weft("info", "--interfaces=lo", "--backend=libfabric", "--provider= Pigeon")
+        self.expect(result, 1)
+        self.assertIn('no provider "pigeon"', result.stdout)
 
     def test_fails_with_a_fix_when_nothing_works(self):
         environment = {**os.environ, "WEFT_UCX_LIBRARY": '/no/"such"\\\n\xe9.so'}
@@ -184,6 +190,13 @@ class PairTest(Case):
             result = weft("perf", "ucx://" + self.address.partition("://")[2], "--json", *QUICK)
             self.expect(result, 0)
             self.assertEqual(json.loads(result.stdout)["backend"], backend)
+
+    def test_measures_libfabric(self):
+        self.serve("--provider=tcp")
+        self.assertRegex(self.address, r"^libfabric://")
+        result = weft("perf", self.address, "--json", *QUICK)
+        self.expect(result, 0)
+        self.assertEqual(json.loads(result.stdout)["backend"], "libfabric")
 
     def test_listens_on_loopback_alone(self):
         self.serve("--backend=ucx")

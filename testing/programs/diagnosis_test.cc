@@ -42,6 +42,15 @@ std::string Info(const Host& host, bool json) {
   return ::testing::internal::GetCapturedStdout();
 }
 
+TEST(Diagnosis, AHostWithEfaNeedsOnlyLibfabric) {
+  Host host = HealthyHost();
+  host.needs_libfabric = true;
+  host.ucx = host.verbs = host.libfabric = {"", "it is missing"};
+  ExpectProblem(host, "only libfabric", "WEFT_LIBFABRIC_LIBRARY");
+  host.libfabric = {"libfabric", "libfabric 2.6 with efa"};
+  EXPECT_TRUE(Diagnose(host).empty());
+}
+
 TEST(Info, SaysWhereEachPortSits) {
   Host host = HealthyHost();
   EXPECT_THAT(Info(host, false), HasSubstr("NUMA node unknown, PCI path none"));

@@ -74,6 +74,7 @@ def parse_flags() -> argparse.Namespace:
     add("--json", action="store_true", help="print the rows as JSON")
     add("--list", action="store_true", help="name the rows, and run nothing")
     add("--ucx", metavar="VERSION", help="use this UCX from conda-forge, such as 1.22")
+    add("--libfabric", metavar="VERSION", help="use this libfabric from conda-forge, such as 2.6")
     add("--poll", action="store_true", help="have Weft spin on Progress in place of Op::Wait")
     add("--cpus", type=two_cpus, default=(cpus * 2)[:2], metavar="A,B", help="of the initiator and the target")
     add("--endpoints", type=number(int, 2, 100000), help="in the scale rows (default: 1000; on RDMA, 256)")
@@ -171,6 +172,8 @@ def run_here(
         host = host._replace(timeout=(240 if flags.instructions else 60) + 10 * seconds / rounds)
         if flags.on_rdma:
             host = host._replace(address=os.environ["WEFT_RDMA_ADDRESS"], interface=os.environ["WEFT_RDMA_INTERFACE"])
+            # RxM's default asks for a longer completion queue than Soft-RoCE has.
+            os.environ.setdefault("FI_UNIVERSE_SIZE", "16")
         if any(row.suite in rows.PYTHON_SUITES for row in selected):
             host = host._replace(python=python_with_weft())
         pairs = Pairs(host, kind)

@@ -46,9 +46,11 @@ def library_path(side: Side) -> dict[str, str]:
 
     On RDMA, Weft needs that directory too: a newer UCX may bring its own
     libibverbs, and finds no device with the one that the verbs backend links.
+    A newer libfabric does not even load with it.
     """
-    library = os.environ.get("WEFT_UCX_LIBRARY")
-    if library and (side.program == "ucp_peer" or side.fabric == "ucx-rdma"):
+    on_libfabric = side.fabric.startswith("fi-")
+    library = os.environ.get("WEFT_LIBFABRIC_LIBRARY" if on_libfabric else "WEFT_UCX_LIBRARY")
+    if library and (on_libfabric or side.program == "ucp_peer" or side.fabric == "ucx-rdma"):
         paths = [os.path.dirname(library), os.environ.get("LD_LIBRARY_PATH")]
         return {"LD_LIBRARY_PATH": ":".join(filter(None, paths))}
     return {}

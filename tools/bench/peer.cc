@@ -60,6 +60,8 @@ Fabric ParseFabric(const std::string& name) {
   if (name == "shm") return Fabric::kSharedMemory;
   if (name == "verbs") return Fabric::kVerbs;
   if (name == "ucx-rdma") return Fabric::kUcxRdma;
+  if (name == "fi-tcp") return Fabric::kLibfabricTcp;
+  if (name == "fi-verbs") return Fabric::kLibfabricVerbs;
   Fail("unknown fabric " + name);
 }
 

@@ -62,7 +62,14 @@ class Partner {
   int fd_;
 };
 
-enum class Fabric { kTcp, kSharedMemory, kVerbs, kUcxRdma };
+enum class Fabric {
+  kTcp,
+  kSharedMemory,
+  kVerbs,
+  kUcxRdma,
+  kLibfabricTcp,
+  kLibfabricVerbs
+};
 
 struct Setup {
   Role role = Role::kInitiator;
@@ -78,7 +85,14 @@ struct Setup {
   bool initiator() const { return role == Role::kInitiator; }
   // Whether the target's CPU serves gets and puts.
   bool checked() const {
-    return fabric == Fabric::kTcp || variant == "registered";
+    return fabric == Fabric::kTcp || fabric == Fabric::kLibfabricTcp ||
+           variant == "registered";
+  }
+  // libfabric's, or empty.
+  std::string_view provider() const {
+    return fabric == Fabric::kLibfabricTcp     ? "tcp"
+           : fabric == Fabric::kLibfabricVerbs ? "verbs"
+                                               : "";
   }
 };
 

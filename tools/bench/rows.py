@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 
-HOST_SUITES = ("tcp", "shm", "ucx-tcp", "scale")
+HOST_SUITES = ("tcp", "shm", "ucx-tcp", "fi-tcp", "scale")
 PYTHON_SUITES = ("python",)
-RDMA_SUITES = ("verbs", "ucx-rdma", "scale-rdma")
+RDMA_SUITES = ("verbs", "ucx-rdma", "fi-verbs", "scale-rdma")
 RAIL_FABRICS = {"rails-verbs": "verbs", "rails-ucx": "ucx-rdma"}
 RAIL_SUITES = tuple(RAIL_FABRICS)
 
@@ -76,8 +76,9 @@ def size_name(size: int) -> str:
 def _sides(fabric: str) -> tuple[Side, Side]:
     """Weft and the raw library under it."""
     # On RDMA, memory is locked, and an ordinary user may lock 8 MiB.
-    memory = 32 * MIB if fabric in ("tcp", "shm") else MIB
-    raw = ("raw verbs", "verbs_peer") if fabric == "verbs" else ("raw ucp", "ucp_peer")
+    memory = 32 * MIB if fabric in HOST_SUITES else MIB
+    raws = {"verbs": ("raw verbs", "verbs_peer"), "fi": ("raw libfabric", "libfabric_peer")}
+    raw = raws.get(fabric.partition("-")[0], ("raw ucp", "ucp_peer"))
     return Side("weft", "weft_peer", fabric, memory), Side(*raw, fabric, memory)
 
 
@@ -192,6 +193,16 @@ def _rdma(fabric: str) -> _Entries:
         yield "64 KiB stream", Work("stream", 64 * KIB, 16), weft, rsockets
 
 
+def _libfabric(fabric: str) -> _Entries:
+    weft, raw = _sides(fabric)
+    on_host = fabric in HOST_SUITES
+    for size, count, target in ((8, 1, 0.9), (MIB, 16 if on_host else 2, 0.95)):
+        for kind in ("put", "get"):
+            yield f"{size_name(size)} {kind}", Work(kind, size, count), weft, {raw: target}
+    for name, work in _pages(4 * KIB):
+        yield name, work if on_host else work._replace(count=64), weft, {raw: 1.0}
+
+
 def _crowd(fabric: str, endpoints: int) -> _Entries:
     weft = _sides(fabric)[0]._replace(memory=MIB)
     crowded = weft._replace(endpoints=endpoints)
@@ -245,6 +256,8 @@ def standard(suite: str, endpoints: int | None, bulk: int) -> list[Row]:
         "python": lambda: _python(bulk),
         "verbs": lambda: _rdma("verbs"),
         "ucx-rdma": lambda: _rdma("ucx-rdma"),
+        "fi-tcp": lambda: _libfabric("fi-tcp"),
+        "fi-verbs": lambda: _libfabric("fi-verbs"),
         "scale-rdma": lambda: _crowd("verbs", endpoints or 256),
     }
     entries = _rails(RAIL_FABRICS[suite]) if suite in RAIL_SUITES else suites[suite]()
@@ -253,7 +266,7 @@ def standard(suite: str, endpoints: int | None, bulk: int) -> list[Row]:
 
 def sweep(suite: str) -> list[Row]:
     """Put, get and stream at each size, with many transfers in flight."""
-    if suite.startswith(("python", "scale", "rails")) or suite == "ucx-tcp":
+    if suite.startswith(("python", "scale", "rails", "fi-")) or suite == "ucx-tcp":
         return []
     weft, raw = _sides(suite)
     volume = 16 * MIB if suite in HOST_SUITES else 2 * MIB

@@ -41,6 +41,8 @@ TransportOptions OptionsFor(const Setup& setup) {
       : setup.fabric == Fabric::kUcxRdma || setup.variant.starts_with("ucx")
           ? "ucx"
           : "tcp";
+  options.libfabric.provider = setup.provider();
+  if (!setup.provider().empty()) options.backend = "libfabric";
   options.interfaces = {setup.interface};
   options.require_rdma = setup.fabric == Fabric::kUcxRdma;
   options.ucx.shared_memory = setup.fabric == Fabric::kSharedMemory;

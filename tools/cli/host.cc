@@ -11,6 +11,7 @@
 #include "absl/status/status.h"
 #include "absl/strings/str_format.h"
 #include "weft/tools/cli/gpus.h"
+#include "weft/transport/internal/host/device_list.h"
 #include "weft/transport/internal/host/limits.h"
 #include "weft/transport/internal/host/sysfs.h"
 #include "weft/weft.h"
@@ -75,6 +76,32 @@ void DiagnosePort(const Device& port, std::vector<Problem>& problems) {
   }
 }
 
+void DiagnoseBackends(const Host& host, std::vector<Problem>& problems) {
+  if (host.needs_libfabric) {
+    if (host.libfabric.ok()) return;
+    return problems.push_back(
+        {"only libfabric can use this host's NICs, and it does not: " +
+             host.libfabric.detail,
+         "install the libfabric of the NICs' maker, or set "
+         "WEFT_LIBFABRIC_LIBRARY to the path of its libfabric.so.1"});
+  }
+  if (!host.ucx.ok()) {
+    problems.push_back({"UCX does not start: " + host.ucx.detail,
+                        "install UCX 1.13 or later, or set WEFT_UCX_LIBRARY to "
+                        "the path of its libucp.so.0"});
+  } else if (host.has_usable_port && !host.ucx_has_rdma) {
+    problems.push_back(
+        {"UCX has no RDMA transport, although there is a usable device",
+         "install a UCX that was built --with-verbs, check UCX_TLS, or use the "
+         "verbs backend"});
+  }
+  if (host.has_usable_port && !host.verbs.ok()) {
+    problems.push_back({"verbs does not start: " + host.verbs.detail,
+                        "install the device's provider (ibverbs-providers), "
+                        "load rdma_ucm, and allow access to /dev/infiniband"});
+  }
+}
+
 void DiagnoseGpus(const Host& host, std::vector<Problem>& problems) {
   if (!host.cuda.error.empty()) {
     problems.push_back(
@@ -109,14 +136,21 @@ Host SurveyHost(const TransportOptions& options) {
       .verbs = TryBackend(plain, "verbs"),
       .tcp = TryBackend(anywhere, "tcp"),
       .choice = Try(options),
+      .libfabric = TryBackend(plain, "libfabric"),
       .ucx_has_rdma = TryBackend(strict, "ucx").ok(),
       .has_usable_port = FindDevices(options.devices, options.interfaces).ok(),
+      .needs_libfabric = false,
       .ports = ListDevices(),
       .nvswitch_managers = {},
       .locked_memory = LockedMemoryLimit(),
       .shared_memory = FreeSharedMemory(),
       .ucx_transports_set = std::getenv("UCX_TLS") != nullptr,
       .cuda = SurveyGpus(options)};
+  if ((host.has_usable_port || internal::HasSlingshot("/sys")) &&
+      !internal::FindQueuePairDevices(options).ok()) {
+    host.needs_libfabric = true;
+    host.libfabric = TryBackend(strict, "libfabric");
+  }
   for (const Device& port : host.ports) {
     if (internal::ManagesNvSwitch("/sys", port)) {
       host.nvswitch_managers.insert(port.name);
@@ -127,7 +161,7 @@ Host SurveyHost(const TransportOptions& options) {
 
 std::vector<Problem> Diagnose(const Host& host) {
   std::vector<Problem> problems;
-  if (host.ports.empty()) {
+  if (host.ports.empty() && !host.needs_libfabric) {
     problems.push_back(
         {"there is no RDMA device, so other hosts are reached over TCP at best",
          "load the NIC's driver, or pass its device into the container; "
@@ -138,21 +172,7 @@ std::vector<Problem> Diagnose(const Host& host) {
     if (!host.nvswitch_managers.contains(port.name))
       DiagnosePort(port, problems);
   }
-  if (!host.ucx.ok()) {
-    problems.push_back({"UCX does not start: " + host.ucx.detail,
-                        "install UCX 1.13 or later, or set WEFT_UCX_LIBRARY to "
-                        "the path of its libucp.so.0"});
-  } else if (host.has_usable_port && !host.ucx_has_rdma) {
-    problems.push_back(
-        {"UCX has no RDMA transport, although there is a usable device",
-         "install a UCX that was built --with-verbs, check UCX_TLS, or use the "
-         "verbs backend"});
-  }
-  if (host.has_usable_port && !host.verbs.ok()) {
-    problems.push_back({"verbs does not start: " + host.verbs.detail,
-                        "install the device's provider (ibverbs-providers), "
-                        "load rdma_ucm, and allow access to /dev/infiniband"});
-  }
+  DiagnoseBackends(host, problems);
   if (!host.ports.empty() &&
       host.locked_memory.value_or(UINT64_MAX) < kAmpleLockedMemory) {
     problems.push_back(

@@ -29,8 +29,10 @@ struct Host {
   Attempt verbs;
   Attempt tcp;
   Attempt choice;  // With the options as they were given.
+  Attempt libfabric;
   bool ucx_has_rdma = false;
   bool has_usable_port = false;  // Active, and on an allowed interface.
+  bool needs_libfabric = false;  // Whether nothing else can use its NICs.
   std::vector<Device> ports;
   std::set<std::string> nvswitch_managers;  // Devices that lead to no peer.
   std::optional<uint64_t> locked_memory;    // Unset if there is no limit.

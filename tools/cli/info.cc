@@ -75,8 +75,11 @@ void PrintText(const Host& host) {
   const auto line = [](const Attempt& attempt) {
     return attempt.ok() ? attempt.detail : "unavailable: " + attempt.detail;
   };
-  absl::PrintF("weft %s\n\nBackends\n  ucx    %s\n  verbs  %s\n  tcp    %s\n",
-               kVersion, line(host.ucx), line(host.verbs), line(host.tcp));
+  absl::PrintF(
+      "weft %s\n\nBackends\n  ucx        %s\n  verbs      %s\n  libfabric  "
+      "%s\n  tcp        %s\n",
+      kVersion, line(host.ucx), line(host.verbs), line(host.libfabric),
+      line(host.tcp));
   absl::PrintF("\nChoice\n  %s: %s\n",
                host.choice.ok() ? host.choice.backend : "none",
                host.choice.detail);
@@ -149,6 +152,7 @@ Json AsJson(const Host& host) {
       {{"version", kVersion},
        {"backends", Json::Object({{"ucx", AsJson(host.ucx)},
                                   {"verbs", AsJson(host.verbs)},
+                                  {"libfabric", AsJson(host.libfabric)},
                                   {"tcp", AsJson(host.tcp)}})},
        {"choice", host.choice.ok() ? Json(host.choice.backend) : Json()},
        {"reason", host.choice.detail},

@@ -31,7 +31,10 @@
 ABSL_FLAG(bool, version, false, "Print the version.");
 ABSL_FLAG(bool, json, false, "Print JSON.");
 ABSL_FLAG(std::string, backend, "auto",
-          "ucx, verbs, tcp or auto, which tries an address's scheme first.");
+          "ucx, verbs, libfabric, tcp or auto, which tries an address's scheme "
+          "first.");
+ABSL_FLAG(std::string, provider, "",
+          "libfabric's provider, such as efa. Default: the best.");
 ABSL_FLAG(std::vector<std::string>, interfaces, {},
           "The network interfaces to use. Default: all.");
 ABSL_FLAG(bool, require_rdma, false, "Refuse to run on TCP.");
@@ -144,7 +147,8 @@ TransportOptions ReadTransportOptions() {
   return {.backend = absl::GetFlag(FLAGS_backend),
           .require_rdma = absl::GetFlag(FLAGS_require_rdma),
           .interfaces = absl::GetFlag(FLAGS_interfaces),
-          .rdma = {.max_rails = absl::GetFlag(FLAGS_max_rails)}};
+          .rdma = {.max_rails = absl::GetFlag(FLAGS_max_rails)},
+          .libfabric = {.provider = absl::GetFlag(FLAGS_provider)}};
 }
 
 // Runs `command` on a transport with these options.

@@ -3,8 +3,8 @@
 #include <string_view>
 
 #include "absl/status/status.h"
-#include "weft/transport/device.h"
 #include "weft/transport/internal/host/address.h"
+#include "weft/transport/internal/host/device_list.h"
 #include "weft/transport/internal/host/interfaces.h"
 #include "weft/transport/options.h"
 
@@ -15,14 +15,15 @@ absl::Status FitToAddress(std::string_view address, TransportOptions& options) {
   if (!parsed.ok()) return parsed.status();
   if (options.backend == "auto" && !parsed->scheme.empty()) {
     if (parsed->scheme != "ucx" && parsed->scheme != "verbs" &&
-        parsed->scheme != "tcp") {
+        parsed->scheme != "libfabric" && parsed->scheme != "tcp") {
       return absl::InvalidArgumentError(
-          "an address starts with ucx://, verbs://, tcp:// or its host");
+          "an address starts with ucx://, verbs://, libfabric://, tcp:// or "
+          "its host");
     }
     options.backend = parsed->scheme;
   }
   if (!options.interfaces.empty() || options.backend != "ucx" ||
-      FindDevices(options.devices).ok()) {
+      internal::FindQueuePairDevices(options).ok()) {
     return absl::OkStatus();
   }
   const auto host = internal::ResolveHost(parsed->host);

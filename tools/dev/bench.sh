@@ -5,9 +5,10 @@ source "$(dirname "$0")/setup.sh"
 
 previous=
 for flag; do
-  [[ $previous != --ucx ]] || flag=--ucx=$flag
+  [[ $previous != --ucx && $previous != --libfabric ]] || flag=$previous=$flag
   case $flag in
     --ucx=*) use_ucx "${flag#*=}" ;;
+    --libfabric=*) use_libfabric "${flag#*=}" ;;
     --instructions) need_packages valgrind ;;
   esac
   previous=$flag

@@ -184,6 +184,13 @@ use_ucx() {
   export WEFT_UCX_LIBRARY=$cache/ucx-$1/lib/libucp.so.0
 }
 
+# use_libfabric VERSION: makes Weft load that libfabric, from conda-forge.
+use_libfabric() {
+  [[ $1 =~ ^[0-9]+\.[0-9]+(\.[0-9]+)?$ ]] || die "--libfabric takes a version, such as 2.6"
+  need_conda_package libfabric "$1"
+  export WEFT_LIBFABRIC_LIBRARY=$cache/libfabric-$1/lib/libfabric.so.1
+}
+
 # wants_verbs FLAGS
 wants_verbs() { [[ " $* " == *" --backend"[=\ ]"verbs "* ]]; }
 

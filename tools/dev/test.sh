@@ -27,6 +27,9 @@ for argument; do
   elif [[ $argument == --ucx=* ]]; then
     use_ucx "${argument#*=}"
     set -- "$@" "--test_env=WEFT_UCX_LIBRARY=$WEFT_UCX_LIBRARY" "--test_env=WEFT_TEST_UCX=${argument#*=}"
+  elif [[ $argument == --libfabric=* ]]; then
+    use_libfabric "${argument#*=}"
+    set -- "$@" "--test_env=WEFT_LIBFABRIC_LIBRARY=$WEFT_LIBFABRIC_LIBRARY"
   else
     set -- "$@" "$argument"
   fi

@@ -158,6 +158,24 @@ TEST_F(DeviceTest, TakesAnNvSwitchManagerOnlyByName) {
   }
 }
 
+TEST(Efa, IsNoDeviceForQueuePairs) {
+  internal::FakeHost host;
+  host.AddNic({.name = "rdmap16s27",
+               .parent = "pci0000:10/0000:10:1b.0",
+               .link_layer = LinkLayer::kInfiniBand});
+  host.Write("class/infiniband/rdmap16s27/ports/1/gids/0",
+             "fe80:0000:0000:0000:04a1:11ff:fe22:3344");
+  const auto find = [&](internal::PortUse use) {
+    return internal::FilterDevices(host.Devices(), {}, {}, host.root(), use)
+        .status();
+  };
+  EXPECT_TRUE(find(internal::PortUse::kQueuePairs).ok());
+  host.Write("class/infiniband/rdmap16s27/device/vendor", "0x1d0f");
+  EXPECT_TRUE(find(internal::PortUse::kAny).ok());
+  EXPECT_THAT(find(internal::PortUse::kQueuePairs).ToString(),
+              HasSubstr("rdmap16s27:1 is an EFA device"));
+}
+
 TEST(PciPath, RunsFromTheRootComplexToTheFunction) {
   const auto path_of = [](const std::string& parent) {
     internal::FakeHost host;
