@@ -94,7 +94,9 @@ std::span<std::byte> Channel::Reserve() {
   if (writer_.episode != 0) [[unlikely]] {
     // With credits, it is about to end.
     header = 0;
-    size = size > 0 ? 0 : std::min<size_t>(peer_.message_size, writer_.room());
+    size = size > 0 || !stretched_
+               ? 0
+               : std::min<size_t>(peer_.message_size, writer_.room());
   }
   // The spare places are for a write that wraps, the word, and empty messages.
   if (size >= backend::Link::kMinReserve) {
@@ -116,7 +118,7 @@ Header Channel::NextHeader(size_t bytes, uint8_t flags) {
 void Channel::Send(size_t size) {
   std::byte* const start = std::exchange(reserved_, nullptr);
   unfinished_ += size;
-  if (writer_.episode == 0) [[likely]] {
+  if (!stretched_) [[likely]] {
     const Header header = NextHeader(size, std::exchange(next_flags_, 0));
     std::memcpy(start, &header, sizeof(header));
     return outbox_.Add(Kind::kMessage, sizeof(header) + size, size);
@@ -142,7 +144,9 @@ bool Channel::HasPlace() const {
   return outbox_.size() + 2 < Outbox::kCapacity;
 }
 
+// The credit before the last always announces an episode, in case of a Stretch.
 void Channel::Say(uint8_t flags) {
+  if (credits() == kKeptCredits && writer_.episode == 0) writer_.Start();
   const Header header = NextHeader(0, flags);
   outbox_.AddSmall(Kind::kMessage, &header, sizeof(header), 0);
 }
@@ -155,12 +159,8 @@ void Channel::WriteWord() {
 }
 
 void Channel::Stretch() {
-  if (writer_.episode != 0 || credits() != kKeptCredits ||
-      reserved_ != nullptr || !HasPlace()) {
-    return;
-  }
-  writer_.Start();
-  Say();
+  if (writer_.episode == 0 && credits() == kKeptCredits && HasPlace()) Say();
+  stretched_ = writer_.episode != 0;
 }
 
 size_t Channel::unconfirmed() const {
@@ -253,6 +253,7 @@ void Channel::TendOverflow() {
     if (writer_.published != writer_.landed && !writing_word_) WriteWord();
   } else if (credits() > kKeptCredits && reserved_ == nullptr) {
     writer_.episode = 0;
+    stretched_ = false;
     Say(std::exchange(next_flags_, 0));
   }
 }

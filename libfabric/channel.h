@@ -95,7 +95,8 @@ class Channel {
   bool greeted_ = false;
   bool intact_ = true;  // Whether all that has come made sense.
   std::byte* reserved_ = nullptr;
-  bool blocked_ = false;  // Whether Reserve has failed.
+  bool blocked_ = false;    // Whether Reserve has failed.
+  bool stretched_ = false;  // Whether this episode carries bytes.
   bool writing_word_ = false;
   uint64_t unfinished_ = 0;
   uint8_t next_flags_ = 0;

@@ -127,6 +127,10 @@ absl::StatusOr<Registration> Domain::RegisterDevice(
     error = TryRegister(memory.memory, attributes, 0, nullptr, made);
     method = "peermem";
   }
+  // Where its NIC cannot reach the GPU, EFA makes up a key from 2^32 on.
+  if (error == 0 && provider_.name == "efa" && made.start.key >> 32 == 1) {
+    error = -FI_EOPNOTSUPP;
+  }
   if (error == 0) return made;
   return library_.Cannot(
       "register the GPU's memory, which takes dma-buf and libfabric 1.20, or "

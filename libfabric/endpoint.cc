@@ -6,6 +6,7 @@
 #include <rdma/fi_endpoint.h>
 #include <rdma/fi_eq.h>
 #include <rdma/fi_errno.h>
+#include <sys/mman.h>
 #include <sys/uio.h>
 
 #include <algorithm>
@@ -27,7 +28,9 @@ namespace weft::libfabric {
 namespace {
 
 constexpr size_t kMaxName = 256;
-// FI_OPT_EFA_EMULATED_READ and _WRITE, which came with 1.18.
+// These came with 1.18: FI_OPT_CUDA_API_PERMITTED, and FI_OPT_EFA_EMULATED_READ
+// and _WRITE.
+constexpr int kMayCallCuda = 10;
 constexpr int kEfaEmulatesReads = -(0xefa << 16) + 1;
 constexpr int kEfaEmulatesWrites = -(0xefa << 16) + 2;
 
@@ -62,6 +65,22 @@ int Endpoint::OpenCompletions(size_t operations) {
              : 0;
 }
 
+int Endpoint::PrepareEfa() {
+  // Its own call of CUDA fails for virtual memory; the core has made it anyway.
+  // Versions and builds that make none refuse the option.
+  const bool permitted = false;
+  fi_setopt(&endpoint_->fid, FI_OPT_ENDPOINT, kMayCallCuda, &permitted,
+            sizeof(permitted));
+
+  // Without a queue for them, some errors abort the process.
+  fi_eq_attr attributes = {};
+  fid_eq* events = nullptr;
+  const int error = fi_eq_open(domain_.fabric(), &attributes, &events, nullptr);
+  if (error != 0) return error;
+  events_.reset(events);
+  return fi_ep_bind(endpoint_.get(), &events->fid, 0);
+}
+
 absl::Status Endpoint::Start(size_t operations) {
   const Library& library = domain_.library();
   int error = OpenCompletions(operations);
@@ -82,15 +101,7 @@ absl::Status Endpoint::Start(size_t operations) {
 
   error = fi_ep_bind(endpoint, &addresses->fid, 0);
 
-  // Without a queue for them, some errors make EFA abort the process.
-  if (error == 0 && domain_.provider().name == "efa") {
-    fi_eq_attr attributes = {};
-    fid_eq* events = nullptr;
-    error = fi_eq_open(domain_.fabric(), &attributes, &events, nullptr);
-    if (error != 0) return library.Cannot("open an event queue", error);
-    events_.reset(events);
-    error = fi_ep_bind(endpoint, &events->fid, 0);
-  }
+  if (error == 0 && domain_.provider().name == "efa") error = PrepareEfa();
   if (error == 0) {
     error = fi_ep_bind(endpoint, &completions_->fid, FI_TRANSMIT | FI_RECV);
   }
@@ -134,6 +145,9 @@ absl::StatusOr<Endpoint::Memory> Endpoint::Allocate(size_t size,
                                                     uint64_t access) {
   auto pages = internal::PrivatePages::Map(size);
   if (!pages.ok()) return pages.status();
+  // Unless it is pinned, a link that sends little then takes little.
+  if (!domain_.provider().rdma)
+    madvise(pages->bytes().data(), size, MADV_NOHUGEPAGE);
   auto registration = domain_.Register(pages->bytes(), access, endpoint_.get());
   if (!registration.ok()) return registration.status();
   const Memory memory = {pages->bytes().data(), registration->descriptor,

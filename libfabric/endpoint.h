@@ -123,7 +123,9 @@ class Endpoint {
   };
 
   absl::Status Start(size_t operations);
+  // These give libfabric's error, or 0.
   int OpenCompletions(size_t operations);
+  int PrepareEfa();
   bool Took(ssize_t result) {
     if (result == 0) [[likely]]
       return true;

@@ -27,6 +27,7 @@ namespace {
 
 using backend::Transfer;
 
+constexpr size_t kReceiveBytes = size_t{8} << 20;  // At most, by default.
 constexpr int kDefaultTransfers = 256;
 constexpr size_t kDefaultMaxTransfer = 1 << 20;
 // Providers take about this many as they come up, and some crash without them.
@@ -64,11 +65,12 @@ absl::Status Link::Start() {
   const Domain& domain = *place_.domain;
   const RdmaOptions& rdma = nics_.options().rdma;
   own_.provider = domain.layers();
-  own_.nic = static_cast<uint8_t>(place_.port.value_or(0));
-  own_.depth = static_cast<uint8_t>(
-      std::clamp<int>(rdma.receive_depth.value_or(Ticket::kMaxDepth),
-                      Ticket::kMinDepth, Ticket::kMaxDepth));
+  own_.nic = static_cast<uint8_t>(place_.port.value_or(Ticket::kNoNic));
   own_.message_size = EagerSize(domain.info(), domain.provider());
+  const auto usual = static_cast<int>(kReceiveBytes / own_.message_size);
+  own_.depth = static_cast<uint8_t>(
+      std::clamp<int>(rdma.receive_depth.value_or(usual), Ticket::kMinDepth,
+                      Ticket::kMaxDepth));
   const size_t depth = place_.port
                            ? std::bit_floor(static_cast<size_t>(
                                  rdma.send_depth.value_or(kDefaultTransfers)))
@@ -87,6 +89,9 @@ absl::Status Link::Start() {
   auto channel = Channel::Open(*endpoint_, own_);
   if (!channel.ok()) return channel.status();
   channel_ = *std::move(channel);
+  // EFA gives its NIC no receives until a first poll. The peer's greeting would
+  // be refused for ever meanwhile, and keep its endpoint from closing.
+  due_ = endpoint_->Poll() > 0;
   return absl::OkStatus();
 }
 
@@ -149,13 +154,13 @@ Reactor::Client::Rest Link::TryRest() {
   return restless() ? Rest::kOnTimer : Rest::kOnEvent;
 }
 
-// A provider may retry for ever, or connect again for ever. But with a native
-// path, all that this link posts is answered by the peer's NIC alone.
+// A provider may retry for ever, or connect again for ever. But a passive
+// peer's silence cannot be its worker's.
 void Link::Tick() {
   endpoint_->CheckEvents();
   if (!endpoint_->failure().ok()) return reactor_.Rouse(*this);
   const absl::Duration timeout = nics_.options().peer_timeout;
-  if (transfers_ == nullptr || !channel_->greeted() ||
+  if (!passive() || !channel_->greeted() ||
       timeout == absl::InfiniteDuration()) {
     return;
   }
@@ -185,7 +190,7 @@ bool Link::SeemsDead() {
     silent_ticks_ = 0;
     Collect();
   }
-  if (transfers_ != nullptr && endpoint_->failure().ok()) channel_->Probe();
+  if (passive() && endpoint_->failure().ok()) channel_->Probe();
   return !endpoint_->failure().ok();
 }
 
@@ -199,7 +204,9 @@ backend::LinkTraits Link::traits() const {
           nics_.options().rdma.max_transfer_size.value_or(kDefaultMaxTransfer),
           info.ep_attr->max_msg_size),
       .max_inline = Transfers::kMaxInline,
-      .max_pieces = std::min(info.tx_attr->iov_limit, Transfers::kMaxPieces),
+      .max_pieces =
+          std::min({info.tx_attr->iov_limit, nics_.provider().max_pieces,
+                    Transfers::kMaxPieces}),
       .port = place_.port,
       .afterlife =
           software ? internal::kSoftRoceAfterlife : absl::ZeroDuration()};
@@ -275,25 +282,25 @@ absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(
 void Link::Write(std::span<const Transfer> chain, bool signal) {
   if (!Posting()) return;
   for (const Transfer& one : chain) {
-    transfers_->Move({&one, 1}, /*write=*/true, &one != &chain.back());
+    transfers_->Move({&one, 1}, /*write=*/true);
   }
   if (signal) transfers_->Cover();
 }
 
 void Link::WriteSignalled(const Transfer& one) {
   if (!Posting()) return;
-  transfers_->Move({&one, 1}, /*write=*/true, /*more=*/false);
+  transfers_->Move({&one, 1}, /*write=*/true);
   transfers_->Cover();
 }
 
 void Link::WriteUnsignalled(const Transfer& one) {
-  if (Posting()) transfers_->Move({&one, 1}, /*write=*/true, /*more=*/false);
+  if (Posting()) transfers_->Move({&one, 1}, /*write=*/true);
 }
 
 void Link::Read(std::span<const Transfer> chain) {
   if (!Posting()) return;
   for (const Transfer& one : chain) {
-    transfers_->Move({&one, 1}, /*write=*/false, &one != &chain.back());
+    transfers_->Move({&one, 1}, /*write=*/false);
   }
 }
 
@@ -301,7 +308,7 @@ void Link::MoveGathered(std::span<const Transfer> pieces,
                         std::span<const uint8_t> counts, bool write) {
   if (!Posting()) return;
   for (const uint8_t count : counts) {
-    transfers_->Move(pieces.first(count), write, count < pieces.size());
+    transfers_->Move(pieces.first(count), write);
     pieces = pieces.subspan(count);
   }
   transfers_->Cover();

@@ -74,6 +74,8 @@ class Link final : public backend::Link, private Reactor::Client {
     reactor_.Rouse(*this);
     return true;
   }
+  // Whether the peer's NIC alone answers all that this link posts.
+  bool passive() const { return transfers_ && peer_.nic != Ticket::kNoNic; }
   bool restless() const {
     return channel_->restless() || (transfers_ && transfers_->refused());
   }

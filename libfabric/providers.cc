@@ -31,15 +31,18 @@ constexpr std::array<Provider, 4> kProviders = {{
      .rdma = true,
      .guards_memory = true,
      .refusal = 7,  // EFA_IO_COMP_STATUS_REMOTE_ERROR_BAD_ADDRESS
+     // Short of packets, it refuses a transfer whose first pieces have gone.
+     .max_pieces = 1,
      .eager_size = 64 << 10,
      .sends_at_once = true,
-     .needs_receipts = false},
+     .needs_receipts = false,
+     // From 2.5 it has a descriptor, which only fi_cq_sread clears.
+     .can_sleep = false},
     {.name = "cxi", .rdma = true, .eager_size = 16 << 10},
     {.name = "verbs",
      .rdma = true,
      .guards_memory = true,
      .refusal = 10,  // IBV_WC_REM_ACCESS_ERR
-     .keeps_rights = false,
      .registration_flags = kBypassCache,
      .acknowledges_early = true,
      .eager_size = kRxmEagerSize,
@@ -47,7 +50,7 @@ constexpr std::array<Provider, 4> kProviders = {{
      .needs_receipts = false,
      .locked_memory = uint64_t{96} << 20},
     // Any higher level waits for the peer's progress.
-    {.name = "tcp", .sent = FI_INJECT_COMPLETE, .eager_size = 128 << 10},
+    {.name = "tcp", .sent = FI_INJECT_COMPLETE, .eager_size = 512 << 10},
 }};
 
 // fi_freeinfo frees it.

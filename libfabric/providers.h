@@ -25,9 +25,8 @@ struct Provider {
   bool guards_memory = false;
   // That refusal's fi_cq_err_entry::prov_errno.
   int refusal = 0;
-  // Whether it registers with only the rights that are asked for, and so takes
-  // memory that is mapped read-only.
-  bool keeps_rights = true;
+  // How many local pieces a transfer may have, if it declares as many.
+  size_t max_pieces = 4;
   uint64_t registration_flags = 0;
   // Whether it takes the NIC's acknowledgement for FI_DELIVERY_COMPLETE.
   bool acknowledges_early = false;

@@ -21,9 +21,8 @@ namespace weft::libfabric {
 Region::Made Region::Register(const Nics& nics, backend::Devices devices,
                               std::span<std::byte> memory, bool writable,
                               Access access) {
-  if (nics.domains().empty() || (!writable && !nics.provider().keeps_rights)) {
-    return nullptr;
-  }
+  // verbs, and EFA before 2.5, register all memory for writing.
+  if (nics.domains().empty() || !writable) return nullptr;
   auto region = std::make_unique<Region>();
   absl::Status status =
       region->Pin(nics, devices, memory.size(), writable, access,

@@ -28,26 +28,29 @@ Transfers::Transfers(Endpoint& endpoint, size_t nic, size_t depth,
       nic_(nic),
       copies_(copies),
       slots_(2 * depth),
-      mask_(static_cast<uint32_t>(slots_.size() - 1)) {}
+      mask_(static_cast<uint32_t>(slots_.size() - 1)),
+      reads_follow_writes_((endpoint.domain().info().tx_attr->msg_order &
+                            (FI_ORDER_RAW | FI_ORDER_RMA_RAW)) != 0) {}
 
-inline bool Transfers::Post(Operation& operation, bool more) {
+inline bool Transfers::Post(Operation& operation) {
   return endpoint_.Move(
       operation.write,
       {operation.local.data(), operation.descriptors.data(), operation.pieces},
-      operation.remote, FI_DELIVERY_COMPLETE | (more ? FI_MORE : 0),
-      slot(operation.slot).work);
+      operation.remote, FI_DELIVERY_COMPLETE, slot(operation.slot).work);
 }
 
-inline void Transfers::Start(Operation& operation, bool counts, bool more) {
+inline void Transfers::TakeSlot(Operation& operation, bool counts) {
   operation.slot = end_++;
   Slot& own = slot(operation.slot);
   own.count = counts ? covered_ = count_ : 0;
   own.work.done = false;
-  if (!waiting_.empty() || !Post(operation, more)) waiting_.Push(operation);
 }
 
-void Transfers::Move(std::span<const backend::Transfer> pieces, bool write,
-                     bool more) {
+inline void Transfers::Start(Operation& operation) {
+  if (!waiting_.empty() || !Post(operation)) waiting_.Push(operation);
+}
+
+void Transfers::Move(std::span<const backend::Transfer> pieces, bool write) {
   const backend::Transfer& first = pieces[0];
   const Target& start = static_cast<const RemoteRegion*>(first.remote)->start;
   Operation operation;
@@ -69,10 +72,11 @@ void Transfers::Move(std::span<const backend::Transfer> pieces, bool write,
     }
   }
   ++count_;
-  Start(operation, /*counts=*/!write || !word_, more);
+  TakeSlot(operation, /*counts=*/!write || !word_);
+  Start(operation);
 }
 
-void Transfers::Drop(Target from) {
+void Transfers::ReadBehind(Target from) {
   Operation operation = {
       .write = false,
       .pieces = 1,
@@ -80,12 +84,14 @@ void Transfers::Drop(Target from) {
       .local = {{{copies_.data + (end_ & mask_) * kMaxInline, 1}}},
       .descriptors = {copies_.descriptor},
       .remote = {from.address, 1, from.key}};
-  Start(operation, /*counts=*/true, /*more=*/false);
+  const bool waits = busy() && !reads_follow_writes_;
+  TakeSlot(operation, /*counts=*/true);
+  waits ? behind_.Push(operation) : Start(operation);
 }
 
 void Transfers::ReadBack(Target from) {
   ++count_;
-  Drop(from);
+  ReadBehind(from);
 }
 
 void Transfers::Skip() {
@@ -97,8 +103,11 @@ uint64_t Transfers::Collect() {
   for (; busy() && slot(front_).work.done; ++front_) {
     done_ = std::max(done_, slot(front_).count);
   }
+  if (!behind_.empty() && behind_.front().slot == front_) {
+    waiting_.Push(behind_.Pop());
+  }
   while (!waiting_.empty() && endpoint_.failure().ok() &&
-         Post(waiting_.front(), /*more=*/waiting_.size() > 1)) {
+         Post(waiting_.front())) {
     waiting_.Drop(1);
   }
   return done_;

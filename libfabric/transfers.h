@@ -1,7 +1,8 @@
 // A link's gets and puts, from their posting until they are counted as done.
 //
 // No order is assumed, of the transfers or of their completions. Each asks for
-// FI_DELIVERY_COMPLETE, and is counted once all before it are done too.
+// FI_DELIVERY_COMPLETE, and is counted once all before it are done too. None
+// has FI_MORE: if EFA refuses the next, it keeps its send queue locked.
 
 #ifndef WEFT_LIBFABRIC_TRANSFERS_H_
 #define WEFT_LIBFABRIC_TRANSFERS_H_
@@ -39,16 +40,16 @@ class Transfers {
   // From now on, a write is done only when a read of `word` has followed it.
   void ConfirmWritesBy(Target word) { word_ = word; }
 
-  // One transfer, whose pieces lie end to end at the peer. With `more`, another
-  // follows at once.
-  void Move(std::span<const backend::Transfer> pieces, bool write, bool more);
-  // A transfer that reads the byte at `from`, and drops it.
+  // One transfer, whose pieces lie end to end at the peer.
+  void Move(std::span<const backend::Transfer> pieces, bool write);
+  // A transfer that reads the byte at `from` after all earlier ones, and drops
+  // it.
   void ReadBack(Target from);
   // One that moves nothing.
   void Skip();
   // Sees to it that all will be counted.
   void Cover() {
-    if (word_ && covered_ != count_) Drop(*word_);
+    if (word_ && covered_ != count_) ReadBehind(*word_);
   }
 
   // After a poll. Gives how many are done.
@@ -71,9 +72,10 @@ class Transfers {
     fi_rma_iov remote;
   };
 
-  void Drop(Target from);
-  void Start(Operation& operation, bool counts, bool more);
-  bool Post(Operation& operation, bool more);
+  void ReadBehind(Target from);
+  void TakeSlot(Operation& operation, bool counts);
+  void Start(Operation& operation);
+  bool Post(Operation& operation);
   Slot& slot(uint32_t number) { return slots_[number & mask_]; }
 
   Endpoint& endpoint_;
@@ -85,7 +87,9 @@ class Transfers {
   const uint32_t mask_;
   uint32_t front_ = 0;
   uint32_t end_ = 0;
-  internal::Fifo<Operation> waiting_;
+  const bool reads_follow_writes_;
+  internal::Fifo<Operation> waiting_;  // For room.
+  internal::Fifo<Operation> behind_;   // For all earlier slots.
   uint64_t count_ = 0;
   uint64_t covered_ = 0;  // The last that a slot stands for.
   uint64_t done_ = 0;

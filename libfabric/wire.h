@@ -25,6 +25,7 @@ struct Ticket {
   static constexpr uint8_t kMinDepth = 8;
   static constexpr uint8_t kMaxDepth = 32;
   static constexpr uint32_t kMinMessage = 512;
+  static constexpr uint8_t kNoNic = 0xff;  // Its side has no native path.
 
   std::string Encode() const;
   static absl::StatusOr<Ticket> Decode(std::string_view bytes);

@@ -136,7 +136,7 @@ Configuration LibfabricVerbs() {
 // See //testing/efa.
 Configuration LibfabricEfa() {
   Configuration c = OnLibfabric(LibfabricVerbs(), "efa");
-  c.read_only_path = Path::kNative;
+  c.gathered_pages = 1;
   return c;
 }
 

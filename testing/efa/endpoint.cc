@@ -26,7 +26,6 @@ namespace weft::testing::efa {
 namespace {
 
 constexpr size_t kMaxHeld = 24;
-constexpr size_t kMaxPieces = 4;
 constexpr size_t kLargestEager = 64 << 10;
 constexpr int kEmulatesReads = -(0xefa << 16) + 1;
 constexpr int kVerbsRefusal = 10;
@@ -34,9 +33,8 @@ constexpr int kEfaRefusal = 7;
 
 struct Held {
   bool write;
-  size_t count;
-  std::array<iovec, kMaxPieces> local;
-  std::array<void*, kMaxPieces> descriptors;
+  iovec local;
+  void* descriptor;
   fi_rma_iov remote;
   fi_addr_t peer;
   void* context;
@@ -90,10 +88,9 @@ void Scribble(void* context) {
 void StartSome(Completions& queue) {
   for (size_t left = queue.Roll(8); left > 0 && queue.held_count > 0; --left) {
     Held& one = queue.held[queue.Roll(queue.held_count)];
-    const fi_msg_rma message = {one.local.data(), one.descriptors.data(),
-                                one.count,        one.peer,
-                                &one.remote,      1,
-                                one.context,      0};
+    const fi_msg_rma message = {
+        &one.local, &one.descriptor, 1, one.peer, &one.remote,
+        1,          one.context,     0};
     const ssize_t result =
         one.write ? fi_writemsg(queue.endpoint, &message, FI_COMPLETION)
                   : fi_readmsg(queue.endpoint, &message, FI_COMPLETION);
@@ -157,19 +154,16 @@ template <bool kWrite>
 ssize_t Hold(fid_ep* face, const fi_msg_rma* message, uint64_t flags) {
   Require((flags & FI_DELIVERY_COMPLETE) != 0,
           "a lesser completion does not show that a transfer has landed");
-  Require(message->iov_count <= kMaxPieces && message->rma_iov_count == 1,
-          "a transfer has up to four pieces here, and one there");
+  Require(message->iov_count == 1 && message->rma_iov_count == 1,
+          "a transfer of several pieces can be refused when half posted");
+  Require((flags & FI_MORE) == 0, "a refusal after FI_MORE leaves a lock held");
   Completions& queue = *Behind<Endpoint>(face).completions;
   if (queue.held_count == kMaxHeld) return -FI_EAGAIN;
   Scribble(message->context);
   Held& one = queue.held[queue.held_count++];
-  one = {kWrite,        message->iov_count, {}, {}, *message->rma_iov,
+  one = {kWrite,        *message->msg_iov, *message->desc, *message->rma_iov,
          message->addr, message->context};
-  for (size_t i = 0; i < one.count; ++i) {
-    Translate(one.local[i] = message->msg_iov[i],
-              one.descriptors[i] = message->desc[i],
-              kWrite ? FI_WRITE : FI_READ);
-  }
+  Translate(one.local, one.descriptor, kWrite ? FI_WRITE : FI_READ);
   one.remote.addr += static_cast<int32_t>(one.remote.key >> 32) * kPage;
   one.remote.key = static_cast<uint32_t>(one.remote.key);
   return 0;
@@ -237,6 +231,7 @@ fi_ops_ep endpoint_calls = {
                                        std::string_view(mode) == "emulated";
           return 0;
         },
+    .setopt = [](fid*, int, int, const void*, size_t) { return 0; },
 };
 
 fi_ops_cm naming_calls = {

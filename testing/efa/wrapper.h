@@ -5,7 +5,7 @@
 //    Completions come late and out of order too. Only sends keep their order.
 //  - A few operations fill the queue. Contexts are the provider's to write on.
 //  - Each buffer needs a descriptor with the right to it. Addresses are opaque.
-//  - There is no descriptor to sleep on, as before 2.5, and no endpoint without
+//  - There is no descriptor to sleep on, and no endpoint without
 //    a queue for errors.
 //  - Device memory is that of the stand-in for CUDA.
 //
