@@ -282,25 +282,25 @@ absl::StatusOr<std::unique_ptr<backend::RemoteRegion>> Link::Import(
 void Link::Write(std::span<const Transfer> chain, bool signal) {
   if (!Posting()) return;
   for (const Transfer& one : chain) {
-    transfers_->Move({&one, 1}, /*write=*/true);
+    transfers_->Move(one, /*write=*/true);
   }
   if (signal) transfers_->Cover();
 }
 
 void Link::WriteSignalled(const Transfer& one) {
   if (!Posting()) return;
-  transfers_->Move({&one, 1}, /*write=*/true);
+  transfers_->Move(one, /*write=*/true);
   transfers_->Cover();
 }
 
 void Link::WriteUnsignalled(const Transfer& one) {
-  if (Posting()) transfers_->Move({&one, 1}, /*write=*/true);
+  if (Posting()) transfers_->Move(one, /*write=*/true);
 }
 
 void Link::Read(std::span<const Transfer> chain) {
   if (!Posting()) return;
   for (const Transfer& one : chain) {
-    transfers_->Move({&one, 1}, /*write=*/false);
+    transfers_->Move(one, /*write=*/false);
   }
 }
 
@@ -308,7 +308,7 @@ void Link::MoveGathered(std::span<const Transfer> pieces,
                         std::span<const uint8_t> counts, bool write) {
   if (!Posting()) return;
   for (const uint8_t count : counts) {
-    transfers_->Move(pieces.first(count), write);
+    transfers_->MoveGathered(pieces.first(count), write);
     pieces = pieces.subspan(count);
   }
   transfers_->Cover();

@@ -31,6 +31,8 @@ constexpr std::array<Provider, 4> kProviders = {{
      .rdma = true,
      .guards_memory = true,
      .refusal = 7,  // EFA_IO_COMP_STATUS_REMOTE_ERROR_BAD_ADDRESS
+     // Reading one queue drives the whole domain.
+     .threading = FI_THREAD_SAFE,
      // Short of packets, it refuses a transfer whose first pieces have gone.
      .max_pieces = 1,
      .eager_size = 64 << 10,
@@ -43,6 +45,7 @@ constexpr std::array<Provider, 4> kProviders = {{
      .rdma = true,
      .guards_memory = true,
      .refusal = 10,  // IBV_WC_REM_ACCESS_ERR
+     .threading = FI_THREAD_COMPLETION,
      .registration_flags = kBypassCache,
      .acknowledges_early = true,
      .eager_size = kRxmEagerSize,
@@ -96,8 +99,7 @@ Info Hints(const Library& library, const Provider& provider,
   domain.mr_mode = FI_MR_LOCAL | FI_MR_VIRT_ADDR | FI_MR_ALLOCATED |
                    FI_MR_PROV_KEY | FI_MR_ENDPOINT |
                    (device_memory ? FI_MR_HMEM : 0);
-  // Only a domain that holds the user's memory is shared among workers.
-  domain.threading = provider.guards_memory ? FI_THREAD_SAFE : FI_THREAD_DOMAIN;
+  domain.threading = provider.threading;
   domain.data_progress = FI_PROGRESS_MANUAL;  // Else it may start threads.
   domain.resource_mgmt = FI_RM_ENABLED;
   return hints;

@@ -25,6 +25,8 @@ struct Provider {
   bool guards_memory = false;
   // That refusal's fi_cq_err_entry::prov_errno.
   int refusal = 0;
+  // Only a domain that holds the user's memory is shared among workers.
+  fi_threading threading = FI_THREAD_DOMAIN;
   // How many local pieces a transfer may have, if it declares as many.
   size_t max_pieces = 4;
   uint64_t registration_flags = 0;

@@ -50,30 +50,50 @@ inline void Transfers::Start(Operation& operation) {
   if (!waiting_.empty() || !Post(operation)) waiting_.Push(operation);
 }
 
-void Transfers::Move(std::span<const backend::Transfer> pieces, bool write) {
-  const backend::Transfer& first = pieces[0];
+inline void Transfers::Describe(const backend::Transfer& piece, size_t i,
+                                Operation& operation) const {
+  operation.local[i] = {piece.local, piece.length};
+  operation.descriptors[i] =
+      static_cast<const Region*>(piece.region)->descriptor(nic_);
+}
+
+inline void Transfers::Launch(Operation& operation,
+                              const backend::Transfer& first, size_t length,
+                              bool write) {
   const Target& start = static_cast<const RemoteRegion*>(first.remote)->start;
-  Operation operation;
   operation.write = write;
-  operation.pieces = static_cast<uint8_t>(pieces.size());
-  operation.remote = {start.address + first.offset, 0, start.key};
-  if (write && first.length <= kMaxInline && pieces.size() == 1 &&
-      (first.region == nullptr || !first.region->on_device())) {
-    std::byte* const copy = copies_.data + (end_ & mask_) * kMaxInline;
-    internal::CopyBytes(copy, first.local, first.length);
-    operation.local[0] = {copy, operation.remote.len = first.length};
-    operation.descriptors[0] = copies_.descriptor;
-  } else {
-    for (size_t i = 0; i < pieces.size(); ++i) {
-      operation.local[i] = {pieces[i].local, pieces[i].length};
-      operation.descriptors[i] =
-          static_cast<const Region*>(pieces[i].region)->descriptor(nic_);
-      operation.remote.len += pieces[i].length;
-    }
-  }
+  operation.remote = {start.address + first.offset, length, start.key};
   ++count_;
   TakeSlot(operation, /*counts=*/!write || !word_);
   Start(operation);
+}
+
+void Transfers::Move(const backend::Transfer& one, bool write) {
+  Operation operation;
+  operation.pieces = 1;
+  if (write && one.length <= kMaxInline &&
+      (one.region == nullptr || !one.region->on_device())) {
+    std::byte* const copy = copies_.data + (end_ & mask_) * kMaxInline;
+    internal::CopyBytes(copy, one.local, one.length);
+    operation.local[0] = {copy, one.length};
+    operation.descriptors[0] = copies_.descriptor;
+  } else {
+    Describe(one, 0, operation);
+  }
+  Launch(operation, one, one.length, write);
+}
+
+void Transfers::MoveGathered(std::span<const backend::Transfer> pieces,
+                             bool write) {
+  if (pieces.size() == 1) return Move(pieces[0], write);
+  Operation operation;
+  operation.pieces = static_cast<uint8_t>(pieces.size());
+  size_t length = 0;
+  for (size_t i = 0; i < pieces.size(); ++i) {
+    Describe(pieces[i], i, operation);
+    length += pieces[i].length;
+  }
+  Launch(operation, pieces[0], length, write);
 }
 
 void Transfers::ReadBehind(Target from) {

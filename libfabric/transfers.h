@@ -40,8 +40,9 @@ class Transfers {
   // From now on, a write is done only when a read of `word` has followed it.
   void ConfirmWritesBy(Target word) { word_ = word; }
 
+  void Move(const backend::Transfer& one, bool write);
   // One transfer, whose pieces lie end to end at the peer.
-  void Move(std::span<const backend::Transfer> pieces, bool write);
+  void MoveGathered(std::span<const backend::Transfer> pieces, bool write);
   // A transfer that reads the byte at `from` after all earlier ones, and drops
   // it.
   void ReadBack(Target from);
@@ -72,6 +73,10 @@ class Transfers {
     fi_rma_iov remote;
   };
 
+  void Describe(const backend::Transfer& piece, size_t i,
+                Operation& operation) const;
+  void Launch(Operation& operation, const backend::Transfer& first,
+              size_t length, bool write);
   void ReadBehind(Target from);
   void TakeSlot(Operation& operation, bool counts);
   void Start(Operation& operation);

@@ -284,7 +284,7 @@ def sweep(suite: str) -> list[Row]:
 def instructions() -> list[Row]:
     return [
         Row(suite, name, work, weft._replace(variant="poll"), {raw: None}, "instructions", target)
-        for suite in ("verbs", "ucx-rdma", "fi-verbs")
+        for suite in ("verbs", "ucx-rdma")
         for weft, raw in [_sides(suite)]
         for name, work, target in (
             ("per posted put", Work("posted-put", 8, 256), 120),

@@ -43,7 +43,6 @@ TransportOptions OptionsFor(const Setup& setup) {
           : "tcp";
   options.libfabric.provider = setup.provider();
   if (!setup.provider().empty()) options.backend = "libfabric";
-  options.connect_timeout = absl::Minutes(2);  // Under callgrind, in the guest.
   options.interfaces = {setup.interface};
   options.require_rdma = setup.fabric == Fabric::kUcxRdma;
   options.ucx.shared_memory = setup.fabric == Fabric::kSharedMemory;
