@@ -10,6 +10,9 @@ SCALAR_COPTS = ["-fno-tree-slp-vectorize", "-fomit-frame-pointer"]
 # warns of fortification without optimisation.
 UNOPTIMISED_COPTS = ["-O0", "-U_FORTIFY_SOURCE"]
 
+# Tags for a test that spends most of its time waiting.
+MOSTLY_WAITS = ["resources:cpu:0.5"]
+
 def _when_precompiling(values):
     return select({Label("//bazel:precompiling"): values, "//conditions:default": []})
 

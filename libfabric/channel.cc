@@ -65,11 +65,11 @@ Channel::Channel(Endpoint& endpoint, const Ticket& own,
       reader_(overflow.data) {}
 
 // Only one side speaks first, so RxM's two connections never cross.
-void Channel::SetPeer(const Ticket& peer, bool dialler) {
+void Channel::SetPeer(const Ticket& peer, bool greets) {
   peer_ = peer;
   peer_.depth = std::min(peer.depth, Ticket::kMaxDepth);
   peer_.message_size = std::min(peer.message_size, own_.message_size);
-  if (dialler) Say(Header::kWantsAnswer);
+  if (greets) Say(Header::kWantsAnswer);
 }
 
 bool Channel::PostReceive(size_t slot) {
@@ -89,6 +89,8 @@ std::span<std::byte> Channel::Buffer(size_t slot) const {
 
 std::span<std::byte> Channel::Reserve() {
   reserved_ = nullptr;
+  // A buffer that was never sent may have kept it from ending.
+  if (writer_.episode != 0) TendOverflow();
   size_t header = sizeof(Header);
   size_t size = credits() > kKeptCredits ? peer_.message_size : 0;
   if (writer_.episode != 0) [[unlikely]] {

@@ -36,9 +36,9 @@ class Channel {
   Channel(Endpoint& endpoint, const Ticket& own,
           const Endpoint::Memory& buffers, const Endpoint::Memory& overflow);
 
-  // The dialler greets the peer, which answers. The first message to come makes
+  // One side greets the other, which answers. The first message to come makes
   // the link connected.
-  void SetPeer(const Ticket& peer, bool dialler);
+  void SetPeer(const Ticket& peer, bool greets);
 
   bool greeted() const { return greeted_; }
 

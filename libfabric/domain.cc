@@ -104,6 +104,7 @@ absl::StatusOr<Registration> Domain::RegisterDevice(
         "that was built --with-cuda",
         provider_.name));
   }
+  // It would copy a small write from there with the CPU.
   if (memory.gpu < 0) {
     return absl::UnimplementedError(
         "libfabric takes a dma-buf only with the GPU that has it");

@@ -82,6 +82,7 @@ absl::Status Link::Start() {
   endpoint_ = *std::move(endpoint);
   own_.name = endpoint_->name();
   if (place_.port) {
+    own_.mtu = static_cast<uint16_t>(nics_.ports()[*place_.port].device.mtu);
     auto transfers = Transfers::Open(*endpoint_, *place_.port, depth);
     if (!transfers.ok()) return transfers.status();
     transfers_ = *std::move(transfers);
@@ -108,7 +109,9 @@ absl::Status Link::Join(const Ticket& peer, bool dialler,
   peer_ = peer;
   peer_name_ = endpoint_->PeerName();
   events_ = &events;
-  channel_->SetPeer(peer, dialler);
+  // rdma_cm gives a connection the MTU of the side that makes it.
+  channel_->SetPeer(
+      peer, /*greets=*/own_.mtu == peer.mtu ? dialler : own_.mtu < peer.mtu);
   return absl::OkStatus();
 }
 

@@ -156,14 +156,15 @@ absl::Status Nics::MatchPorts(const fi_info& list) {
                                               options_.interfaces);
   if (!usable.ok()) return internal::Annotate(provider_.name, usable.status());
 
+  const auto addresses = internal::ListInterfaceAddresses();
+  if (!addresses.ok()) return addresses.status();
   std::vector<RdmaPort> ports;
   if (has_addresses_) {
-    const auto addresses = internal::ListInterfaceAddresses();
-    if (!addresses.ok()) return addresses.status();
     ports = internal::FindRdmaPorts(*usable, options_, *addresses);
   } else {
     for (const Device& device : *usable) {
-      ports.push_back(internal::PortWithoutAddress(device, options_));
+      ports.push_back(
+          internal::PortWithoutAddress(device, options_, *addresses));
     }
   }
   for (RdmaPort& port : ports) {

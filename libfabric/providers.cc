@@ -13,6 +13,8 @@
 #include <string_view>
 #include <utility>
 
+#include "weft/libfabric/wire.h"
+
 namespace weft::libfabric {
 namespace {
 
@@ -116,7 +118,7 @@ Info Adjust(const Library& library, const fi_info& info) {
   copy->tx_attr->size = std::min(copy->tx_attr->size, kQueueSize);
   copy->rx_attr->size = std::min(copy->rx_attr->size, kQueueSize);
   char*& layers = copy->fabric_attr->prov_name;
-  if (layers == std::string_view("efa")) {
+  if (std::string_view(layers).starts_with("efa")) {
     // This keeps it off shm, which it would use between processes of one host.
     copy->caps = (copy->caps & ~FI_LOCAL_COMM) | FI_REMOTE_COMM;
   } else if (layers == std::string_view("verbs;ofi_rxm")) {
@@ -130,11 +132,16 @@ Info Adjust(const Library& library, const fi_info& info) {
 }
 
 uint32_t EagerSize(const fi_info& info, const Provider& provider) {
-  const uint32_t most = info.fabric_attr->prov_name == provider.name
-                            ? provider.eager_size
-                            : kRxmEagerSize;
-  return static_cast<uint32_t>(
-      std::min<size_t>(most, info.ep_attr->max_msg_size));
+  size_t most = provider.eager_size;
+  if (info.fabric_attr->prov_name != provider.name) {
+    // Where RxM copies, this shows the size of its buffers, which users set. It
+    // sends a longer message in parts, and 1.17 hangs if it is closed between.
+    const size_t buffer = info.tx_attr->inject_size;
+    most = buffer >= Ticket::kMinMessage
+               ? std::min<size_t>(buffer, kRxmEagerSize)
+               : kRxmEagerSize;
+  }
+  return static_cast<uint32_t>(std::min(most, info.ep_attr->max_msg_size));
 }
 
 }  // namespace weft::libfabric

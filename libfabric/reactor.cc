@@ -20,9 +20,9 @@ namespace {
 constexpr size_t kAlwaysPolled = 4;
 // While some links are polled, the others' system call comes once in this many.
 constexpr int kPollsPerLook = 16;
-// Naps double while nothing happens.
+// Each nap is a quarter longer, and so about a fifth of the silence so far.
 constexpr absl::Duration kShortestNap = absl::Microseconds(50);
-constexpr absl::Duration kLongestNap = absl::Milliseconds(10);
+constexpr absl::Duration kLongestNap = absl::Milliseconds(16);
 
 }  // namespace
 
@@ -107,7 +107,7 @@ bool Reactor::Arm() {
     if (rest == Client::Rest::kNotYet) return false;
     timed |= rest == Client::Rest::kOnTimer;
   }
-  if (timed) nap_ = std::clamp(2 * nap_, kShortestNap, kLongestNap);
+  if (timed) nap_ = std::clamp(nap_ + nap_ / 4, kShortestNap, kLongestNap);
   if (std::exchange(timing_, timed) || timed) {
     SetTimer(timed ? nap_ : absl::ZeroDuration());
   }

@@ -31,7 +31,7 @@ std::string Ticket::Encode() const {
   out.AddString(provider).AddString(name).Add<uint32_t>(link);
   out.Add<uint8_t>(nic).Add<uint8_t>(depth).Add<uint32_t>(message_size);
   AddTarget(out, overflow);
-  return out.Finish();
+  return out.Add<uint16_t>(mtu).Finish();
 }
 
 absl::StatusOr<Ticket> Ticket::Decode(std::string_view bytes) {
@@ -42,7 +42,8 @@ absl::StatusOr<Ticket> Ticket::Decode(std::string_view bytes) {
                    in.Read<uint8_t>(),
                    in.Read<uint8_t>(),
                    in.Read<uint32_t>(),
-                   ReadTarget(in)};
+                   ReadTarget(in),
+                   in.Read<uint16_t>()};
   if (!in.ok() || ticket.depth < kMinDepth ||
       ticket.message_size < kMinMessage) {
     return absl::UnavailableError("protocol error: a malformed ticket");

@@ -38,6 +38,7 @@ struct Ticket {
   uint8_t depth = 0;     // How many receives it keeps posted.
   uint32_t message_size = 0;
   Target overflow;
+  uint16_t mtu = 0;  // Of its port, if that is known.
 };
 
 // A region's key: an entry for each NIC that it is registered on.

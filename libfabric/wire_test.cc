@@ -30,7 +30,7 @@ TEST(Key, KeepsItsBytes) {
 }
 
 TEST(Ticket, MayGrowAndMayNotShrink) {
-  Ticket ticket = {"efa", "where", 7, 1, 32, 65536, {4096, 9}};
+  Ticket ticket = {"efa", "where", 7, 1, 32, 65536, {4096, 9}, 1024};
   const std::string bytes = ticket.Encode();
   EXPECT_EQ(Ticket::Decode(bytes + "later").value(), ticket);
   for (size_t size = 0; size < bytes.size(); ++size) {

@@ -73,6 +73,8 @@ std::string Name(Capability capability) {
       return "the stand-in for CUDA's driver";
     case Capability::kGpuDirect:
       return "GPUDirect";
+    case Capability::kDmabuf:
+      return "bare dma-bufs";
     case Capability::kCloseOnExec:
       return "close-on-exec";
     case Capability::kTidyLibrary:

@@ -40,6 +40,7 @@ enum class Capability {
   kBackoffLimit,   // Its kernel can limit a TCP socket's backoff.
   kStandIn,        // CUDA's driver is the stand-in, which a test can steer.
   kGpuDirect,      // The fabric reaches device memory, with no staging.
+  kDmabuf,         // It also reaches a dma-buf of no known device.
   kCloseOnExec,    // The vendor library's descriptors are close-on-exec.
   kTidyLibrary,    // That library frees all that it takes for a link.
 };

@@ -110,6 +110,7 @@ Configuration UcxRdma() {
 Configuration OnLibfabric(Configuration c, const std::string& provider) {
   c.options.libfabric.provider = provider;
   c.lacks[Capability::kCloseOnExec] = "libfabric does not ask for it";
+  c.lacks[Capability::kDmabuf] = "a provider would take one for host memory";
   return c;
 }
 

@@ -364,6 +364,7 @@ absl::StatusOr<MemoryHandle> RegisterAsDmabuf(
 
 WEFT_MEMORY_TEST(Dmabuf, ServesTheNativePathAndRefusesTheRest) {
   WEFT_REQUIRE(kGpuDirect);
+  WEFT_REQUIRE(kDmabuf);
   static constexpr size_t kStart = 5000;
   options().verbs.max_windows = 0;
   OfferDmabufAndPeermem();
@@ -412,6 +413,7 @@ WEFT_MEMORY_TEST(Dmabuf, ServesTheNativePathAndRefusesTheRest) {
 // No read could show that a put through one NIC has landed before the next.
 WEFT_MEMORY_TEST(Dmabuf, Rule4_MustAllowTheReadThatConfirmsAPut) {
   WEFT_REQUIRE(kGpuDirect);
+  WEFT_REQUIRE(kDmabuf);
   OfferDmabufAndPeermem();
   Peer peer([](Party& test) {
     BringUpAllRails(test);
@@ -436,8 +438,9 @@ WEFT_MEMORY_TEST(Dmabuf, IsRefusedUnlessANicCanReachIt) {
   OfferDmabufAndPeermem();
   const Block block(2 * kMiB);
   EXPECT_EQ(RegisterAsDmabuf(block, 0, kSize).status().code(),
-            HasGpuDirect() ? absl::StatusCode::kOk
-                           : absl::StatusCode::kFailedPrecondition);
+            HasGpuDirect() && WhyLacking(Capability::kDmabuf).empty()
+                ? absl::StatusCode::kOk
+                : absl::StatusCode::kFailedPrecondition);
 }
 
 }  // namespace

@@ -13,9 +13,7 @@ WITH_FEWER_RECEIVES = ON_VERBS_PROVIDER | {"FI_OFI_RXM_MSG_RX_SIZE": "512"}
 
 EFA_WRAPPER = "//testing/efa:libfabric_as_efa.so"
 
-# The provider under the wrapper must have room for all the packets of EFA's larger messages.
 ON_EFA_WRAPPER = WITH_FEWER_RECEIVES | {
     "FI_OFI_RXM_USE_SRX": "1",  # See Adjust in libfabric/providers.cc.
-    "FI_OFI_RXM_MSG_TX_SIZE": "512",
     "WEFT_LIBFABRIC_LIBRARY": "$(rootpath %s)" % EFA_WRAPPER,
 }

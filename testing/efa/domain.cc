@@ -60,7 +60,8 @@ Info RealList(const char* device = nullptr) {
 }
 
 void Disguise(fi_info& info, const fi_info& hints, bool cxi) {
-  Rename(info.fabric_attr->prov_name, cxi ? "cxi" : "efa");
+  // Owning up to RxM keeps messages within its buffers.
+  Rename(info.fabric_attr->prov_name, cxi ? "cxi;ofi_rxm" : "efa;ofi_rxm");
   Rename(info.domain_attr->name, info.domain_attr->name + std::string("-rdm"));
   info.addr_format = FI_ADDR_EFA;
   info.caps |= FI_LOCAL_COMM | FI_REMOTE_COMM | (hints.caps & FI_HMEM);

@@ -26,7 +26,6 @@ namespace weft::testing::efa {
 namespace {
 
 constexpr size_t kMaxHeld = 24;
-constexpr size_t kLargestEager = 64 << 10;
 constexpr int kEmulatesReads = -(0xefa << 16) + 1;
 constexpr int kVerbsRefusal = 10;
 constexpr int kEfaRefusal = 7;
@@ -181,8 +180,6 @@ ssize_t Receive(fid_ep* face, void* buffer, size_t size, void* descriptor,
 ssize_t Send(fid_ep* face, const fi_msg* message, uint64_t flags) {
   iovec bytes = *message->msg_iov;
   void* descriptor = *message->desc;
-  Require(message->iov_count == 1 && bytes.iov_len <= kLargestEager,
-          "a longer message waits for the peer's progress");
   Translate(bytes, descriptor, FI_SEND);
   Scribble(message->context);
   const fi_msg real = {&bytes,        &descriptor,      1,

@@ -316,6 +316,7 @@ WEFT_TEST(Wire, Ipv6Works) {
 
 void StartUnderAuto(const std::string& expected) {
   options().backend = "auto";
+  options().libfabric = {.provider = expected == "libfabric" ? "verbs" : ""};
   if (expected == "verbs") options().ucx.library = "/nonexistent/libucp.so.0";
   Node::Current().transport = Must(CreateTransport(options()));
   ASSERT_EQ(transport().backend(), expected);
@@ -371,6 +372,7 @@ WEFT_TEST(Wire, PortsWithNoIpAddressGoToVerbs) {
   const std::string own = configuration().host + "/24 dev $WIRE";
   Shell("ip address flush dev $WIRE scope global");
   options().interfaces = {};
+  options().libfabric = {};
   options().backend = "auto";
   Node::Current().transport = Must(CreateTransport(options()));
   EXPECT_EQ(transport().backend(), "verbs");

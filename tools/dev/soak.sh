@@ -7,21 +7,22 @@ usage() {
   cat <<'END'
 Usage: ./dev soak [PARTS] [--minutes=N]
 
-  churn   Kill clients of a server under load, on every backend.
-  model   Play random operations against the model, in every configuration.
-  counts  Run the suite with its full counts and sizes, on the host.
-  guest   The same in the guest, with a tenth of them, and eight decoders in kv_cache.
-  device  Run the suite on the stand-in's device memory, in every mix and configuration.
-  wire    Damage the wires between two guests, on every backend.
-  asan    Run the suite on the host, and on verbs, under AddressSanitizer.
-  tsan    Run the cases with threads under ThreadSanitizer.
+  churn      Kill clients of a server under load, on every backend.
+  model      Play random operations against the model, in every configuration.
+  counts     Run the suite with its full counts and sizes, on the host.
+  guest      The same in the guest, with a tenth of them, and eight decoders in kv_cache.
+  device     Run the suite on the stand-in's device memory, in every mix and configuration.
+  wire       Damage the wires between two guests, on every backend.
+  libfabric  Run the suite on its verbs provider, as it is and under EFA's rules.
+  asan       Run the suite on the host, and on verbs, under AddressSanitizer.
+  tsan       Run the cases with threads under ThreadSanitizer.
 
 The default is all. Churn and model share the N minutes (30), and the others
 take what they need. It ends with the number of peer kills, timeouts, revocations and operations.
 END
 }
 
-all=(churn model counts guest device wire asan tsan)
+all=(churn model counts guest device wire libfabric asan tsan)
 parts=()
 minutes=30
 for argument; do
@@ -56,13 +57,13 @@ run() {
 failed=()
 for part in "${parts[@]}"; do
   say "soak: $part"
-  # Churn has thirteen runs, as four configurations have two paths, and the model thirteen.
+  # Churn has fourteen runs, as four configurations have two paths, and the model fourteen.
   case $part in
     churn)
-      run '--test_filter=Churn.*' --test_env=WEFT_CHURN_SECONDS=$((minutes * 36 / 13)) "${host[@]}" "${guest[@]}"
+      run '--test_filter=Churn.*' --test_env=WEFT_CHURN_SECONDS=$((minutes * 36 / 14)) "${host[@]}" "${guest[@]}"
       ;;
     model)
-      run '--test_filter=Model.*' --test_env=WEFT_MODEL_SECONDS=$((minutes * 24 / 13)) "${host[@]}" "${guest[@]}" "${fake[@]}"
+      run '--test_filter=Model.*' --test_env=WEFT_MODEL_SECONDS=$((minutes * 24 / 14)) "${host[@]}" "${guest[@]}" "${fake[@]}"
       ;;
     counts) run --local_test_jobs=2 "${full[@]}" "${host[@]}" "${fake[@]}" ;;
     guest) run "${full[@]}" "${guest[@]}" //examples:programs_guest_test ;;
@@ -70,8 +71,9 @@ for part in "${parts[@]}"; do
       run --test_env=WEFT_TEST_MIXES=all --test_env=WEFT_MODEL_SECONDS=20 \
         "$package":cuda_{staged,shared,ucx,rails,unordered,verbs,verbs_rails,peermem,ucx_rdma}
       ;;
-    wire) WEFT_RDMA_ADDRESS="" run //testing/network:{verbs,ucx_rdma,ucx_tcp,tcp,{verbs,ucx}_{rails,flat}} ;;
-    asan) run --config=asan "${host[@]}" "$package:verbs" ;;
+    wire) WEFT_RDMA_ADDRESS="" run //testing/network:{verbs,ucx_rdma,ucx_tcp,libfabric_verbs,tcp,{verbs,ucx}_{rails,flat}} ;;
+    libfabric) WEFT_RDMA_ADDRESS="" run "$package":libfabric_{verbs,rails,efa,efa_rails} "$package:cuda_efa" ;;
+    asan) run --config=asan --libfabric=2.6 "${host[@]}" "$package:verbs" ;;
     tsan) run --config=tsan "$package:tsan" ;;
   esac || failed+=("$part")
 done

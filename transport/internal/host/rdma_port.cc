@@ -68,8 +68,6 @@ void GiveAddress(RdmaPort& port, const InterfaceAddress& own) {
                          ? GidType::kInfiniBand
                          : GidType::kRoceV2,
                      told.address);
-  // Neither UCX nor libfabric lets a link choose its member of a bond.
-  told.paths = 1;
 }
 
 }  // namespace
@@ -106,10 +104,14 @@ bool RdmaPort::IsUp() const {
 }
 
 RdmaPort PortWithoutAddress(const Device& device,
-                            const TransportOptions& options) {
+                            const TransportOptions& options,
+                            std::span<const InterfaceAddress> addresses) {
+  backend::Port description = DescribePort(device, options, addresses);
+  // Neither UCX nor libfabric lets a link choose its member of a bond.
+  description.paths = 1;
   return {device,
           {},
-          DescribePort(device, options, {}),
+          description,
           Presence(device.name),
           absl::StrCat("/sys/class/infiniband/", device.name, "/ports/",
                        device.port, "/state")};
@@ -132,7 +134,7 @@ std::vector<RdmaPort> FindRdmaPorts(
     const auto slower = std::ranges::find_if(ports, [&](const RdmaPort& port) {
       return port.device.gbps < device.gbps;
     });
-    GiveAddress(*ports.insert(slower, PortWithoutAddress(device, options)),
+    GiveAddress(*ports.insert(slower, PortWithoutAddress(device, options, {})),
                 *own);
   }
   if (ports.size() > backend::Port::kMax) ports.resize(backend::Port::kMax);

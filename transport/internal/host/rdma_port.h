@@ -50,7 +50,8 @@ struct RdmaPort {
 
 // One that needs no IP address. Port::device is left to the caller.
 RdmaPort PortWithoutAddress(const Device& device,
-                            const TransportOptions& options);
+                            const TransportOptions& options,
+                            std::span<const InterfaceAddress> addresses);
 
 // For rdma_cm: those of `devices` that have one of `addresses`, and meet
 // `options` by it: the fastest first. Port::device is left to the caller.
