@@ -161,6 +161,9 @@ Reactor::Client::Rest Link::TryRest() {
 // peer's silence cannot be its worker's.
 void Link::Tick() {
   endpoint_->CheckEvents();
+  if (place_.port && nics_.ports()[*place_.port].presence.Removed()) {
+    endpoint_->Fail(absl::UnavailableError(place_.device + " was removed"));
+  }
   if (!endpoint_->failure().ok()) return reactor_.Rouse(*this);
   const absl::Duration timeout = nics_.options().peer_timeout;
   if (!passive() || !channel_->greeted() ||

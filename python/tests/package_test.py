@@ -13,7 +13,6 @@ import pytest
 
 import weft
 import weft.testing
-import weft.testing
 
 ROOT = Path(__file__).parents[2]
 SNIPPETS = [
