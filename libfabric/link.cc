@@ -235,8 +235,7 @@ void Link::BecomeRail() {
 // ---- Bytes ----
 
 std::span<std::byte> Link::Reserve() {
-  return endpoint_->failure().ok() ? channel_->Reserve()
-                                   : std::span<std::byte>();
+  return Posting() ? channel_->Reserve() : std::span<std::byte>();
 }
 
 void Link::Send(size_t staged, const backend::Loan& /*loan*/) {

@@ -5,6 +5,7 @@
 #include <sys/mount.h>
 #include <unistd.h>
 
+#include <cstdint>
 #include <cstdio>
 #include <cstdlib>
 #include <string>
@@ -130,7 +131,13 @@ Configuration LibfabricVerbs() {
   c.options.ucx.shared_memory = false;
   c.gathered_pages = 4;
   // Loads libfabric once, not in every process. This opens no device.
-  if (c.emulated) dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
+  void* const library = dlopen("libfabric.so.1", RTLD_NOW | RTLD_LOCAL);
+  const auto version =
+      reinterpret_cast<uint32_t (*)()>(dlsym(library, "fi_version"));
+  if (version != nullptr && version() >> 16 > 1) {
+    c.lacks[Capability::kTidyLibrary] =
+        "on verbs, libfabric 2 loses each receive";
+  }
   return c;
 }
 
