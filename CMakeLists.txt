@@ -40,12 +40,13 @@ function(weft_compile target)
     UNITY_BUILD_MODE GROUP)
 endfunction()
 
-# Adds what a Bazel target has beyond the core to the library.
+# Adds to the library what a Bazel target has beyond it so far.
 function(weft_add_part name label)
   weft_sources(sources ${label} WITHOUT ${core})
   add_library(${name} OBJECT ${sources})
   weft_compile(${name})
   target_sources(weft PRIVATE $<TARGET_OBJECTS:${name}>)
+  set(core ${core} ${sources} PARENT_SCOPE)
 endfunction()
 
 weft_sources(transport //transport)
