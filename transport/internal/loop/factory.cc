@@ -67,9 +67,11 @@ class Chooser {
         queue_pairs.ok() || HasSlingshot("/sys") ||
         FindDevices(options_.devices, options_.interfaces).ok();
     const UcxOptions& ucx = options_.ucx;
+    const bool wants_ucx =
+        ucx.force_native || !ucx.config.empty() || !ucx.library.empty();
     std::array<Candidate, 3> candidates = {{
-        {"ucx", queue_pairs.ok(),
-         ucx.force_native || !ucx.config.empty() || !ucx.library.empty()},
+        // Its options never put UCX's TCP before a NIC that libfabric drives.
+        {"ucx", queue_pairs.ok(), wants_ucx && !has_device},
         {"verbs", queue_pairs.ok(), false},
         {"libfabric", has_device, context_.wants_libfabric()},
     }};
@@ -85,17 +87,16 @@ class Chooser {
       if (absl::IsInvalidArgument(fabric.status())) {
         return Annotate(name, fabric.status());
       }
-      const bool asked_for = wanted && (!usable || name == "libfabric");
       const absl::Status status = !fabric.ok() ? fabric.status()
-                                  : asked_for  ? absl::OkStatus()
+                                  : wanted     ? absl::OkStatus()
                                                : CheckUseful(name, **fabric);
       if (status.ok()) {
-        return Take(
-            name, *std::move(fabric),
-            asked_for ? absl::StrFormat("auto takes %s for the %s options",
-                                        name == "ucx" ? "UCX" : name, name)
-            : name == "ucx" ? "auto prefers UCX"
-                            : "auto fell back: " + absl::StrJoin(causes, "; "));
+        return Take(name, *std::move(fabric),
+                    wanted ? absl::StrFormat("auto takes %s for the %s options",
+                                             name == "ucx" ? "UCX" : name, name)
+                    : name == "ucx"
+                        ? "auto prefers UCX"
+                        : "auto fell back: " + absl::StrJoin(causes, "; "));
       }
       exhausted |= absl::IsResourceExhausted(status);
       causes.emplace_back(Annotate(name, status).message());
@@ -117,7 +118,7 @@ class Chooser {
   struct Candidate {
     std::string name;
     bool usable;  // Whether the host has a device for it.
-    bool wanted;  // Whether its own options are set.
+    bool wanted;  // Whether its own options choose it, RDMA or not.
   };
 
   static void Append(std::string* out, std::string_view name) {
