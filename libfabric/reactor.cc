@@ -22,7 +22,8 @@ constexpr size_t kAlwaysPolled = 4;
 constexpr int kPollsPerLook = 16;
 // Each nap is a quarter longer, and so about a fifth of the silence so far.
 constexpr absl::Duration kShortestNap = absl::Microseconds(50);
-constexpr absl::Duration kLongestNap = absl::Milliseconds(16);
+// A wake-up costs up to 150 us, and an idle worker may take 1% of a core.
+constexpr absl::Duration kLongestNap = absl::Milliseconds(32);
 
 }  // namespace
 
