@@ -16,6 +16,7 @@
 #include "absl/status/statusor.h"
 #include "absl/strings/str_format.h"
 #include "absl/time/time.h"
+#include "weft/libfabric/callers.h"
 #include "weft/libfabric/providers.h"
 #include "weft/libfabric/region.h"
 #include "weft/transport/internal/base/text.h"
@@ -56,7 +57,15 @@ Link::Link(Reactor& reactor, const Nics& nics, Nics::Place place)
 }
 
 Link::~Link() {
-  if (endpoint_ == nullptr) return;
+  if (endpoint_ != nullptr) Close();
+}
+
+void Link::Close() {
+  if (events_ != nullptr && !channel_->greeted() &&
+      endpoint_->domain().provider().forgets_callers) {
+    HangUpOnCallers(endpoint_->name());
+    for (int polls = 0; polls < kIdlePollsAtEnd; ++polls) endpoint_->Poll();
+  }
   reactor_.Remove(*this, endpoint_->fd());
   endpoint_->Close();
 }
@@ -145,8 +154,7 @@ void Link::End() {
     idle = endpoint_->Poll() > 0 ? 0 : idle + 1;
     Collect();
   }
-  reactor_.Remove(*this, endpoint_->fd());
-  endpoint_->Close();
+  Close();
   std::exchange(events_, nullptr)->OnFailure(endpoint_->failure());
 }
 

@@ -68,6 +68,7 @@ class Link final : public backend::Link, private Reactor::Client {
   // Passes on what a poll has found.
   void Collect();
   void End();
+  void Close();
   // Whether it may post. If so, it is polled from now on.
   bool Posting() {
     if (!endpoint_->failure().ok()) return false;

@@ -55,7 +55,10 @@ constexpr std::array<Provider, 4> kProviders = {{
      .needs_receipts = false,
      .locked_memory = uint64_t{96} << 20},
     // Any higher level waits for the peer's progress.
-    {.name = "tcp", .sent = FI_INJECT_COMPLETE, .eager_size = 512 << 10},
+    {.name = "tcp",
+     .sent = FI_INJECT_COMPLETE,
+     .eager_size = 512 << 10,
+     .forgets_callers = true},
 }};
 
 // fi_freeinfo frees it.

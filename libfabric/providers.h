@@ -45,6 +45,7 @@ struct Provider {
   // What a link locks in the provider.
   uint64_t locked_memory = 0;
   bool can_sleep = true;  // Whether fi_trywait works, if it has a descriptor.
+  bool forgets_callers = false;  // See callers.h.
 };
 
 // Those that are tried when none is named, in order.
