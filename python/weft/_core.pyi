@@ -623,7 +623,7 @@ class Transport:
 
     @property
     def backend(self) -> str:
-        """Such as "ucx", "verbs" or "tcp"."""
+        """Such as "ucx", "verbs", "libfabric" or "tcp"."""
 
     @property
     def reason(self) -> str:
